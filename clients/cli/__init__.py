@@ -1,0 +1,37 @@
+"""The command line. Each command is a module that holds a function, or a typer group, of its own name.
+
+A command's module imports anything heavy inside the function, so that `--help` answers at once.
+"""
+
+import importlib
+import sys
+
+import typer
+
+from thetahat.clients.cli.errors import USER_ERRORS, explain
+
+COMMANDS: tuple[str, ...] = ()
+
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+
+    @app.callback()
+    def thetahat() -> None:
+        """Learn a vehicle's model from its signals, and know whether to believe it."""
+
+    for name in COMMANDS:
+        command = getattr(importlib.import_module(f"{__name__}.{name}"), name)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name)(command)
+    return app
+
+
+def main() -> None:
+    try:
+        build_app()(prog_name="thetahat")
+    except USER_ERRORS as error:
+        print(f"Error: {explain(error)}", file=sys.stderr)
+        sys.exit(1)

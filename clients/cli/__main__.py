@@ -1,0 +1,3 @@
+from thetahat.clients.cli import main
+
+main()
