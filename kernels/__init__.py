@@ -1,0 +1,24 @@
+"""Everything that learns. Importing this package is cheap: numba loads with the first `Estimator`."""
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from thetahat.kernels.estimator import Estimator
+    from thetahat.kernels.spec import Spec
+
+__all__ = ["Estimator", "Spec", "compile_kernels"]
+_MODULES = {"Estimator": "estimator", "Spec": "spec"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def compile_kernels(progress: Callable[[str], None] | None = None) -> None:
+    """Load every kernel now. `progress` hears of each one that has to be compiled first."""
+    import_module(f"{__name__}.native.jit").announce = progress
+    import_module(f"{__name__}.estimator")

@@ -1,0 +1,228 @@
+"""Named fields over one float64 buffer, which read the same in Python and in kernels.
+
+    class Adam(Block):
+        alpha: float = setting()          # follows from the spec
+        mean: Vector = stored("d")        # goes into snapshots
+        gradient: Vector = scratch("d")   # means nothing between samples
+
+Scalars sit at fixed places at the head of the buffer. Arrays follow, where the integer layout says, and their rows are
+padded to whole groups of four. In Python an array field is a NumPy view without the padding.
+"""
+
+from collections.abc import Container, Iterator, Mapping
+from typing import Any, ClassVar, Self, TypeAlias
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core.typing.templates import AttributeTemplate, infer_getattr
+from numba.extending import intrinsic, lower_getattr_generic, lower_setattr_generic, models, register_model
+
+from thetahat.kernels.native.lanes import LANES, padded
+from thetahat.kernels.native.pointers import MatrixType, VectorType, make_matrix
+
+Vector: TypeAlias = np.ndarray[Any, np.dtype[np.float64]]
+Matrix: TypeAlias = Vector
+Indices: TypeAlias = np.ndarray[Any, np.dtype[np.int64]]
+Table: TypeAlias = Indices
+
+_SCALAR_TYPES = {float: types.float64, int: types.int64, bool: types.boolean}
+_OFFSET, _STRIDE, _ROWS, _COLUMNS = range(4)
+_CACHE_LINE = 64
+
+
+class Field:
+    """One named scalar or array. A dimension is a number, or a name that `Block.allocate` is given a size for."""
+
+    place: int
+
+    def __init__(self, dimensions: tuple[str | int, ...], stored: bool) -> None:
+        self.dimensions, self.stored = dimensions, stored
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.kind = owner.__annotations__[name]
+        self.whole = self.kind in (int, bool, Indices)
+
+    def view(self, block: "Block") -> np.ndarray:
+        buffer = block.integers if self.whole else block.buffer
+        if not self.dimensions:
+            return buffer[self.place : self.place + 1]
+        offset, stride, rows, columns = block.layout[self.place].tolist()
+        if len(self.dimensions) == 1:
+            return buffer[offset : offset + columns]
+        return buffer[offset : offset + rows * stride].reshape(rows, stride)[:, :columns]
+
+    def __get__(self, block: "Block", owner: type) -> Any:
+        if self.dimensions:
+            return self.view(block)
+        return self.kind((block.integers if self.whole else block.buffer)[self.place])
+
+    def __set__(self, block: "Block", value: Any) -> None:
+        self.view(block)[...] = value
+
+
+class Part:
+    """A block within a block. Each block class has one place in the whole state."""
+
+    def __init__(self, kind: type["Block"]) -> None:
+        self.kind = kind
+
+    def __get__(self, block: "Block", owner: type) -> "Block":
+        return self.kind(block.buffer, block.integers, block.layout)
+
+
+def stored(*dimensions: str | int) -> Any:
+    return Field(dimensions, stored=True)
+
+
+def setting(*dimensions: str | int) -> Any:
+    return Field(dimensions, stored=False)
+
+
+scratch = setting
+
+
+def part(kind: type["Block"]) -> Any:
+    return Part(kind)
+
+
+def _aligned_zeros(length: int) -> np.ndarray:
+    spare = np.zeros(length + _CACHE_LINE // 8)
+    start = -spare.__array_interface__["data"][0] % _CACHE_LINE // 8
+    return spare[start : start + length]
+
+
+class Block:
+    __slots__ = ("buffer", "integers", "layout")
+    fields: ClassVar[dict[str, Field]]
+    scalars: ClassVar[int]
+
+    def __init__(self, buffer: np.ndarray, integers: np.ndarray, layout: np.ndarray) -> None:
+        self.buffer, self.integers, self.layout = buffer, integers, layout
+
+    def __init_subclass__(cls, root: bool = False) -> None:
+        cls.fields = dict(cls._walk())
+        if root:
+            counts = {True: 0, False: 0}
+            for field in cls.fields.values():
+                field.place = counts[bool(field.dimensions)]
+                counts[bool(field.dimensions)] += 1
+            cls.scalars = counts[False]
+
+    @classmethod
+    def _walk(cls) -> Iterator[tuple[str, Field]]:
+        for name, member in vars(cls).items():
+            if isinstance(member, Field):
+                yield name, member
+            elif isinstance(member, Part):
+                yield from ((f"{name}.{inner}", field) for inner, field in member.kind.fields.items())
+
+    @classmethod
+    def allocate(cls, sizes: Mapping[str, int], parts: Container[str]) -> Self:
+        """A zeroed state in which only the named parts have room for their arrays."""
+        end, layout = padded(cls.scalars), []
+        for name, field in cls.fields.items():
+            if field.dimensions:
+                used = "." not in name or name.partition(".")[0] in parts
+                shape = [(sizes[size] if isinstance(size, str) else size) if used else 0 for size in field.dimensions]
+                rows, columns = [1, *shape][-2:]
+                layout.append((end, padded(columns), rows, columns))
+                end += rows * padded(columns)
+        # A group that starts within the last array may reach past it.
+        buffer = _aligned_zeros(end + LANES)
+        return cls(buffer, buffer.view(np.int64), np.array(layout, dtype=np.int64))
+
+    def copy(self) -> Self:
+        buffer = _aligned_zeros(len(self.buffer))
+        buffer[:] = self.buffer
+        return type(self)(buffer, buffer.view(np.int64), self.layout)
+
+    def stored_views(self) -> dict[str, np.ndarray]:
+        return {name: field.view(self) for name, field in self.fields.items() if field.stored}
+
+    def assign(self, other: Self) -> None:
+        for name, view in other.stored_views().items():
+            self.fields[name].view(self)[...] = view
+
+
+class BlockType(types.Type):
+    def __init__(self, kind: type[Block]) -> None:
+        self.kind = kind
+        super().__init__(f"Block({kind.__module__}.{kind.__name__})")
+
+
+@register_model(BlockType)
+class _BlockModel(models.StructModel):
+    def __init__(self, manager: Any, block: BlockType) -> None:
+        super().__init__(manager, block, [("buffer", VectorType(types.float64)), ("layout", VectorType(types.int64))])
+
+
+def _member_type(block: BlockType, name: str) -> Any:
+    member = vars(block.kind).get(name)
+    if isinstance(member, Part):
+        return BlockType(member.kind)
+    if isinstance(member, Field):
+        if not member.dimensions:
+            return _SCALAR_TYPES[member.kind]
+        return (VectorType, MatrixType)[len(member.dimensions) - 1](types.int64 if member.whole else types.float64)
+    return None
+
+
+@infer_getattr
+class _Attributes(AttributeTemplate):
+    key = BlockType
+
+    def generic_resolve(self, block: BlockType, name: str) -> Any:
+        return _member_type(block, name)
+
+
+def _start(builder: Any, block: Any, field: Field) -> Any:
+    offset = _from_layout(builder, block, field, _OFFSET) if field.dimensions else ir.IntType(64)(field.place)
+    address = builder.gep(builder.extract_value(block, 0), [offset], inbounds=True)
+    return builder.bitcast(address, ir.IntType(64).as_pointer()) if field.whole else address
+
+
+def _from_layout(builder: Any, block: Any, field: Field, column: int) -> Any:
+    value = builder.load(builder.gep(builder.extract_value(block, 1), [ir.IntType(64)(4 * field.place + column)]))
+    value.set_metadata("invariant.load", builder.module.add_metadata([]))
+    return value
+
+
+@lower_getattr_generic(BlockType)
+def _get_field(context: Any, builder: Any, kind: BlockType, block: Any, name: str) -> Any:
+    field = vars(kind.kind)[name]
+    if isinstance(field, Part):
+        return block
+    start = _start(builder, block, field)
+    if not field.dimensions:
+        return context.cast(builder, builder.load(start), _held_as(field), _member_type(kind, name))
+    if len(field.dimensions) == 1:
+        return start
+    return make_matrix(context, builder, _member_type(kind, name), start, _from_layout(builder, block, field, _STRIDE))
+
+
+@lower_setattr_generic(BlockType)
+def _set_field(context: Any, builder: Any, call: Any, arguments: Any, name: str) -> None:
+    field = vars(call.args[0].kind)[name]
+    value = context.cast(builder, arguments[1], call.args[1], _held_as(field))
+    builder.store(value, _start(builder, arguments[0], field))
+
+
+def _held_as(field: Field) -> Any:
+    return types.int64 if field.whole else types.float64
+
+
+def opener(kind: type[Block]) -> Any:
+    """The function with which an entry turns its buffer and layout arrays into a `kind`."""
+
+    @intrinsic
+    def open_block(typing_context: Any, buffer: Any, layout: Any) -> Any:
+        def generate(context: Any, builder: Any, call: Any, arguments: Any) -> Any:
+            block = ir.Constant(context.get_value_type(call.return_type), ir.Undefined)
+            for i, array in enumerate(call.args):
+                block = builder.insert_value(block, context.make_array(array)(context, builder, arguments[i]).data, i)
+            return block
+
+        return BlockType(kind)(buffer, layout), generate
+
+    return open_block

@@ -1,0 +1,122 @@
+"""Four float64 values that are computed as one (SIMD).
+
+LLVM's own vectoriser pays off from some sixteen elements on, and our vectors are often shorter. So every vector is
+padded with zeros to whole groups of four, and `lanes(v)[g]` is group g. Groups have + − × ÷, also with a float.
+"""
+
+import operator
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.typing.templates import AbstractTemplate, infer_global, signature
+from numba.extending import intrinsic, lower_builtin, models, register_model
+
+from thetahat.kernels.native.pointers import VectorType
+
+LANES = 4
+_GROUP = ir.VectorType(ir.DoubleType(), LANES)
+_BITS = ir.VectorType(ir.IntType(64), LANES)
+_POSITIONS = ir.VectorType(ir.IntType(32), LANES)
+
+
+def padded(length: int) -> int:
+    return -(-length // LANES) * LANES
+
+
+class GroupType(types.Type):
+    def __init__(self) -> None:
+        super().__init__("Group")
+
+
+@register_model(GroupType)
+class _GroupModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, group: GroupType) -> None:
+        super().__init__(manager, group, _GROUP)
+
+
+group = GroupType()
+
+
+def _shuffle(builder: Any, value: Any, positions: list[int]) -> Any:
+    return builder.shuffle_vector(value, value, ir.Constant(_POSITIONS, positions))
+
+
+def _as_groups(context: Any, builder: Any, call: Any, arguments: Any) -> list[Any]:
+    def widen(value: Any, kind: Any) -> Any:
+        number = context.cast(builder, value, kind, types.float64)
+        first = builder.insert_element(ir.Constant(_GROUP, ir.Undefined), number, ir.IntType(32)(0))
+        return _shuffle(builder, first, [0] * LANES)
+
+    return [value if kind == group else widen(value, kind) for value, kind in zip(arguments, call.args, strict=True)]
+
+
+def _define_operator(function: Any, instruction: str) -> None:
+    @infer_global(function)
+    class Typing(AbstractTemplate):
+        def generic(self, arguments: Any, keywords: Any) -> Any:
+            if group in arguments:
+                return signature(group, *(kind if kind == group else types.float64 for kind in arguments))
+
+    def generate(context: Any, builder: Any, call: Any, arguments: Any) -> Any:
+        return getattr(builder, instruction)(*_as_groups(context, builder, call, arguments), flags=("contract",))
+
+    for kinds in ((GroupType, GroupType), (GroupType, types.Float), (types.Float, GroupType)):
+        lower_builtin(function, *kinds)(generate)
+
+
+for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
+    _define_operator(getattr(operator, _name), _instruction)
+    _define_operator(getattr(operator, f"i{_name}"), _instruction)
+
+
+@intrinsic
+def lanes(typing_context: Any, vector: Any) -> Any:
+    """A vector of floats, seen as a vector of groups."""
+    return VectorType(group)(vector), lambda _, builder, __, values: builder.bitcast(values[0], _GROUP.as_pointer())
+
+
+@intrinsic
+def broadcast(typing_context: Any, number: Any) -> Any:
+    return group(number), lambda *call: _as_groups(*call)[0]
+
+
+@intrinsic
+def total(typing_context: Any, values: Any) -> Any:
+    def generate(context: Any, builder: Any, call: Any, arguments: Any) -> Any:
+        halves = builder.fadd(arguments[0], _shuffle(builder, arguments[0], [2, 3, 0, 1]))
+        return builder.fadd(*(builder.extract_element(halves, ir.IntType(32)(i)) for i in range(2)))
+
+    return types.float64(values), generate
+
+
+@intrinsic
+def square_root(typing_context: Any, values: Any) -> Any:
+    def generate(context: Any, builder: Any, call: Any, arguments: Any) -> Any:
+        root = cgutils.get_or_insert_function(builder.module, ir.FunctionType(_GROUP, [_GROUP]), "llvm.sqrt.v4f64")
+        return builder.call(root, arguments)
+
+    return group(values), generate
+
+
+@intrinsic
+def where_less(typing_context: Any, left: Any, right: Any, chosen: Any, otherwise: Any) -> Any:
+    """Lane by lane, `chosen if left < right else otherwise`."""
+
+    def generate(context: Any, builder: Any, call: Any, arguments: Any) -> Any:
+        first, second, *choices = _as_groups(context, builder, call, arguments)
+        return builder.select(builder.fcmp_ordered("<", first, second), *choices)
+
+    return group(left, right, chosen, otherwise), generate
+
+
+@intrinsic
+def low_bits_as_exponent(typing_context: Any, values: Any) -> Any:
+    """The floats whose exponent fields are the lowest bits of `values`."""
+
+    def generate(context: Any, builder: Any, call: Any, arguments: Any) -> Any:
+        shifted = builder.shl(builder.bitcast(arguments[0], _BITS), ir.Constant(_BITS, [52] * LANES))
+        return builder.bitcast(shifted, _GROUP)
+
+    return group(values), generate

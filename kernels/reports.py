@@ -1,0 +1,155 @@
+"""What an estimator says of itself. A number that is not known is None, never NaN."""
+
+import math
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, Field
+
+from thetahat.kernels.spec import Spec
+
+Status = Literal["learning", "trusted", "unexcited", "invalid"]
+EventKind = Literal[
+    "excitation_lost",
+    "excitation_regained",
+    "change",
+    "outliers",
+    "guard",
+    "sensor_stuck",
+    "sensor_recovered",
+    "alert_raised",
+    "alert_cleared",
+    "reset",
+]
+
+
+def _finite_or_none(value: Any) -> Any:
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+Measure = Annotated[float | None, BeforeValidator(_finite_or_none)]
+
+
+class ParameterEstimate(BaseModel):
+    value: float
+    std: Measure
+    unit: str | None
+    status: Status
+    reason: str
+
+
+class Derived(BaseModel):
+    """What the coefficients of a linear model amount to."""
+
+    poles: list[tuple[float, float]] = Field(description="Discrete-time poles, as (real, imaginary)")
+    gain: dict[str, Measure] = Field(description="Steady-state gain from each input")
+    time_constants: list[Measure] = Field(description="Seconds, slowest first; null for a pole that does not decay")
+
+
+class Estimate(BaseModel):
+    samples: int
+    theta: list[float]
+    parameters: dict[str, ParameterEstimate]
+    status: Status = Field(description="The verdict on the model as a whole")
+    reason: str
+    derived: Derived | None = None
+
+
+class WeakDirection(BaseModel):
+    parameters: list[str]
+    inputs: list[str] = Field(description="The inputs that have to move")
+    message: str
+
+
+class Excitation(BaseModel):
+    lambda_min: Measure = Field(None, description="Of the recent Gram matrix of ψ, each entry scaled by its best level")
+    effective_rank: Measure = None
+    bound: Measure = Field(None, description="The most that can remain of the initial parameter error, as a fraction")
+    excited: bool | None = None
+    covered: bool | None = Field(None, description="Whether the data learned from cover the present operating point")
+    weak_directions: list[WeakDirection] = []
+
+
+class OutputFit(BaseModel):
+    rmse: Measure = Field(None, description="Of the one-step predictions")
+    hold_rmse: Measure = Field(None, description="Of holding the last value for one step")
+    free_run_rmse: Measure = None
+    free_run_hold_rmse: Measure = Field(None, description="Of holding the value at which each free run starts")
+    noise_std: Measure = None
+    autocorrelation: Measure = Field(None, description="The residual's largest, over the first lags")
+    input_correlation: Measure = Field(None, description="The residual's largest with any input, over the first lags")
+    white: bool | None = None
+    poor: bool = Field(False, description="The model does not reproduce the data in a free run")
+
+
+class Fit(OutputFit):
+    """Recent fit. The top level repeats the output that fits worst."""
+
+    outputs: dict[str, OutputFit] = {}
+
+
+class Counts(BaseModel):
+    samples: int
+    learned: int
+    missing_inputs: int
+    missing_outputs: int
+    invalid: int = Field(description="Values that were infinite or absurd")
+    outliers: int
+    stuck: int
+    gaps: int
+    clock_faults: int
+    guards: int
+    changes: int
+    rebuilds: int
+
+
+class Event(BaseModel):
+    index: int
+    sample: int = Field(description="How many samples came before the one that raised it")
+    t: float = Field(description="That sample's timestamp; without timestamps, seconds from the start")
+    kind: EventKind
+    subject: str | None = Field(description="The parameter, signal or alert concerned")
+    message: str
+
+
+class Diagnostics(BaseModel):
+    excitation: Excitation
+    fit: Fit
+    counts: Counts
+    stuck: list[str] = Field([], description="Outputs whose sensor has stopped moving")
+    alerts: dict[str, bool] = {}
+
+
+class Summary(BaseModel):
+    status: Status
+    rmse: Measure
+    hold_rmse: Measure
+
+
+class Linearization(BaseModel):
+    """x(k+1) = A x(k) + B u(k), y(k) = C x(k) + D u(k), in deviations from the operating point."""
+
+    A: list[list[float]]
+    B: list[list[float]]
+    C: list[list[float]]
+    D: list[list[float]]
+    dt: float
+    inputs: list[str]
+    outputs: list[str]
+    states: list[str]
+    u: list[float]
+    x: list[float]
+    y: list[float]
+
+
+class Export(BaseModel):
+    format: Literal[1] = 1
+    spec: Spec
+    samples: int
+    parameter_names: list[str]
+    theta: list[float]
+    covariance: list[list[Measure]] | None
+    state_names: list[str]
+    state: list[float]
+    state_covariance: list[list[float]]
+    noise_std: dict[str, Measure]
+    scaling: dict[str, list[float]] = Field({}, description="How a network's weights relate to the user's units")

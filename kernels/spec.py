@@ -1,0 +1,235 @@
+"""The session spec: one model that reads the same as a dict, as JSON and as TOML."""
+
+import difflib
+import json
+import tomllib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, model_validator
+
+Name = Annotated[str, Field(min_length=1, max_length=200)]
+Text = Annotated[str, Field(min_length=1, max_length=10_000)]
+Number = Annotated[FiniteFloat, Field(gt=-1e30, lt=1e30)]
+Positive = Annotated[FiniteFloat, Field(ge=1e-30, lt=1e30)]
+NotNegative = Annotated[FiniteFloat, Field(ge=0, lt=1e30)]
+Seed = Annotated[int, Field(ge=0, lt=2**63)]
+Order = Annotated[int, Field(ge=0, le=64)]
+Delay = Annotated[int, Field(ge=0, le=1000)]
+Rate = Annotated[float, Field(ge=0, lt=1)]
+
+
+def unknown_name(name: str, known: Iterable[str], what: str = "name") -> str:
+    """The message for a name that is not among the known ones."""
+    choices = {choice.lower(): choice for choice in known}
+    nearest = difflib.get_close_matches(name.lower(), choices, n=1)
+    hint = f"did you mean {choices[nearest[0]]!r}?" if nearest else f"known are: {', '.join([*choices.values()][:20])}"
+    return f"unknown {what} {name!r}; {hint}" if choices else f"unknown {what} {name!r}"
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Parameter(Section):
+    initial: Number = 0.0
+    std: Positive | None = Field(None, description="How far off `initial` may be. Default: |initial|, or 1 at zero")
+    min: Number | None = None
+    max: Number | None = None
+    drift: NotNegative | None = Field(None, description="Its random walk, as a std per √second")
+    fixed: bool = False
+    unit: Annotated[str, Field(max_length=200)] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _number_is_initial(cls, given: Any) -> Any:
+        return {"initial": given} if isinstance(given, int | float) else given
+
+    @model_validator(mode="after")
+    def _check_bounds(self) -> Self:
+        if self.min is not None and self.max is not None and self.min >= self.max:
+            raise ValueError(f"min ({self.min}) must be below max ({self.max}); use fixed = true to pin a value")
+        return self
+
+
+class InitialState(Section):
+    initial: Number = 0.0
+    std: Positive | None = None
+
+
+class LookupTable(Section):
+    x: list[Number] = Field(min_length=2, max_length=10_000)
+    y: list[Number] = Field(min_length=2, max_length=10_000)
+
+    @model_validator(mode="after")
+    def _check_points(self) -> Self:
+        if len(self.x) != len(self.y) or any(a >= b for a, b in zip(self.x, self.x[1:], strict=False)):
+            raise ValueError("a table needs as many y as x, and x must rise")
+        return self
+
+
+Parameters = Annotated[dict[Name, Parameter], Field(max_length=256)]
+
+
+class AutoSpec(Section):
+    kind: Literal["auto"] = "auto"
+    seed: Seed = 0
+
+
+class ChainSpec(Section):
+    order: int = Field(1, ge=0, le=16, description="States per output; 0 is a static model")
+    input_derivatives: int = Field(0, ge=0, le=8)
+    measurement: list[list[Number]] | None = Field(None, description="C, a row per output, on one shared chain")
+    initial: list[Number] | None = None
+    seed: Seed = 0
+
+
+class NeuralSpec(ChainSpec):
+    kind: Literal["neural"] = "neural"
+    hidden: list[Annotated[int, Field(ge=1, le=1024)]] = Field([8], max_length=16)
+    activation: Literal["tanh", "sigmoid", "softplus", "silu"] = "tanh"
+
+
+class EquationsSpec(Section):
+    kind: Literal["equations"] = "equations"
+    states: dict[Name, Text] = Field({}, max_length=32, description="d/dt of each state")
+    outputs: dict[Name, Text] = Field({}, max_length=32)
+    parameters: Parameters = Field(min_length=1)
+    constants: dict[Name, Number] = Field({}, max_length=1000)
+    terms: dict[Name, Text] = Field({}, max_length=200, description="Named intermediate expressions")
+    tables: dict[Name, LookupTable] = Field({}, max_length=32)
+    delays: dict[Name, NotNegative] = Field({}, description="Seconds by which an input acts late")
+    initial_states: dict[Name, InitialState] = {}
+
+
+class RegressionSpec(Section):
+    kind: Literal["regression"] = "regression"
+    offset: bool = True
+    parameters: Parameters = {}
+
+
+class TransferSpec(Section):
+    nb: Order | list[Order] = 1
+    nk: Delay | list[Delay] = 1
+    offset: bool = True
+    parameters: Parameters = {}
+
+
+class ArxSpec(TransferSpec):
+    kind: Literal["arx"] = "arx"
+    na: Order = 1
+
+
+class ArmaxSpec(TransferSpec):
+    kind: Literal["armax"] = "armax"
+    na: Order = 1
+    nc: Order = 1
+
+
+class OeSpec(TransferSpec):
+    kind: Literal["oe"] = "oe"
+    nf: Order | list[Order] = 1
+
+
+class BjSpec(TransferSpec):
+    kind: Literal["bj"] = "bj"
+    nc: Order = 1
+    nd: Order = 1
+    nf: Order | list[Order] = 1
+
+
+class AdamSpec(Section):
+    kind: Literal["adam"] = "adam"
+    alpha: Positive = 1e-3
+    beta1: Rate = 0.9
+    beta2: Rate = 0.999
+    epsilon: NotNegative = 1e-8
+    decay: bool | Positive = Field(False, description="true: the step is alpha/k. A number N: alpha·N/(N + k − 1)")
+
+
+class RlsSpec(Section):
+    kind: Literal["rls"] = "rls"
+    forgetting: float = Field(1.0, gt=0, le=1)
+    memory: Positive | None = Field(None, description="Seconds; another way to give `forgetting`")
+    initial_covariance: Positive | None = None
+
+    @model_validator(mode="after")
+    def _check_one_memory(self) -> Self:
+        if self.memory is not None and self.forgetting != 1:
+            raise ValueError("give forgetting or memory, not both")
+        return self
+
+
+class KalmanSpec(Section):
+    kind: Literal["kalman"] = "kalman"
+    drift: NotNegative | None = Field(None, description="Each parameter's random walk per √second, in units of its std")
+    measurement_noise: Positive | list[Positive] | None = Field(None, description="Std of each output's noise")
+    process_noise: NotNegative | list[NotNegative] | None = Field(None, description="Std per √second, for each state")
+
+
+class Alert(Section):
+    when: Text = Field(description="A condition on parameters; it counts only while they are all trusted")
+    hold: NotNegative = Field(0.0, description="Seconds for which it must have held")
+
+
+ModelSpec = AutoSpec | NeuralSpec | EquationsSpec | RegressionSpec | ArxSpec | ArmaxSpec | OeSpec | BjSpec
+LearnerSpec = AdamSpec | RlsSpec | KalmanSpec
+
+
+class Spec(Section):
+    model_config = ConfigDict(
+        json_schema_extra={
+            "examples": [{"inputs": ["pedal"], "outputs": ["speed"], "dt": 0.1, "model": {"kind": "neural"}}]
+        }
+    )
+
+    inputs: list[Name] = Field(max_length=1000)
+    outputs: list[Name] = Field(min_length=1, max_length=32)
+    dt: Positive | None = Field(None, description="Seconds between samples")
+    learn_when: Text | None = None
+    hold_off: NotNegative = Field(0.0, description="Seconds to wait after `learn_when` turns true")
+    auxiliary: list[Name] = Field([], description="Inputs that serve only `learn_when`")
+    periodic: dict[Name, Positive] = Field({}, description="Signals that wrap around, each with its period")
+    tags: dict[Name, Annotated[str, Field(max_length=200)]] = Field({}, max_length=64)
+    alerts: dict[Name, Alert] = Field({}, max_length=32)
+    literal: bool = False
+    diagnostics: bool = True
+    model: ModelSpec = Field(AutoSpec(), discriminator="kind")
+    learner: LearnerSpec = Field(KalmanSpec(), discriminator="kind")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_kinds(cls, given: Any) -> Any:
+        """Resolve the defaults now, so that a stored spec never depends on later ones."""
+        if not isinstance(given, dict):
+            return given
+        model, learner = (given.get(key) if given.get(key) is not None else {} for key in ("model", "learner"))
+        if isinstance(model, dict):
+            model = {"kind": "auto"} | model
+        kind = model["kind"] if isinstance(model, dict) else getattr(model, "kind", None)
+        if isinstance(learner, dict):
+            learner = {"kind": "rls" if kind in ("regression", "arx") else "kalman"} | learner
+        return given | {"model": model, "learner": learner}
+
+    @model_validator(mode="after")
+    def _check_names(self) -> Self:
+        signals = self.inputs + self.outputs
+        if len(set(signals)) < len(signals):
+            twice = next(name for name in signals if signals.count(name) > 1)
+            raise ValueError(f"{twice!r} is named twice among the inputs and outputs")
+        for key, names, known in (("auxiliary", self.auxiliary, self.inputs), ("periodic", self.periodic, signals)):
+            for name in names:
+                if name not in known:
+                    raise ValueError(f"{key}: {unknown_name(name, known, 'signal')}")
+        return self
+
+    @property
+    def model_inputs(self) -> list[str]:
+        return [name for name in self.inputs if name not in self.auxiliary]
+
+    @classmethod
+    def from_file(cls, path: str | Path) -> Self:
+        path = Path(path)
+        parse = json.loads if path.suffix.lower() == ".json" else tomllib.loads
+        return cls.model_validate(parse(path.read_text(encoding="utf-8-sig")))
