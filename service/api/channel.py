@@ -1,0 +1,103 @@
+"""A direct line between a websocket and a shard.
+
+Through ASGI, each message costs a queue, a task switch, and pausing and resuming the socket. So uvicorn's protocol is
+extended: the handshake goes through the application as usual, and then all messages of one read are handed over in one
+call, and replies are written without waiting.
+"""
+
+import asyncio
+from collections.abc import Callable, Sequence
+
+from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+from websockets.http11 import Request
+from websockets.protocol import State
+
+from thetahat.service.shards.ports import Frame
+
+EXTENSION = "thetahat.channel"
+CLOSE_SECONDS = 5.0
+
+
+class Channel:
+    """The `Outlet` of a websocket."""
+
+    def __init__(self, protocol: "ChannelProtocol") -> None:
+        self._protocol = protocol
+        self._transport = protocol.transport
+        self.receive: Callable[[Sequence[Frame]], None] | None = None
+        self.paused = False
+
+    @property
+    def is_open(self) -> bool:
+        return self._protocol.conn.state is State.OPEN and not self._transport.is_closing()
+
+    @property
+    def unsent(self) -> int:
+        return self._transport.get_write_buffer_size() if self.is_open else 0
+
+    def send(self, payload: bytes, binary: bool = False) -> None:
+        if self.is_open:
+            connection = self._protocol.conn
+            (connection.send_binary if binary else connection.send_text)(payload)
+            self._transport.writelines(connection.data_to_send())
+
+    def pause(self) -> None:
+        if not self.paused and self.is_open:
+            self.paused = True
+            self._transport.pause_reading()
+
+    def resume(self) -> None:
+        if self.paused and not self._transport.is_closing():
+            self.paused = False
+            self._transport.resume_reading()
+
+    def close(self, code: int) -> None:
+        protocol = self._protocol
+        if self.is_open:
+            self.resume()
+            protocol.stop_keepalive()
+            protocol.queue.put_nowait({"type": "websocket.disconnect", "code": code})
+            protocol.conn.send_close(code)
+            self._transport.writelines(protocol.conn.data_to_send())
+            protocol.close_sent = True
+            protocol.close_timer = protocol.loop.call_later(CLOSE_SECONDS, self._transport.abort)
+
+
+class ChannelProtocol(WebSocketsSansIOProtocol):
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        self._channel = Channel(self)
+        self._arrived: list[Frame] = []
+
+    def handle_connect(self, event: Request) -> None:
+        super().handle_connect(event)
+        if hasattr(self, "scope"):
+            self.scope["extensions"][EXTENSION] = {"channel": self._channel}
+
+    def data_received(self, data: bytes) -> None:
+        super().data_received(data)
+        if self._arrived:
+            arrived, self._arrived = self._arrived, []
+            if self._channel.receive is None:  # sent before the handshake was answered
+                self.transport.abort()
+            else:
+                self._channel.receive(arrived)
+
+    def send_receive_event_to_app(self) -> None:
+        if not self.close_sent:
+            self._arrived.append((self.curr_msg_data_type == "bytes", b"".join(self.frames)))
+        self.frames = []
+
+    def keepalive_timeout(self) -> None:
+        if self._channel.paused and not self._channel.unsent:
+            # The answer to the ping lies unread because we are slowing this feed down.
+            self.pong_timer = None
+            self.schedule_ping()
+        else:
+            super().keepalive_timeout()
+            self.transport.abort()
+
+    def shutdown(self) -> None:
+        super().shutdown()
+        # Closing waits for the peer to take what is unsent, which a stalled one never does.
+        self.loop.call_later(1.0, self.transport.abort)

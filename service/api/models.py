@@ -1,0 +1,91 @@
+"""Reading and using what has been learned."""
+
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query, Request, Response
+
+from thetahat.kernels import reports
+from thetahat.service.api import bodies
+from thetahat.service.api.bodies import json_response, read_body, takes
+from thetahat.service.api.guard import READ, SessionId
+from thetahat.service.api.sessions import Tags, answer, node_of
+from thetahat.service.protocol import requests
+from thetahat.service.protocol.messages import encode
+from thetahat.service.tokens import Grant
+
+router = APIRouter(prefix="/v1", tags=["models"], dependencies=[READ])
+Since = Annotated[int, Query(ge=0, le=2**53)]
+
+
+@router.get("/sessions/{id}/theta", response_model=reports.Estimate)
+async def theta(request: Request, id: SessionId) -> Response:
+    """Each parameter with its error bar and verdict."""
+    return await answer(request, "report", id, name="estimate")
+
+
+@router.get("/sessions/{id}/diagnostics", response_model=reports.Diagnostics)
+async def diagnostics(request: Request, id: SessionId) -> Response:
+    """Excitation, fit, and counts of what was kept out."""
+    return await answer(request, "report", id, name="diagnostics")
+
+
+@router.get("/sessions/{id}/events", response_model=bodies.Events)
+async def events(request: Request, id: SessionId, since: Since = 0) -> Response:
+    """The last 500 events, from the index `since` on."""
+    return await answer(request, "events", id, since=since)
+
+
+@router.get("/sessions/{id}/trace", response_model=bodies.Trace)
+async def trace(
+    request: Request, id: SessionId, since: Since = 0, points: Annotated[int, Query(ge=10, le=2000)] = 2000
+) -> Response:
+    """Recent samples with their predictions, from seq `since` on, thinned so that spikes remain."""
+    return await answer(request, "trace", id, since=since, points=points)
+
+
+@router.get("/sessions/{id}/history", response_model=bodies.History, responses={200: {"content": {"text/csv": {}}}})
+async def history(
+    request: Request,
+    id: SessionId,
+    parameter: Annotated[list[str], Query(default_factory=list)],
+    since: Since = 0,
+    format: Literal["json", "csv"] | None = None,
+) -> Response:
+    """θ̂ and its error bars from sample `since` on, thinned with age."""
+    csv = format == "csv" or (format is None and request.headers.get("accept", "").startswith("text/csv"))
+    body = await node_of(request).call("history", id, since=since, parameters=parameter, csv=csv)
+    return Response(body, media_type="text/csv") if csv else json_response(body)
+
+
+@router.post(
+    "/sessions/{id}/forecast",
+    response_model=bodies.ForecastBands,
+    openapi_extra=takes(requests.Forecast, {"u": [[0.4], [0.4], [0.5]]}),
+)
+async def forecast(request: Request, id: SessionId) -> Response:
+    """The outputs to come, from the present state. It changes nothing."""
+    return await answer(request, "forecast", id, body=await read_body(request))
+
+
+@router.get("/sessions/{id}/export", response_model=reports.Export)
+async def export(request: Request, id: SessionId) -> Response:
+    """The model with its state and covariance."""
+    return await answer(request, "export", id)
+
+
+@router.post(
+    "/sessions/{id}/linearization",
+    response_model=reports.Linearization,
+    openapi_extra=takes(requests.OperatingPoint, {"u": [0.4]}, required=False),
+)
+async def linearization(request: Request, id: SessionId) -> Response:
+    """A, B, C and D at an operating point, by default the present one. It changes nothing."""
+    return await answer(request, "linearize", id, body=await read_body(request))
+
+
+@router.get("/parameters/{name:path}", response_model=bodies.FleetParameter)
+async def parameter(
+    request: Request, name: str, grant: Annotated[Grant, READ], tag: Tags, prefix: str = ""
+) -> Response:
+    """One parameter in every session that has it."""
+    return json_response(encode(await node_of(request).parameter(name, grant.narrow(prefix), tag)))

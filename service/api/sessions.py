@@ -1,0 +1,147 @@
+"""Creating, listing, feeding, moving and steering sessions."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+
+from thetahat.kernels.spec import Spec
+from thetahat.service import limits
+from thetahat.service.api import bodies
+from thetahat.service.api.bodies import json_response, read_body, takes
+from thetahat.service.api.guard import ADMIN, FEED, READ, SessionId
+from thetahat.service.node import Node
+from thetahat.service.protocol import requests
+from thetahat.service.protocol.messages import Samples, check_session_id, encode
+from thetahat.service.tokens import Grant
+
+router = APIRouter(prefix="/v1/sessions", tags=["sessions"])
+Tags = Annotated[list[str], Query(default_factory=list, description="`key` or `key:value`. All must match")]
+EXAMPLE_SPEC = {"inputs": ["pedal"], "outputs": ["speed"], "dt": 0.1, "model": {"kind": "neural"}}
+
+
+def node_of(request: Request) -> Node:
+    return request.app.state.node
+
+
+async def answer(request: Request, operation: str, session: str, **arguments: object) -> Response:
+    return json_response(await node_of(request).call(operation, session, **arguments))
+
+
+@router.get("", response_model=bodies.SessionPage)
+async def list_sessions(
+    request: Request,
+    grant: Annotated[Grant, READ],
+    tag: Tags,
+    prefix: str = "",
+    after: str = "",
+    limit: Annotated[int, Query(ge=1, le=limits.PAGE_SESSIONS)] = 1000,
+) -> Response:
+    """In the order of their ids."""
+    return json_response(encode(await node_of(request).listings(grant.narrow(prefix), tag, after, limit)))
+
+
+@router.put(
+    "/{id}",
+    response_model=bodies.SessionDetail,
+    responses={201: {"model": bodies.SessionDetail, "description": "Created"}},
+    openapi_extra=takes(Spec, EXAMPLE_SPEC),
+)
+async def create_session(
+    request: Request,
+    id: SessionId,
+    grant: Annotated[Grant, FEED],
+    start_from: Annotated[str | None, Query(description="A session whose learning the new one starts with")] = None,
+) -> Response:
+    """201 if new, 200 if it exists with this spec, 409 if with another. TOML goes as `application/toml`."""
+    node, start = node_of(request), None
+    spec = await read_body(request, limits.SPEC_BYTES)
+    if start_from is not None:
+        grant.check("read", check_session_id(start_from))
+        start = await node.call("download", start_from)
+    toml = "toml" in request.headers.get("content-type", "").lower()
+    created, description = await node.call("create", id, spec=spec, toml=toml, start=start)
+    return json_response(description, 201 if created else 200)
+
+
+@router.get("/{id}", response_model=bodies.SessionDetail, dependencies=[READ])
+async def read_session(request: Request, id: SessionId) -> Response:
+    return await answer(request, "describe", id)
+
+
+@router.delete("/{id}", status_code=204, dependencies=[ADMIN])
+async def delete_session(request: Request, id: SessionId) -> None:
+    await node_of(request).call("delete", id)
+
+
+@router.post(
+    "/{id}/samples",
+    response_model=bodies.Predictions,
+    dependencies=[FEED],
+    openapi_extra=takes(Samples, {"u": [[0.4], [0.5]], "y": [[21.3], [21.4]]}),
+)
+async def post_samples(request: Request, id: SessionId) -> Response:
+    """Answers once the samples are durable. With `seq`, the request is safe to repeat."""
+    return await answer(request, "samples", id, body=await read_body(request))
+
+
+@router.post(
+    "/{id}/reset",
+    response_model=bodies.SessionDetail,
+    dependencies=[ADMIN],
+    openapi_extra=takes(requests.Reset, {"parameters": ["mass"]}, required=False),
+)
+async def reset(request: Request, id: SessionId) -> Response:
+    """Forgets what was learned, of all parameters or of some. A checkpoint is made first."""
+    return await answer(request, "reset", id, body=await read_body(request, limits.SPEC_BYTES))
+
+
+@router.post("/{id}/pause", response_model=bodies.SessionDetail, dependencies=[ADMIN])
+async def pause(request: Request, id: SessionId) -> Response:
+    """Samples are still accepted and predicted, but not learned from."""
+    return await answer(request, "pause", id)
+
+
+@router.post("/{id}/resume", response_model=bodies.SessionDetail, dependencies=[ADMIN])
+async def resume(request: Request, id: SessionId) -> Response:
+    return await answer(request, "resume", id)
+
+
+@router.get("/{id}/checkpoints", response_model=bodies.Checkpoints, dependencies=[READ])
+async def list_checkpoints(request: Request, id: SessionId) -> Response:
+    return await answer(request, "checkpoints", id)
+
+
+@router.post("/{id}/checkpoints", response_model=bodies.Checkpoint, dependencies=[ADMIN])
+async def make_checkpoint(request: Request, id: SessionId) -> Response:
+    return await answer(request, "checkpoint", id)
+
+
+@router.post(
+    "/{id}/rollback",
+    response_model=bodies.SessionDetail,
+    dependencies=[ADMIN],
+    openapi_extra=takes(requests.Rollback, {"checkpoint": 0}),
+)
+async def rollback(request: Request, id: SessionId) -> Response:
+    """Goes back to what had been learned at a checkpoint. A checkpoint is made first, and `seq` runs on."""
+    return await answer(request, "rollback", id, body=await read_body(request, limits.SPEC_BYTES))
+
+
+@router.get("/{id}/snapshot", response_class=Response, responses={200: {"content": bodies.BINARY}}, dependencies=[READ])
+async def download(request: Request, id: SessionId) -> Response:
+    """The whole session as a file, to upload to another server."""
+    headers = {"Content-Disposition": f'attachment; filename="{id}.thetahat"'}
+    return Response(await node_of(request).call("download", id), 200, headers, "application/octet-stream")
+
+
+@router.put(
+    "/{id}/snapshot",
+    status_code=201,
+    response_model=bodies.SessionDetail,
+    dependencies=[ADMIN],
+    openapi_extra={"requestBody": {"required": True, "content": bodies.BINARY}},
+)
+async def upload(request: Request, id: SessionId) -> Response:
+    """Creates a session from a download. The id must be free."""
+    content = await read_body(request, limits.UPLOAD_BYTES)
+    return json_response(await node_of(request).call("upload", id, download=content), 201)

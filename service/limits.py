@@ -1,0 +1,19 @@
+"""Limits that are part of the protocol. Those that depend on the machine are in `settings`."""
+
+MESSAGE_BYTES = 16 << 20
+SPEC_BYTES = 1 << 20
+UPLOAD_BYTES = 128 << 20
+BLOCK_ROWS = 250_000
+BLOCK_VALUES = 4_000_000
+CURSOR_BYTES = 4096
+CURSOR_DEPTH = 16
+FLEET_PARTS = 100_000
+FORECAST_ROWS = 100_000
+PAGE_SESSIONS = 10_000
+SESSION_ID = r"[A-Za-z0-9][A-Za-z0-9_.:-]{0,127}"
+
+# Past any of these a feed is not read from until the server has caught up.
+UNCOMMITTED_BYTES = 32 << 20
+UNLEARNED_BYTES = 4 << 20
+UNLEARNED_SECONDS = 1.0
+UNSENT_BYTES = 8 << 20

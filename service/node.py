@@ -1,0 +1,149 @@
+"""One server's view of all shards: it sends each request to the right one, and joins their answers."""
+
+import asyncio
+import os
+import zlib
+from collections import defaultdict
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
+from typing import Any
+
+from msgspec import Raw
+
+from thetahat.service.errors import ServiceError
+from thetahat.service.metrics import Metrics, ShardCollector
+from thetahat.service.protocol.fleet import Batch, read_batch
+from thetahat.service.protocol.messages import encode
+from thetahat.service.settings import Settings
+from thetahat.service.shards.ports import Frame, Inlet, Opening, Outlet, ShardPort, hang_up
+from thetahat.service.shards.shard import Shard
+from thetahat.service.stores.base import Store
+
+
+class Node:
+    """Owns every shard of its store. To own only some, override `start`, `stop`, `port` and `problem`."""
+
+    def __init__(self, store: Store, settings: Settings) -> None:
+        self.store, self.settings = store, settings
+        self.metrics = Metrics()
+        self.threads = ThreadPoolExecutor(max(2, os.cpu_count() or 1), "learn")
+        self.local: dict[int, Shard] = {}
+        self.metrics.registry.register(ShardCollector(self.local.values))
+
+    async def start(self) -> None:
+        for index in range(self.store.shards):
+            await self.run_shard(index)
+
+    async def run_shard(self, index: int) -> None:
+        shard = Shard(await self.store.claim(index), self.settings, self.metrics, self.threads, 1 / self.store.shards)
+        await shard.start()
+        self.local[index] = shard
+
+    async def stop(self) -> None:
+        await asyncio.gather(*(shard.stop() for shard in self.local.values()))
+        await self.store.close()
+        self.threads.shutdown(cancel_futures=True)
+
+    @property
+    def problem(self) -> str | None:
+        return next((shard.problem for shard in self.local.values() if shard.problem), None)
+
+    def port(self, index: int) -> ShardPort:
+        return self.local[index]
+
+    def index_of(self, session: str) -> int:
+        return zlib.crc32(session.encode()) % self.store.shards
+
+    async def call(self, operation: str, session: str, **arguments: Any) -> Any:
+        return await self.port(self.index_of(session)).call(operation, {"session": session, **arguments})
+
+    async def gather(self, operation: str, **arguments: Any) -> list[Any]:
+        ports = [self.port(index) for index in range(self.store.shards)]
+        return await asyncio.gather(*(port.call(operation, arguments) for port in ports))
+
+    async def listings(self, prefix: str, tags: list[str], after: str, limit: int) -> dict[str, Any]:
+        answers = await self.gather("listings", prefix=prefix, tags=tags, after=after, limit=limit + 1)
+        found = sorted(chain.from_iterable(page for _, page in answers))
+        return {
+            "sessions": [Raw(text) for _, text in found[:limit]],
+            "next": found[limit - 1][0] if len(found) > limit else None,
+            "total": sum(total for total, _ in answers),
+        }
+
+    async def parameter(self, name: str, prefix: str, tags: list[str]) -> dict[str, Any]:
+        found = sorted(chain.from_iterable(await self.gather("parameter", name=name, prefix=prefix, tags=tags)))
+        return {"parameter": name, "sessions": [Raw(text) for _, text in found]}
+
+    def open(self, opening: Opening, outlet: Outlet) -> Inlet:
+        if opening.kind == "fleet" and self.store.shards > 1:
+            return FleetSplitter(self, opening, outlet)
+        return self.port(self.index_of(opening.session)).open(opening, outlet)
+
+
+class FleetSplitter:
+    """Gives each shard its part of a fleet's messages. Their replies name their sessions, and go straight back."""
+
+    def __init__(self, node: Node, opening: Opening, outlet: Outlet) -> None:
+        self._node, self._opening, self._outlet = node, opening, outlet
+        self._inlets: dict[int, Inlet] = {}
+        self._pausing: set[_Branch] = set()
+
+    def receive(self, frames: Sequence[Frame]) -> None:
+        for binary, payload in frames:
+            try:
+                parts = self._split(read_batch(binary, payload))
+            except ServiceError as error:
+                self._outlet.send(encode(error.body()))
+                continue
+            try:
+                for index, part in parts.items():
+                    if index not in self._inlets:
+                        branch = _Branch(self._outlet, self._pausing)
+                        self._inlets[index] = self._node.port(index).open(self._opening, branch)
+                    self._inlets[index].receive([(binary, part.payload())])
+            except ServiceError as error:
+                hang_up(self._outlet, error)
+                return
+
+    def _split(self, batch: Batch) -> dict[int, Batch]:
+        parts: dict[int, Any] = defaultdict(lambda: Batch(batch.binary, parts=[]))
+        for name in batch.open:
+            parts[self._node.index_of(name)].open.append(name)
+        for name in batch.resume:
+            parts[self._node.index_of(name)].resume.append(name)
+        for name, samples in zip(batch.sessions, batch.parts, strict=True):
+            part = parts[self._node.index_of(name)]
+            part.sessions.append(name)
+            part.parts.append(samples)
+        return parts
+
+    def close(self) -> None:
+        for inlet in self._inlets.values():
+            inlet.close()
+
+
+class _Branch:
+    """One shard's use of a shared outlet, which is read from only while no shard wants a pause."""
+
+    def __init__(self, outlet: Outlet, pausing: set["_Branch"]) -> None:
+        self._outlet, self._pausing = outlet, pausing
+
+    @property
+    def unsent(self) -> int:
+        return self._outlet.unsent
+
+    def send(self, payload: bytes, binary: bool = False) -> None:
+        self._outlet.send(payload, binary)
+
+    def pause(self) -> None:
+        self._pausing.add(self)
+        self._outlet.pause()
+
+    def resume(self) -> None:
+        self._pausing.discard(self)
+        if not self._pausing:
+            self._outlet.resume()
+
+    def close(self, code: int) -> None:
+        self._outlet.close(code)

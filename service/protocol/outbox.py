@@ -1,0 +1,128 @@
+"""A feed's side of the protocol: which samples are yet to be sent, and which must be kept for sending again."""
+
+import math
+import struct
+from collections import deque
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from thetahat.service.errors import ServiceError
+from thetahat.service.protocol.messages import Hello, encode_cursor
+from thetahat.service.protocol.rows import Layout
+
+BLOCK_BYTES = 1 << 20
+
+
+class Block(NamedTuple):
+    seq: int
+    end: int
+    rows: bytes
+    cursor: bytes | None
+
+
+class Outbox:
+    """Holds one session's samples until they are acknowledged. Not thread-safe."""
+
+    def __init__(self, session: str, hello: Hello) -> None:
+        self.session = session
+        self.layout = Layout(hello.inputs, hello.outputs)
+        self.epoch = hello.epoch
+        self.next_seq = self.acked = hello.next_seq
+        self.cursor = None if hello.cursor is None else encode_cursor(hello.cursor)
+        self.cursor_seq = hello.cursor_seq
+        self.row_bytes = 8 * self.layout.width
+        self._pack = struct.Struct(f"<{self.layout.width}d").pack
+        self._last_row = np.array(hello.held, dtype="<f8").tobytes()
+        self._open = bytearray()
+        self._unsent: deque[Block] = deque()
+        self._unacked: deque[Block] = deque()
+
+    def put(self, u: Any, y: Any, t: Any, learn: Any, cursor: Any) -> int:
+        """Queues a sample or a block, and returns how many samples that was."""
+        bookmark = None if cursor is None else encode_cursor(cursor)
+        rows = self._plain_row(u, y, t, learn)
+        if rows is None:
+            held = np.frombuffer(self._last_row, "<f8", self.layout.n_inputs)
+            rows = self.layout.rows(u, y, t, learn, held, on_wire=False).tobytes()
+            if not rows:
+                return 0
+        count = len(rows) // self.row_bytes
+        self._last_row = rows[-self.row_bytes :]
+        self.next_seq += count
+        self._open += rows
+        if bookmark is not None or len(self._open) >= BLOCK_BYTES:
+            self._seal(bookmark)
+        return count
+
+    def _plain_row(self, u: Any, y: Any, t: Any, learn: Any) -> bytes | None:
+        """One complete sample by position, packed ten times as fast as the general way."""
+        try:
+            if len(u) != self.layout.n_inputs or len(y) != self.layout.n_outputs or type(learn) is not bool:
+                return None
+            if type(u) is np.ndarray:
+                u = u.tolist()
+            if type(y) is np.ndarray:
+                y = y.tolist()
+            return self._pack(*u, *y, math.nan if t is None else t, learn)
+        except (TypeError, struct.error):
+            return None
+
+    def _seal(self, cursor: bytes | None) -> None:
+        rows = memoryview(self._open)
+        self._open = bytearray()
+        step = max(1, BLOCK_BYTES // self.row_bytes) * self.row_bytes
+        seq = self.next_seq - len(rows) // self.row_bytes
+        for start in range(0, len(rows), step):
+            piece = bytes(rows[start : start + step])
+            end = seq + len(piece) // self.row_bytes
+            self._unsent.append(Block(seq, end, piece, cursor if end == self.next_seq else None))
+            seq = end
+
+    def take(self) -> Block | None:
+        """The next block to send. Small ones are joined, as long as a cursor stays at the end of its own samples."""
+        if self._open and not self._unsent:
+            self._seal(None)
+        if not self._unsent:
+            return None
+        block = self._unsent.popleft()
+        parts, size, last = [block.rows], len(block.rows), block
+        while self._unsent and size + len(self._unsent[0].rows) <= BLOCK_BYTES:
+            if last.cursor is not None and self._unsent[0].cursor is None:
+                break
+            last = self._unsent.popleft()
+            parts.append(last.rows)
+            size += len(last.rows)
+        if last is not block:
+            block = Block(block.seq, last.end, b"".join(parts), last.cursor)
+        self._unacked.append(block)
+        return block
+
+    def acknowledge(self, acked: int) -> int:
+        """Forgets what is durable, and returns how many samples that newly covers."""
+        newly = acked - self.acked
+        if newly <= 0:
+            return 0
+        self.acked = acked
+        while self._unacked and self._unacked[0].end <= acked:
+            block = self._unacked.popleft()
+            if block.cursor is not None:
+                self.cursor, self.cursor_seq = block.cursor, block.end
+        return newly
+
+    def resume(self, hello: Hello) -> None:
+        """Takes up from where a new socket says that the session stands. `acknowledge` must follow."""
+        if hello.epoch != self.epoch:
+            raise ServiceError("conflict", f"Session {self.session!r} was deleted and created again")
+        if hello.next_seq > self.next_seq:
+            raise ServiceError("taken_over", f"Another feed has written to session {self.session!r}")
+        if hello.next_seq < self.acked:
+            raise ServiceError(
+                "conflict",
+                f"Session {self.session!r} has {hello.next_seq} samples, but {self.acked} were acknowledged. "
+                "Was the server restored from a backup?",
+            )
+        while self._unacked and self._unacked[-1].end > hello.acked:
+            self._unsent.appendleft(self._unacked.pop())
+        while self._unsent and self._unsent[0].end <= hello.acked:
+            self._unacked.append(self._unsent.popleft())

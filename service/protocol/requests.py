@@ -1,0 +1,30 @@
+"""Bodies of the REST calls, other than samples and specs."""
+
+from msgspec import Struct
+
+from thetahat.service.protocol.messages import Value
+
+
+class Forecast(Struct, forbid_unknown_fields=True):
+    """The inputs to come: a row for each step, or a list for each input by name."""
+
+    u: list[list[Value]] | dict[str, list[Value]]
+
+
+class Reset(Struct, forbid_unknown_fields=True):
+    """Without `parameters`, all that was learned is forgotten."""
+
+    parameters: list[str] | None = None
+
+
+class Rollback(Struct, forbid_unknown_fields=True):
+    """`checkpoint` is an id from the session's list of checkpoints."""
+
+    checkpoint: int
+
+
+class OperatingPoint(Struct, forbid_unknown_fields=True):
+    """Inputs and states. Each defaults to its present value."""
+
+    u: list[float] | None = None
+    x: list[float] | None = None

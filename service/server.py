@@ -1,0 +1,163 @@
+"""Runs a node behind uvicorn."""
+
+import asyncio
+import contextlib
+import gc
+import logging
+import os
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+
+import uvicorn
+
+from thetahat.kernels import compile_kernels
+from thetahat.service import limits
+from thetahat.service.api.app import create_app
+from thetahat.service.api.channel import ChannelProtocol
+from thetahat.service.logs import configure_logging
+from thetahat.service.node import Node
+from thetahat.service.settings import Settings
+from thetahat.service.stores.sqlite import SqliteStore
+from thetahat.service.tokens import Keyring, create_token
+
+logger = logging.getLogger(__name__)
+FIRST_TOKEN_FILE = "admin-token"
+
+
+def make_node(settings: Settings) -> Node:
+    return Node(SqliteStore(settings.data_dir), settings)
+
+
+def _bind(settings: Settings) -> socket.socket:
+    try:
+        family, *_, address = socket.getaddrinfo(settings.host, settings.port, type=socket.SOCK_STREAM)[0]
+        return socket.create_server(address, family=family, backlog=2048)
+    except OSError as error:
+        reason = error.strerror if isinstance(error, socket.gaierror) else os.strerror(error.errno or 0)
+        raise OSError(f"Cannot listen on {settings.host}, port {settings.port}: {reason}") from None
+
+
+async def _open_keyring(node: Node) -> Keyring:
+    settings = node.settings
+    configured = settings.token.get_secret_value() if settings.token else None
+    keyring = Keyring(node.store.tokens, settings.tokens_required, configured)
+    await keyring.read()
+    if keyring.required and not keyring.grants:
+        token, _ = await create_token(node.store.tokens, "admin", name="first")
+        path = settings.data_dir / FIRST_TOKEN_FILE
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        path.unlink(missing_ok=True)
+        path.touch(mode=0o600)
+        path.write_text(token + "\n")
+        logger.warning(f"This address needs a token. An admin token was made, and is in {path}")
+        await keyring.read()
+    return keyring
+
+
+class Server(uvicorn.Server):
+    """`on_ready` is given the URL once requests are answered."""
+
+    def __init__(self, settings: Settings, on_ready: Callable[[str], None], node: Node | None = None) -> None:
+        self._settings, self._on_ready, self._node = settings, on_ready, node
+        self._url = ""
+        config = uvicorn.Config(
+            "",
+            ws=ChannelProtocol,
+            ws_max_size=limits.MESSAGE_BYTES,
+            ws_per_message_deflate=False,
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            proxy_headers=False,
+            timeout_graceful_shutdown=5,
+            ssl_certfile=settings.ssl_certfile,
+            ssl_keyfile=settings.ssl_keyfile,
+        )
+        super().__init__(config)
+
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """uvicorn raises a signal again once it has stopped, which would end the process before the drain."""
+        yield
+
+    async def serve(self, sockets: list[socket.socket] | None = None) -> None:
+        settings = self._settings
+        for path in filter(None, (settings.ssl_certfile, settings.ssl_keyfile)):
+            path.stat()
+        if settings.ssl_keyfile and not settings.ssl_certfile:
+            raise ValueError("--ssl-keyfile needs --ssl-certfile")
+        node = self._node or make_node(settings)
+        async with contextlib.AsyncExitStack() as stack:
+            listener = stack.enter_context(sockets[0] if sockets else _bind(settings))
+            compile_kernels(progress=logger.info)
+            stack.push_async_callback(node.stop)
+            await node.start()
+            keyring = await _open_keyring(node)
+            stack.callback(asyncio.create_task(keyring.follow()).cancel)
+            host, port = listener.getsockname()[:2]
+            host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+            self._url = (
+                f"{'https' if settings.ssl_certfile else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
+            )
+            self.config.app = create_app(node, keyring)
+            await super().serve([listener])
+
+    async def main_loop(self) -> None:
+        self._on_ready(self._url)
+        await super().main_loop()
+
+
+def serve(settings: Settings, node: Node | None = None) -> None:
+    """Takes over the process, and serves until SIGTERM or Ctrl-C."""
+
+    def ready(url: str) -> None:
+        # Full collections would pause every feed for as long as it takes to visit all modules and sessions.
+        gc.freeze()
+        gc.set_threshold(50_000, 20, 100)
+        logger.info(f"Ready at {url}", extra={"url": url, "data_dir": settings.data_dir})
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, server.handle_exit)
+
+    configure_logging(settings.log_level)
+    sys.setswitchinterval(0.001)
+    _allow_many_sockets()
+    server = Server(settings, ready, node)
+    server.run()
+    logger.info("Stopped")
+
+
+def _allow_many_sockets() -> None:
+    if sys.platform != "win32":
+        import resource
+
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
+@contextlib.contextmanager
+def running(settings: Settings, node: Node | None = None) -> Iterator[str]:
+    """Serves on a thread of this process for the length of a `with` block, and gives the URL."""
+    url: Future[str] = Future()
+    server = Server(settings, url.set_result, node)
+
+    def run() -> None:
+        try:
+            server.run()
+        except BaseException as error:
+            if url.done():
+                raise
+            url.set_exception(error)
+
+    thread = threading.Thread(target=run, name="thetahat-server", daemon=True)
+    thread.start()
+    try:
+        yield url.result()
+    finally:
+        server.should_exit = True
+        thread.join()

@@ -1,0 +1,1 @@
+"""One session in memory: its estimator, and what is remembered around it."""

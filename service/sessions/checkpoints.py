@@ -1,0 +1,42 @@
+"""Earlier states of an estimator, to roll back to."""
+
+from msgspec import Struct
+
+from thetahat.service.sessions.ageing import survives
+
+MOST_PINNED = 16
+AUTOMATIC = ("automatic", "created", "feed connected")
+
+
+class Checkpoint(Struct):
+    id: int
+    samples: int
+    time: float
+    reason: str
+
+
+class Checkpoints(Struct):
+    """Automatic ones are thinned with age. Of those asked for, or made before a command, the newest are kept."""
+
+    automatic: list[tuple[int, Checkpoint]] = []
+    pinned: list[Checkpoint] = []
+    count: int = 0
+
+    def listed(self) -> list[Checkpoint]:
+        return sorted([*(checkpoint for _, checkpoint in self.automatic), *self.pinned], key=lambda kept: kept.id)
+
+    def add(self, samples: int, time: float, reason: str) -> tuple[Checkpoint, set[int]]:
+        """Returns the new checkpoint, and the ids of those that make way for it."""
+        before = {checkpoint.id for checkpoint in self.listed()}
+        checkpoint = Checkpoint(self.count, samples, time, reason)
+        self.count += 1
+        if reason in AUTOMATIC:
+            newest = self.automatic[-1][0] + 1 if self.automatic else 0
+            self.automatic = [pair for pair in (*self.automatic, (newest, checkpoint)) if survives(pair[0], newest, 3)]
+        else:
+            self.pinned = [*self.pinned, checkpoint][-MOST_PINNED:]
+        return checkpoint, before - {kept.id for kept in self.listed()}
+
+
+def document_name(checkpoint_id: int) -> str:
+    return f"checkpoint-{checkpoint_id}"

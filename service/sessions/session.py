@@ -1,0 +1,246 @@
+"""A session has two sides. Samples and commands are *accepted* in the order of the log, and then *applied* to the
+estimator in that order: at once if that is quick, otherwise by a worker that may be some way behind."""
+
+import time
+import zlib
+from collections import deque
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from msgspec import Raw
+
+from thetahat.kernels import Estimator
+from thetahat.service.protocol.messages import Hello, encode
+from thetahat.service.protocol.rows import Layout, Rows
+from thetahat.service.sessions.checkpoints import Checkpoint, Checkpoints, document_name
+from thetahat.service.sessions.history import History
+from thetahat.service.sessions.stored import Command, Entry, Listing, Snapshot
+from thetahat.service.sessions.trace import Trace
+
+if TYPE_CHECKING:
+    from thetahat.service.shards.feed import Feed
+
+MOST_EVENTS = 500
+CHECKPOINT_SECONDS = 300.0
+MARK_SAMPLES = 32
+
+
+class Session:
+    def __init__(
+        self, session_id: str, estimator: Estimator, snapshot: Snapshot, history: History, trace: bytes = b""
+    ) -> None:
+        self.id = session_id
+        self.estimator = estimator
+        self.epoch, self.created = snapshot.epoch, snapshot.created
+        self.layout = Layout(estimator.spec.inputs, estimator.spec.outputs)
+        self.row_bytes = 8 * self.layout.width
+
+        self.step = snapshot.step
+        self.next_seq = self.acked = self.told = estimator.samples
+        self.last_row = snapshot.last_row or np.full(self.layout.width, np.nan).tobytes()
+        self.last_seen = snapshot.last_seen
+        self.cursor, self.cursor_seq = snapshot.cursor, snapshot.cursor_seq
+        self.paused, self.writer = snapshot.paused, snapshot.writer
+
+        self.applied = snapshot.step
+        self.learned = estimator.samples
+        self.cost = estimator.cost
+        self.history = history
+        self.trace = Trace(self.layout, self.learned, trace)
+        self.events, self.event_count = snapshot.events, snapshot.event_count
+        self.checkpoints = snapshot.checkpoints or Checkpoints()
+        # Sessions that are fed in step must not all do their bookkeeping in the same tick.
+        self._mark_at = self.learned + 1 + zlib.crc32(session_id.encode()) % MARK_SAMPLES
+        self._last_t = float("nan")
+        self._reports: dict[str, tuple[int, Raw]] = {}
+        self._rate_from = (time.monotonic(), self.learned)
+
+        self.generation = snapshot.generation
+        self.stale_snapshots = 0
+        self.unsaved: dict[str, bytes | None] = {}
+        self.used = time.monotonic()
+        self.gone = False
+
+        self.feed: Feed | None = None
+        self.watchers = 0
+        self.jobs: deque[Callable[[], Awaitable[None]]] | None = None
+        self.predicted = 0
+        self.in_thread = False
+        self.waiting_for_rest: list[Callable[[], None]] = []
+
+    @property
+    def held(self) -> Rows:
+        return np.frombuffer(self.last_row, "<f8", self.layout.n_inputs)
+
+    @property
+    def answerable(self) -> int:
+        """What a feed is told as `acked`. It never runs ahead of the predictions, so a feed that has it has those."""
+        return self.acked if self.jobs is None else min(self.acked, self.predicted)
+
+    def accept(self, raw: bytes, count: int, cursor: bytes | None, now: float) -> None:
+        self.step += count
+        self.next_seq += count
+        self.last_row = raw[-self.row_bytes :]
+        self.last_seen = now
+        self.stale_snapshots = 2
+        if cursor is not None:
+            self.cursor, self.cursor_seq = cursor, self.next_seq
+
+    def accept_command(self, command: Command) -> None:
+        self.step += 1
+        self.stale_snapshots = 2
+        if command.verb == "writer":
+            self.writer = command.writer
+        elif command.verb in ("pause", "resume"):
+            self.paused = command.verb == "pause"
+
+    def piece_length(self) -> int:
+        """Long blocks are learned in pieces, so that the history shows what happened inside them."""
+        return max(MARK_SAMPLES, self.learned // MARK_SAMPLES)
+
+    def note(self, rows: Rows, raw: bytes | memoryview, yhat: Rows) -> None:
+        """Follows every update of the estimator."""
+        count = len(rows)
+        self.applied += count
+        self.learned += count
+        self.trace.add(raw, yhat, self.last_seen or 0.0)
+        if self.learned >= self._mark_at:
+            self._mark_at = self.learned + self.piece_length()
+            self.mark(rows[-1, -2])
+
+    def apply(self, rows: Rows, raw: bytes) -> Rows:
+        if len(rows) <= MARK_SAMPLES or len(rows) <= self.piece_length():
+            yhat = self.estimator.update_rows(rows)
+            self.note(rows, raw, yhat)
+            return yhat
+        pieces, start = [], 0
+        while start < len(rows):
+            piece = rows[start : start + self.piece_length()]
+            pieces.append(self.estimator.update_rows(piece))
+            self.note(piece, piece.data, pieces[-1])
+            start += len(piece)
+        return np.concatenate(pieces)
+
+    def apply_command(self, command: Command) -> None:
+        """Raises ValueError, having changed nothing, if the estimator refuses. It then does so in a replay too."""
+        self.applied += 1
+        self.stale_snapshots = 2
+        if command.verb not in ("reset", "rollback"):
+            return
+        self.mark()
+        before = self.estimator.to_bytes()
+        if command.verb == "reset":
+            self.estimator.reset(command.parameters)
+        else:
+            self.estimator.adopt(Estimator.from_bytes(command.estimator))
+        self.checkpoint(f"before {command.verb}", before)
+        self._add_to_history()
+
+    def replay(self, entry: Entry, now: float) -> None:
+        self.step = self.applied = max(self.step, entry.step)
+        known = (self.step - entry.step) * self.row_bytes
+        if entry.command is not None and not known:
+            self.accept_command(entry.command)
+            try:
+                self.apply_command(entry.command)
+            except ValueError:
+                return
+        elif raw := entry.rows[known:]:
+            rows = np.frombuffer(raw, "<f8").reshape(-1, self.layout.width).copy()
+            self.accept(raw, len(rows), entry.cursor, now)
+            self.apply(rows, raw)
+            self.acked = self.told = self.next_seq
+
+    def mark(self, t: float | None = None) -> None:
+        """Brings history, events and checkpoints up to date with the estimator."""
+        if t is None and self.learned == self.next_seq:
+            t = np.frombuffer(self.last_row, "<f8")[-2]
+        if t is not None:
+            self._last_t = t
+        if self.estimator.event_count > self.event_count:
+            for event in self.estimator.events(self.event_count):
+                self.events.append(encode({**event.model_dump(mode="json"), "time": self.last_seen or self.created}))
+            del self.events[:-MOST_EVENTS]
+            self.event_count = self.estimator.event_count
+        if self.learned <= self.history.samples:
+            return
+        self._add_to_history()
+        self.cost = self.estimator.cost
+        last = self.checkpoints.automatic[-1][1]
+        if self.learned >= max(256, 2 * last.samples) or time.time() >= last.time + CHECKPOINT_SECONDS:
+            self.checkpoint("automatic")
+
+    def _add_to_history(self) -> None:
+        estimator = self.estimator
+        when = self.last_seen or self.created
+        self.history.add(
+            self.learned, when, self._last_t, list(estimator.parameter_names), estimator.theta, estimator.std
+        )
+
+    def checkpoint(self, reason: str, state: bytes | None = None) -> Checkpoint:
+        checkpoint, dropped = self.checkpoints.add(self.learned, time.time(), reason)
+        self.unsaved[document_name(checkpoint.id)] = state or self.estimator.to_bytes()
+        self.unsaved.update(dict.fromkeys(map(document_name, dropped)))
+        self.stale_snapshots = 2
+        return checkpoint
+
+    def report(self, name: str) -> Raw:
+        """The JSON of the estimator's `estimate` or `diagnostics`, worked out once for each state."""
+        step, text = self._reports.get(name, (-1, Raw()))
+        if step != self.applied:
+            text = Raw(getattr(self.estimator, name)().model_dump_json().encode())
+            self._reports[name] = self.applied, text
+        return text
+
+    def events_since(self, index: int) -> list[Raw]:
+        if self.estimator.event_count > self.event_count:
+            self.mark()
+        count = self.event_count - index
+        return list(map(Raw, self.events[-count:])) if count > 0 else []
+
+    def describe(self, listing: Listing) -> None:
+        """Brings the session's listing up to date."""
+        now = time.monotonic()
+        since, learned = self._rate_from
+        if now - since >= 1.0:
+            listing.rate = float(f"{(self.learned - learned) / (now - since):.3g}")
+            self._rate_from = now, self.learned
+        if self._reports.get("summary", (-1,))[0] != self.applied:
+            self._reports["summary"] = self.applied, Raw()
+            listing.summary = self.estimator.summary().model_dump(mode="json")
+            listing.alerts = self.estimator.alerts()
+        listing.samples, listing.last_seen = self.learned, self.last_seen
+        listing.connected, listing.paused = self.feed is not None, self.paused
+
+    def position(self) -> dict[str, Any]:
+        return {
+            "next_seq": self.next_seq,
+            "acked": self.acked,
+            "epoch": self.epoch,
+            "cursor": Raw(self.cursor or b"null"),
+            "cursor_seq": self.cursor_seq,
+        }
+
+    def hello(self) -> Hello:
+        layout = self.layout
+        return Hello(**self.position(), inputs=layout.inputs, outputs=layout.outputs, held=self.held.tolist())
+
+    def snapshot(self) -> Snapshot:
+        """What was accepted may be ahead of the estimator here; replaying the entries between sets it again."""
+        return Snapshot(
+            estimator=self.estimator.to_bytes(),
+            epoch=self.epoch,
+            created=self.created,
+            generation=self.generation + 1,
+            step=self.applied,
+            last_seen=self.last_seen,
+            last_row=self.last_row,
+            cursor=self.cursor,
+            cursor_seq=self.cursor_seq,
+            paused=self.paused,
+            writer=self.writer,
+            events=self.events,
+            event_count=self.event_count,
+            checkpoints=self.checkpoints,
+        )

@@ -1,0 +1,57 @@
+"""How a server is set up. Each field is also the variable THETAHAT_<FIELD>."""
+
+import ipaddress
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from platformdirs import user_data_path
+from pydantic import Field, SecretStr, field_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="THETAHAT_", env_ignore_empty=True, hide_input_in_errors=True)
+
+    host: str = Field(default="127.0.0.1", min_length=1)
+    port: int = Field(default=8000, ge=0, le=65535)
+    data_dir: Path = Field(default_factory=lambda: user_data_path("thetahat"))
+
+    token: SecretStr | None = None
+    require_token: bool = False
+    allowed_hosts: Annotated[list[str], NoDecode] = []
+    allowed_origins: Annotated[list[str], NoDecode] = []
+    ssl_certfile: Path | None = None
+    ssl_keyfile: Path | None = None
+
+    max_sessions: int = Field(default=100_000, ge=1)
+    max_sockets: int = Field(default=10_000, ge=1)
+    max_memory_mb: int = Field(default=4096, ge=1)
+    snapshot_seconds: float = Field(default=30.0, gt=0)
+    idle_seconds: float = Field(default=300.0, ge=0)
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+
+    @field_validator("allowed_hosts", "allowed_origins", mode="before")
+    @classmethod
+    def _split_commas(cls, value: Any) -> list[str]:
+        items = [value] if isinstance(value, str) else value
+        return [part.strip().lower().rstrip("/") for item in items for part in item.split(",") if part.strip()]
+
+    @field_validator("token")
+    @classmethod
+    def _long_enough(cls, token: SecretStr | None) -> SecretStr | None:
+        if token is not None and len(token.get_secret_value()) < 16:
+            raise ValueError("a token needs at least 16 characters")
+        return token
+
+    @property
+    def tokens_required(self) -> bool:
+        """A foreign name in `allowed_hosts` means a proxy, which makes loopback reachable from outside."""
+        reachable = not all(map(is_loopback, [self.host, *self.allowed_hosts]))
+        return reachable or self.require_token or self.token is not None

@@ -1,0 +1,61 @@
+"""Work that must not get in the way of samples."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Coroutine
+from typing import Any
+
+logger = logging.getLogger(__name__)
+SLICE_SECONDS = 0.002
+
+
+def settle(future: asyncio.Future[Any], outcome: Any) -> None:
+    """Gives a future its result or its exception, unless its waiter has given up."""
+    if future.done():
+        return
+    if isinstance(outcome, Exception):
+        future.set_exception(outcome)
+    else:
+        future.set_result(outcome)
+
+
+class Pacer:
+    """Cuts a long job into short slices, which take at most `share` of the event loop's time."""
+
+    def __init__(self, share: float) -> None:
+        self._rest = 1 / share - 1
+        self._since = time.thread_time()
+
+    @property
+    def spent(self) -> bool:
+        return time.thread_time() - self._since > SLICE_SECONDS
+
+    async def breathe(self) -> None:
+        if self.spent:
+            await asyncio.sleep(min(0.1, (time.thread_time() - self._since) * self._rest))
+            self._since = time.thread_time()
+
+
+class Tasks:
+    """Keeps tasks alive, logs how they fail, and ends them together."""
+
+    def __init__(self) -> None:
+        self._running: set[asyncio.Task[Any]] = set()
+
+    def start(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+        task = asyncio.create_task(work)
+        self._running.add(task)
+        task.add_done_callback(self._finished)
+        return task
+
+    def _finished(self, task: asyncio.Task[Any]) -> None:
+        self._running.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            logger.error("A background task failed", exc_info=error)
+
+    async def cancel(self) -> None:
+        await asyncio.sleep(0)  # a coroutine that is cancelled before its first step is reported as never awaited
+        for task in self._running:
+            task.cancel()
+        await asyncio.gather(*self._running, return_exceptions=True)

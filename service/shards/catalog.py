@@ -1,0 +1,191 @@
+"""Which sessions a shard has, and which of them are in memory."""
+
+import asyncio
+import logging
+import secrets
+import time
+from concurrent.futures import Executor
+
+from msgspec.structs import replace
+
+from thetahat.kernels import Estimator
+from thetahat.service.errors import ServiceError
+from thetahat.service.sessions.history import History
+from thetahat.service.sessions.sealing import Damaged, seal, unseal
+from thetahat.service.sessions.session import Session
+from thetahat.service.sessions.stored import HISTORY, LISTING, PARAMETERS, SNAPSHOTS, TRACE, Listing, Snapshot
+from thetahat.service.settings import Settings
+from thetahat.service.shards import recovery
+from thetahat.service.shards.background import Tasks
+from thetahat.service.stores.base import Document, ShardStore, StoreError
+
+logger = logging.getLogger(__name__)
+SESSION_OVERHEAD = 32 << 10
+
+
+def documents_of(session: Session, listing: Listing, *, history: bool, settled: bool) -> list[Document]:
+    """The next snapshot and what goes with it. `settled` adds what is needed while the session is out of memory."""
+    session.mark()
+    bodies = {name: body for name, body in session.unsaved.items() if body is not None}
+    bodies[SNAPSHOTS[(session.generation + 1) % 2]] = seal(session.snapshot())
+    if history or settled:
+        bodies[HISTORY] = seal(session.history)
+    if settled:
+        session.describe(listing)
+        session.trace.fold(session.last_seen or 0.0)
+        bodies[TRACE] = seal(session.trace.points.tobytes())
+        bodies[PARAMETERS] = bytes(session.report("estimate"))
+        bodies[LISTING] = seal(replace(listing, rate=0.0, connected=False))
+    removed = [Document(session.id, name, None) for name, body in session.unsaved.items() if body is None]
+    return [*(Document(session.id, name, body) for name, body in bodies.items()), *removed]
+
+
+class Catalog:
+    def __init__(self, store: ShardStore, settings: Settings, threads: Executor, tasks: Tasks, share: float) -> None:
+        self._store, self._threads, self._tasks = store, threads, tasks
+        self._most_sessions = max(1, round(settings.max_sessions * share))
+        self._most_bytes = settings.max_memory_mb * share * 2**20
+        self._loading: dict[str, asyncio.Task[Exception | None]] = {}
+        self._sizes: dict[str, int] = {}
+        self.bytes = 0
+        self.listings: dict[str, Listing] = {}
+        self.loaded: dict[str, Session] = {}
+        # Log entries from before this start, until their session has been loaded.
+        self.tails: dict[str, recovery.Tail] = {}
+        # Orders the writing of documents: a snapshot must not land after its session was deleted.
+        self.filing = asyncio.Lock()
+
+    async def read(self) -> int:
+        """Learns what the store holds, and returns the position of the end of the log."""
+        records = await self._store.records()
+        tails = await asyncio.to_thread(recovery.tails_by_epoch, records)
+        for session_id, sealed in (await self._store.scan(LISTING)).items():
+            try:
+                listing = unseal(sealed, Listing)
+            except Damaged:
+                listing = await self._list_again(session_id)
+            self.listings[session_id] = listing
+            if listing.epoch in tails:
+                self.tails[session_id] = tails[listing.epoch]
+        return records[-1][0] if records else 0
+
+    async def _list_again(self, session_id: str) -> Listing:
+        try:
+            return _new_listing(
+                recovery.rebuild(session_id, await self._store.load(session_id, recovery.DOCUMENTS), [])
+            )
+        except ValueError as error:
+            return Listing(id=session_id, epoch="", failure=str(error))
+
+    def listing(self, session_id: str) -> Listing:
+        if session_id not in self.listings:
+            raise ServiceError("not_found", f"There is no session {session_id!r}. Create it from a spec first")
+        return self.listings[session_id]
+
+    async def get(self, session_id: str) -> Session:
+        while (session := self.loaded.get(session_id)) is None:
+            if self.listing(session_id).failure:
+                raise _failure(self.listings[session_id])
+            if session_id not in self._loading:
+                self._loading[session_id] = self._tasks.start(self._load(self.listings[session_id]))
+            if error := await asyncio.shield(self._loading[session_id]):
+                raise ServiceError("unavailable", f"The store cannot be read: {error}")
+        session.used = time.monotonic()
+        return session
+
+    async def _load(self, listing: Listing) -> Exception | None:
+        try:
+            documents = await self._store.load(listing.id, recovery.DOCUMENTS)
+            session = await asyncio.get_running_loop().run_in_executor(
+                self._threads, recovery.rebuild, listing.id, documents, self.tails.get(listing.id, [])
+            )
+            if self.listings.get(listing.id) is listing:
+                session.describe(listing)
+                self.tails.pop(listing.id, None)
+                self._admit(session)
+        except StoreError as error:
+            return error
+        except Exception as error:
+            logger.exception("A session cannot be loaded", extra={"session": listing.id})
+            listing.failure = str(error) or type(error).__name__
+        finally:
+            del self._loading[listing.id]
+        return None
+
+    def _admit(self, session: Session) -> None:
+        self.loaded[session.id] = session
+        self._sizes[session.id] = session.estimator.nbytes + SESSION_OVERHEAD
+        self.bytes += self._sizes[session.id]
+
+    @property
+    def crowded(self) -> bool:
+        return self.bytes > 0.8 * self._most_bytes
+
+    async def create(self, session_id: str, estimator: Estimator, start: Snapshot | None, history: History) -> bool:
+        """Returns False if the id is taken. `start` gives what is carried over from a downloaded session."""
+        fresh = Snapshot(estimator=b"", epoch=secrets.token_hex(8), created=time.time())
+        if start is not None:
+            fresh = replace(start, epoch=fresh.epoch, generation=0, step=0, writer="", checkpoints=None)
+        async with self.filing:
+            if session_id in self.listings:
+                return False
+            if len(self.listings) >= self._most_sessions:
+                raise ServiceError("limit_reached", "The server has as many sessions as --max-sessions allows")
+            if self.bytes + estimator.nbytes > self._most_bytes:
+                raise ServiceError("limit_reached", "The sessions in use take all that --max-memory-mb allows")
+            session = Session(session_id, estimator, fresh, history)
+            session.checkpoint("created")
+            listing = _new_listing(session)
+            documents = [Document(session_id, SNAPSHOTS[0], seal(replace(session.snapshot(), generation=0)))]
+            # The listing comes last, and only with it does the session exist.
+            await self._store.save(documents + documents_of(session, listing, history=True, settled=True))
+            session.generation, session.stale_snapshots, session.unsaved = 1, 0, {}
+            self.listings[session_id] = listing
+            self._admit(session)
+            return True
+
+    async def delete(self, session_id: str) -> None:
+        async with self.filing:
+            self.listing(session_id)
+            await self._store.save([Document(session_id, LISTING, None)])
+            del self.listings[session_id]
+            self.tails.pop(session_id, None)
+            if session := self.loaded.get(session_id):
+                self.unload(session, self.why_gone(session))
+            await self._store.delete(session_id)
+
+    def fail(self, session: Session, error: Exception) -> None:
+        """Takes a session out of service until the next start. What it had accepted stays in the store."""
+        logger.error("A session has failed", extra={"session": session.id}, exc_info=error)
+        if not session.gone:
+            listing = self.listings[session.id]
+            listing.failure = str(error) or type(error).__name__
+            self.unload(session, self.why_gone(session))
+
+    def why_gone(self, session: Session) -> ServiceError:
+        listing = self.listings.get(session.id)
+        if listing is not None and listing.epoch == session.epoch and listing.failure:
+            return _failure(listing)
+        return ServiceError("not_found", f"Session {session.id!r} was deleted")
+
+    def unload(self, session: Session, reason: ServiceError | None = None) -> None:
+        session.gone = True
+        del self.loaded[session.id]
+        self.bytes -= self._sizes.pop(session.id)
+        if listing := self.listings.get(session.id):
+            listing.rate, listing.connected = 0.0, False
+        if session.feed is not None:
+            session.feed.lose(session, reason)
+
+
+def _failure(listing: Listing) -> ServiceError:
+    return ServiceError("session_failed", f"Session {listing.id!r} is out of service: {listing.failure}")
+
+
+def _new_listing(session: Session) -> Listing:
+    spec = session.estimator.spec
+    listing = Listing(
+        id=session.id, epoch=session.epoch, model=spec.model.kind, tags=dict(spec.tags), created=session.created
+    )
+    session.describe(listing)
+    return listing

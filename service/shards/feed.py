@@ -1,0 +1,135 @@
+"""What the stream and the fleet socket have in common: frames in order, slowing down, and who writes to a session."""
+
+import asyncio
+import logging
+import time
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Coroutine, Sequence
+from typing import TYPE_CHECKING, Any
+
+from thetahat.service import limits
+from thetahat.service.errors import ServiceError
+from thetahat.service.protocol.messages import encode
+from thetahat.service.sessions.session import Session
+from thetahat.service.shards.ports import Frame, Opening, Outlet, hang_up
+
+if TYPE_CHECKING:
+    from thetahat.service.shards.shard import Shard
+
+logger = logging.getLogger(__name__)
+TURN_SECONDS = 0.003
+
+
+def taken_over(session: Session) -> ServiceError:
+    return ServiceError("taken_over", f"Another feed has taken over session {session.id!r}", session=session.id)
+
+
+class Feed(ABC):
+    keeps_in_memory = True
+
+    def __init__(self, shard: "Shard", opening: Opening, outlet: Outlet) -> None:
+        self.shard, self.opening, self.outlet = shard, opening, outlet
+        self.waiting: deque[Any] = deque()
+        self._held = False
+        self._peer_gone = False
+        self.ended = False
+        shard.conversations.add(self)
+
+    @abstractmethod
+    def step(self, now: float) -> None:
+        """Deals with the first of `waiting`, and perhaps more."""
+
+    @abstractmethod
+    def acknowledge(self, sessions: list[Session]) -> None: ...
+
+    @abstractmethod
+    def lose(self, session: Session, reason: ServiceError | None) -> None:
+        """The session is no longer this feed's. There is no reason if it merely left memory."""
+
+    @abstractmethod
+    def release(self) -> None:
+        """Lets go of all sessions."""
+
+    @abstractmethod
+    def is_ahead(self) -> bool:
+        """Whether learning lags too far behind what this feed has sent."""
+
+    def take(self, session: Session, resume: bool) -> None:
+        if resume and session.writer != self.opening.writer:
+            raise taken_over(session)
+        if session.feed is not None and session.feed is not self:
+            session.feed.lose(session, taken_over(session))
+        session.feed = self
+        self.shard.runner.name_writer(session, self.opening.writer)
+
+    def receive(self, frames: Sequence[Frame]) -> None:
+        if not self.ended:
+            self.waiting.extend(frames)
+            if self._held:
+                self.outlet.pause()
+            else:
+                self._pump()
+
+    def _must_wait(self) -> bool:
+        return self.shard.journal.overfull or self.is_ahead() or self.outlet.unsent > limits.UNSENT_BYTES
+
+    def _pump(self) -> None:
+        started = now = time.time()
+        while self.waiting and not self._held:
+            if self._must_wait() or now - started > TURN_SECONDS:
+                self.outlet.pause()
+                self.hold(self._room())
+                return
+            try:
+                self.step(now)
+            except ServiceError as error:
+                self.refuse(error)
+            except Exception:
+                logger.exception("A feed has failed")
+                self.end(ServiceError("unavailable", "The server could not deal with a message"))
+            if self.waiting:
+                now = time.time()
+        if self._peer_gone and not self._held:
+            self.end()
+
+    async def _room(self) -> None:
+        delay = 0.001
+        while self._must_wait() and not self.ended:
+            await asyncio.sleep(delay)
+            delay = min(0.1, 1.3 * delay)
+
+    def hold(self, work: Coroutine[Any, Any, None]) -> None:
+        """Leaves further frames waiting until `work` is done."""
+
+        async def then_go_on() -> None:
+            try:
+                await work
+            except ServiceError as error:
+                self.end(error)
+            self._held = False
+            self._pump()
+            if not self._held:
+                self.outlet.resume()
+
+        self._held = True
+        self.shard.tasks.start(then_go_on())
+
+    def refuse(self, error: ServiceError) -> None:
+        self.shard.metrics.refusals.labels(error.code).inc()
+        self.outlet.send(encode(error.body()))
+
+    def close(self) -> None:
+        # What the peer sent before it left is still learned.
+        self._peer_gone = True
+        if not self._held:
+            self._pump()
+
+    def end(self, reason: ServiceError | None = None) -> None:
+        if not self.ended:
+            self.ended = True
+            self.waiting.clear()
+            self.release()
+            self.shard.conversations.discard(self)
+            if reason is not None:
+                hang_up(self.outlet, reason)

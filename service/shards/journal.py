@@ -1,0 +1,115 @@
+"""Group commit: all that the shard's sessions accept between two commits becomes one record of the log."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+
+import msgspec
+
+from thetahat.service import limits
+from thetahat.service.errors import ServiceError
+from thetahat.service.metrics import Metrics
+from thetahat.service.sessions.sealing import add_checksum
+from thetahat.service.sessions.session import Session
+from thetahat.service.sessions.stored import Entry, Record
+from thetahat.service.shards.background import settle
+from thetahat.service.stores.base import ShardStore, StoreError
+
+logger = logging.getLogger(__name__)
+GATHER_SECONDS = 0.004
+RETRY_SECONDS = 0.2
+LARGE_BYTES = 1 << 18
+ENTRY_OVERHEAD = 100
+
+
+class Journal:
+    def __init__(
+        self, store: ShardStore, metrics: Metrics, on_commit: Callable[[list[tuple[Session, int]]], None]
+    ) -> None:
+        self._store, self._metrics, self._on_commit = store, metrics, on_commit
+        self._entries: list[Entry] = []
+        self._sessions: set[Session] = set()
+        self._wake = asyncio.Event()
+        self._hurry = asyncio.Event()
+        self._waiters: list[tuple[int, asyncio.Future[None]]] = []
+        self.added_bytes = self.committed_bytes = 0
+        self.position = 0
+        self.problem: str | None = None
+
+    def add(self, session: Session, entry: Entry) -> None:
+        if not self._entries:
+            self._wake.set()
+        self._entries.append(entry)
+        self._sessions.add(session)
+        self.added_bytes += len(entry.rows) + ENTRY_OVERHEAD
+
+    @property
+    def overfull(self) -> bool:
+        return self.added_bytes - self.committed_bytes > limits.UNCOMMITTED_BYTES
+
+    def check(self) -> None:
+        if self.problem is not None:
+            raise ServiceError("unavailable", self.problem)
+
+    async def flushed(self) -> None:
+        """Returns when all that was added so far is durable. Raises if the store fails first."""
+        if self.committed_bytes == self.added_bytes:
+            return
+        self.check()
+        waiter = asyncio.get_running_loop().create_future()
+        self._waiters.append((self.added_bytes, waiter))
+        self._hurry.set()
+        await waiter
+
+    async def run(self) -> None:
+        loop = asyncio.get_running_loop()
+        while True:
+            await self._wake.wait()
+            if not self._waiters and self.added_bytes - self.committed_bytes < LARGE_BYTES:
+                self._hurry.clear()
+                timer = loop.call_later(GATHER_SECONDS, self._hurry.set)
+                await self._hurry.wait()
+                timer.cancel()
+            self._wake.clear()
+            await self._commit()
+
+    async def _commit(self) -> None:
+        body = msgspec.msgpack.encode(Record(time.time(), self._entries))
+        reached = [(session, session.next_seq) for session in self._sessions]
+        added = self.added_bytes
+        self._entries, self._sessions = [], set()
+        record = await asyncio.to_thread(add_checksum, body) if len(body) > LARGE_BYTES else add_checksum(body)
+        await self._append(record)
+        self.committed_bytes = added
+        samples = 0
+        for session, next_seq in reached:
+            samples += next_seq - session.acked
+            session.acked = next_seq
+        self._metrics.samples.inc(samples)
+        self._release(added)
+        self._on_commit(reached)
+
+    async def _append(self, record: bytes) -> None:
+        while True:
+            try:
+                started = time.perf_counter()
+                self.position = await self._store.append(record)
+                break
+            except StoreError as error:
+                self._metrics.store_errors.inc()
+                if self.problem is None:
+                    logger.error("The store fails, so nothing is acknowledged", extra={"error": str(error)})
+                self.problem = f"The store cannot be written to: {error}"
+                self._release(self.added_bytes)
+                await asyncio.sleep(RETRY_SECONDS)
+        self._metrics.commit_seconds.observe(time.perf_counter() - started)
+        if self.problem is not None:
+            logger.info("The store works again")
+            self.problem = None
+
+    def _release(self, reached: int) -> None:
+        for wanted, waiter in self._waiters:
+            if wanted <= reached:
+                settle(waiter, None if self.problem is None else ServiceError("unavailable", self.problem))
+        self._waiters = [pair for pair in self._waiters if pair[0] > reached]

@@ -1,0 +1,282 @@
+"""What can be asked of a shard. Bodies come and go as JSON bytes, unless a method says otherwise."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import msgspec
+import numpy as np
+from msgspec import Raw, Struct
+
+from thetahat.kernels import Estimator
+from thetahat.service import limits
+from thetahat.service.errors import ServiceError, explain
+from thetahat.service.protocol import requests
+from thetahat.service.protocol.messages import Predictions, Samples, decode, encode, encode_cursor
+from thetahat.service.protocol.rows import Rows
+from thetahat.service.sessions.checkpoints import document_name
+from thetahat.service.sessions.history import History, as_csv
+from thetahat.service.sessions.sealing import seal, unseal
+from thetahat.service.sessions.session import Session
+from thetahat.service.sessions.specs import read_spec
+from thetahat.service.sessions.stored import PARAMETERS, Command, Download, Listing
+from thetahat.service.shards.background import Pacer
+from thetahat.service.shards.feed import taken_over
+from thetahat.service.shards.runner import at_rest, is_behind
+from thetahat.service.shards.stream import fresh_rows
+
+if TYPE_CHECKING:
+    from thetahat.service.shards.shard import Shard
+
+T = TypeVar("T")
+REFRESH_SECONDS = 0.01
+
+
+class _Parameters(Struct):
+    samples: int
+    parameters: dict[str, Raw]
+
+
+@contextlib.contextmanager
+def refusing(code: str = "bad_request", lead: str = "") -> Iterator[None]:
+    """The library's ValueErrors are meant for users."""
+    try:
+        yield
+    except ValueError as error:
+        raise ServiceError(code, lead + explain(error)) from None
+
+
+def _has_tags(listing: Listing, tags: list[str]) -> bool:
+    return all(tag in listing.tags or tag in map(":".join, listing.tags.items()) for tag in tags)
+
+
+class Operations:
+    def __init__(self, shard: "Shard") -> None:
+        self._shard, self._catalog, self._runner, self._journal = shard, shard.catalog, shard.runner, shard.journal
+
+    async def _off_loop(self, work: Callable[..., T], *arguments: Any) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._shard.threads, work, *arguments)
+
+    async def _read(self, session_id: str, read: Callable[[Session], T]) -> T:
+        session = await self._catalog.get(session_id)
+        return await at_rest(session, partial(read, session))
+
+    async def _compute(self, session_id: str, work: Callable[[Session], T]) -> T:
+        session = await self._catalog.get(session_id)
+        with refusing():
+            return await self._runner.in_turn(session, partial(work, session), slow=True)
+
+    async def create(self, session: str, spec: bytes, toml: bool = False, start: bytes | None = None) -> list[Any]:
+        """Returns whether it is new, and its description. `start` is a download whose learning it takes over."""
+        with refusing("bad_spec"):
+            wanted = await self._off_loop(read_spec, spec, toml)
+            created = session not in self._catalog.listings
+            if created:
+                estimator = await self._off_loop(Estimator, wanted)
+                if start is not None:
+                    estimator.adopt(Estimator.from_bytes(unseal(start, Download).snapshot.estimator))
+        if created:
+            self._journal.check()
+            created = await self._catalog.create(session, estimator, None, History())
+        if not created and (await self._catalog.get(session)).estimator.spec != wanted:
+            raise ServiceError(
+                "conflict", f"Session {session!r} exists with another spec. Delete it, or use another id"
+            )
+        return [created, await self.describe(session)]
+
+    async def describe(self, session: str) -> bytes:
+        def read(loaded: Session) -> bytes:
+            listing = self._catalog.listing(session)
+            loaded.describe(listing)
+            spec = Raw(loaded.estimator.spec.model_dump_json())
+            return encode({**msgspec.structs.asdict(listing), **loaded.position(), "spec": spec})
+
+        return await self._read(session, read)
+
+    async def delete(self, session: str) -> None:
+        await self._catalog.delete(session)
+
+    async def download(self, session: str) -> bytes:
+        """Returns a sealed `Download`."""
+        loaded = await self._catalog.get(session)
+        # Later samples may be accepted while those before are learned, so the bookmark is taken now.
+        accepted = {name: getattr(loaded, name) for name in ("last_row", "cursor", "cursor_seq", "paused")}
+
+        def take() -> bytes:
+            loaded.mark()
+            return seal(Download(msgspec.structs.replace(loaded.snapshot(), **accepted), loaded.history))
+
+        return await self._runner.in_turn(loaded, take)
+
+    async def upload(self, session: str, download: bytes) -> bytes:
+        with refusing(lead="This is not a whole downloaded session: "):
+            content = unseal(download, Download)
+            estimator = await self._off_loop(Estimator.from_bytes, content.snapshot.estimator)
+        self._journal.check()
+        if not await self._catalog.create(session, estimator, content.snapshot, content.history):
+            raise ServiceError("conflict", f"Session {session!r} exists. Delete it, or use another id")
+        return await self.describe(session)
+
+    async def samples(self, session: str, body: bytes) -> bytes:
+        message = decode(body, Samples)
+        loaded = await self._catalog.get(session)
+        while is_behind(loaded) or self._journal.overfull:
+            await self._runner.caught_up(loaded)
+            await self._journal.flushed()
+        self._journal.check()
+        loaded = await self._catalog.get(session)
+        rows, cursor = fresh_rows(loaded, message), encode_cursor(message.cursor)
+        seq, blocks = loaded.next_seq, list[Rows]()
+        if len(rows):
+            # A named feed counts on being the only writer: it would take these samples for its own.
+            if loaded.writer and loaded.feed is not None:
+                loaded.feed.lose(loaded, taken_over(loaded))
+            self._runner.name_writer(loaded, "")
+            yhat = self._runner.submit(loaded, rows, cursor, time.time(), lambda _, __, late: blocks.append(late))
+            await self._runner.caught_up(loaded)
+            blocks += [] if yhat is None else [yhat]
+        await self._durable()
+        return encode(Predictions(seq, blocks[0].tolist() if blocks else [], loaded.acked))
+
+    async def _durable(self) -> None:
+        try:
+            await self._journal.flushed()
+        except ServiceError as error:
+            raise ServiceError(
+                "unavailable", f"{error}. The request took effect, but is lost if the server stops first", applied=True
+            ) from None
+
+    async def report(self, session: str, name: str) -> bytes:
+        return bytes(await self._read(session, lambda loaded: loaded.report(name)))
+
+    async def events(self, session: str, since: int) -> bytes:
+        return await self._read(session, lambda s: encode({"events": s.events_since(since), "next": s.event_count}))
+
+    async def trace(self, session: str, since: int, points: int) -> bytes:
+        return await self._read(session, lambda s: encode(s.trace.columns(s.last_seen or 0.0, since, points)))
+
+    async def history(self, session: str, since: int, parameters: list[str], csv: bool) -> bytes:
+        def read(loaded: Session) -> dict[str, Any]:
+            loaded.mark()
+            return loaded.history.columns(since, parameters)
+
+        columns = await self._read(session, read)
+        if unknown := [name for name in parameters if name not in columns["parameters"]]:
+            raise ServiceError("not_found", f"Session {session!r} never had a parameter {unknown[0]!r}")
+        return as_csv(columns).encode() if csv else encode(columns)
+
+    async def forecast(self, session: str, body: bytes) -> bytes:
+        request = decode(body, requests.Forecast, "bad_request")
+
+        def work(loaded: Session) -> bytes:
+            layout, steps = loaded.layout, len(request.u)
+            if layout.n_inputs:
+                u = layout.rows(request.u, None, None, True, loaded.held)[:, : layout.n_inputs]
+            else:
+                u = np.empty((steps, 0))
+            if len(u) > limits.FORECAST_ROWS:
+                raise ServiceError("too_large", f"A forecast has at most {limits.FORECAST_ROWS} steps, not {len(u)}")
+            forecast = loaded.estimator.forecast(np.ascontiguousarray(u))
+            return encode({"outputs": layout.outputs, "mean": forecast.mean.tolist(), "std": forecast.std.tolist()})
+
+        return await self._compute(session, work)
+
+    async def export(self, session: str) -> bytes:
+        return await self._compute(session, lambda loaded: loaded.estimator.export().model_dump_json().encode())
+
+    async def linearize(self, session: str, body: bytes) -> bytes:
+        point = decode(body or b"{}", requests.OperatingPoint, "bad_request")
+        return await self._compute(
+            session, lambda s: s.estimator.linearize(point.u, point.x).model_dump_json().encode()
+        )
+
+    async def _command(self, session: str, command: Command) -> bytes:
+        loaded = await self._catalog.get(session)
+        self._journal.check()
+        with refusing():
+            await self._runner.command(loaded, command)
+        await self._durable()
+        return await self.describe(session)
+
+    async def reset(self, session: str, body: bytes) -> bytes:
+        parameters = decode(body or b"{}", requests.Reset, "bad_request").parameters
+        if parameters == []:
+            raise ServiceError("bad_request", "Name at least one parameter, or leave `parameters` out to reset all")
+        return await self._command(session, Command("reset", parameters))
+
+    async def pause(self, session: str) -> bytes:
+        return await self._command(session, Command("pause"))
+
+    async def resume(self, session: str) -> bytes:
+        return await self._command(session, Command("resume"))
+
+    async def rollback(self, session: str, body: bytes) -> bytes:
+        wanted = decode(body, requests.Rollback, "bad_request").checkpoint
+        loaded = await self._catalog.get(session)
+        state = None
+        if any(checkpoint.id == wanted for checkpoint in loaded.checkpoints.listed()):
+            name = document_name(wanted)
+            state = loaded.unsaved.get(name) or (await self._shard.store.load(session, [name]))[0]
+        if state is None:
+            raise ServiceError("not_found", f"Session {session!r} has no checkpoint {wanted}")
+        return await self._command(session, Command("rollback", estimator=state))
+
+    async def checkpoints(self, session: str) -> bytes:
+        loaded = await self._catalog.get(session)
+        listed = loaded.checkpoints.listed()
+        if loaded.unsaved:  # an id that someone has seen must still mean the same after a crash
+            await self._shard.sweeper.save([loaded])
+        return encode({"checkpoints": listed})
+
+    async def checkpoint(self, session: str) -> bytes:
+        loaded = await self._catalog.get(session)
+        self._journal.check()
+        checkpoint = await self._runner.in_turn(loaded, partial(loaded.checkpoint, "requested"))
+        await self._shard.sweeper.save([loaded])
+        return encode(checkpoint)
+
+    def _matching(self, prefix: str, tags: list[str]) -> list[Listing]:
+        found = [listing for name, listing in self._catalog.listings.items() if name.startswith(prefix)]
+        return [listing for listing in found if _has_tags(listing, tags)] if tags else found
+
+    async def listings(self, prefix: str, tags: list[str], after: str, limit: int) -> list[Any]:
+        """Returns how many match, and the first `limit` after `after` as (id, JSON)."""
+        matching = self._matching(prefix, tags)
+        names = sorted(listing.id for listing in matching if listing.id > after)[:limit]
+        deadline = time.perf_counter() + REFRESH_SECONDS
+        page = []
+        pacer = Pacer(share=0.8)
+        for start in range(0, len(names), 500):
+            for name in names[start : start + 500]:
+                if listing := self._catalog.listings.get(name):
+                    loaded = self._catalog.loaded.get(name)
+                    if loaded and time.perf_counter() < deadline:
+                        self._shard.attend(loaded, partial(loaded.describe, listing))
+                    page.append((name, encode(listing)))
+            await pacer.breathe()
+        return [len(matching), page]
+
+    async def parameter(self, name: str, prefix: str, tags: list[str]) -> list[tuple[str, bytes]]:
+        """Returns (id, JSON) for each session that has a parameter of that name."""
+        matching = self._matching(prefix, tags)
+        all_loaded = all(listing.id in self._catalog.loaded for listing in matching)
+        stored = {} if all_loaded else await self._shard.store.scan(PARAMETERS)
+        found, pacer = [], Pacer(share=0.5)
+        for listing in matching:
+            loaded = self._catalog.loaded.get(listing.id)
+            with contextlib.suppress(ServiceError, msgspec.DecodeError):
+                if loaded is None and listing.id in stored and listing.id not in self._catalog.tails:
+                    text = stored[listing.id]
+                elif loaded is not None and not loaded.in_thread and name not in loaded.estimator.parameter_names:
+                    continue
+                else:
+                    text = await self.report(listing.id, "estimate")
+                estimate = msgspec.json.decode(text, type=_Parameters)
+                if name in estimate.parameters:
+                    about = {"id": listing.id, "tags": listing.tags, "samples": estimate.samples}
+                    found.append((listing.id, encode(about | msgspec.json.decode(estimate.parameters[name]))))
+            await pacer.breathe()
+        return found

@@ -1,0 +1,75 @@
+"""Rebuilds a session from what a store holds of it."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from thetahat.kernels import Estimator
+from thetahat.service.sessions.history import History
+from thetahat.service.sessions.sealing import Damaged, unseal
+from thetahat.service.sessions.session import Session
+from thetahat.service.sessions.stored import HISTORY, SET_ASIDE, SNAPSHOTS, TRACE, Entry, Record, Snapshot
+
+logger = logging.getLogger(__name__)
+DOCUMENTS = (*SNAPSHOTS, HISTORY, TRACE, SET_ASIDE)
+Tail = list[tuple[float, Entry]]
+JOIN_SECONDS = 1.0
+
+
+def tails_by_epoch(records: list[tuple[int, bytes]]) -> dict[str, Tail]:
+    tails: dict[str, Tail] = defaultdict(list)
+    for position, sealed in records:
+        try:
+            record = unseal(sealed, Record)
+        except Damaged as error:
+            logger.error("A record of the log is lost", extra={"position": position, "error": str(error)})
+            continue
+        for entry in record.entries:
+            tails[entry.epoch].append((record.time, entry))
+    return dict(tails)
+
+
+def rebuild(session_id: str, documents: list[bytes | None], tail: Tail) -> Session:
+    """`documents` are those named in DOCUMENTS."""
+    *sealed_snapshots, history, trace, set_aside = documents
+    snapshots = []
+    for sealed in sealed_snapshots:
+        try:
+            snapshots.append(unseal(sealed or b"", Snapshot))
+        except Damaged as error:
+            logger.warning("A snapshot is damaged", extra={"session": session_id, "error": str(error)})
+    if not snapshots:
+        raise Damaged("both of its snapshots are damaged")
+    newest = max(snapshots, key=lambda snapshot: snapshot.generation)
+    try:
+        extras = unseal(history, History) if history else History(), unseal(trace, bytes) if trace else b""
+    except Damaged as error:
+        logger.warning("A history is lost", extra={"session": session_id, "error": str(error)})
+        extras = History(), b""
+    session = Session(session_id, Estimator.from_bytes(newest.estimator), newest, *extras)
+    if set_aside:
+        tail = unseal(set_aside, Tail) + tail
+        session.unsaved[SET_ASIDE] = None
+    if tail or len(snapshots) < 2 or snapshots[0].step != snapshots[1].step:
+        session.stale_snapshots = 2
+    for time, entry in _joined(tail, session.row_bytes):
+        if entry.step > session.step:
+            logger.error("The log has a gap", extra={"session": session_id, "lost": entry.step - session.step})
+        session.replay(entry, time)
+    return session
+
+
+def _joined(tail: Tail, row_bytes: int) -> Iterator[tuple[float, Entry]]:
+    """Runs of small entries as single ones, which replay many times faster."""
+    start = 0
+    for end, (time, entry) in enumerate(tail, 1):
+        if end < len(tail) and entry.command is None and entry.cursor is None:
+            following = tail[end][1]
+            adjoins = following.command is None and following.step == entry.step + len(entry.rows) // row_bytes
+            if adjoins and (time - tail[start][0] < JOIN_SECONDS or end - start < 64):
+                continue
+        rows = b"".join(joined.rows for _, joined in tail[start:end])
+        yield time, replace(entry, step=tail[start][1].step, rows=rows)
+        start = end

@@ -1,0 +1,159 @@
+"""Logs what a session accepts and applies it: on the spot if that is quick, else in pieces on a thread."""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Executor
+from typing import Any, TypeVar
+
+import numpy as np
+
+from thetahat.service import limits
+from thetahat.service.errors import ServiceError
+from thetahat.service.protocol.rows import Rows
+from thetahat.service.sessions.session import Session
+from thetahat.service.sessions.stored import Command, Entry
+from thetahat.service.shards.background import Tasks, settle
+from thetahat.service.shards.journal import Journal
+
+T = TypeVar("T")
+INLINE_MICROSECONDS = 1000
+# An estimator as slow as this may also stop now and then for a longer job of its own.
+SLOW_MICROSECONDS = 50
+PIECE_MICROSECONDS = 4000
+
+
+def is_behind(session: Session) -> bool:
+    waiting = session.next_seq - session.learned
+    return waiting * session.row_bytes > limits.UNLEARNED_BYTES or (
+        waiting * session.cost > limits.UNLEARNED_SECONDS * 1e6
+    )
+
+
+def check_present(session: Session) -> None:
+    if session.gone:
+        raise ServiceError("unavailable", f"Session {session.id!r} was closed meanwhile. Try again")
+
+
+def when_at_rest(session: Session, action: Callable[[], None]) -> None:
+    """Acts now or, if a thread has the estimator, after its present piece."""
+    if session.in_thread:
+        session.waiting_for_rest.append(action)
+    else:
+        action()
+
+
+async def at_rest(session: Session, read: Callable[[], T]) -> T:
+    if not session.in_thread:
+        return read()
+    result: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+
+    def action() -> None:
+        try:
+            settle(result, read())
+        except Exception as error:
+            settle(result, error)
+
+    session.waiting_for_rest.append(action)
+    return await result
+
+
+class Runner:
+    def __init__(
+        self, journal: Journal, threads: Executor, tasks: Tasks, on_failure: Callable[[Session, Exception], None]
+    ) -> None:
+        self._journal, self._threads, self._tasks, self._on_failure = journal, threads, tasks, on_failure
+
+    def submit(
+        self,
+        session: Session,
+        rows: Rows,
+        cursor: bytes | None,
+        now: float,
+        later: Callable[[Session, int, Rows], None],
+    ) -> Rows | None:
+        """Returns the predictions, or None if they will be handed to `later` with the seq of their first row."""
+        if session.paused:
+            rows[:, -1] = 0.0
+        raw, count = rows.tobytes(), len(rows)
+        self._journal.add(session, Entry(session.epoch, session.step, raw, cursor))
+        session.accept(raw, count, cursor, now)
+        if session.jobs is None and session.cost < SLOW_MICROSECONDS and count * session.cost < INLINE_MICROSECONDS:
+            try:
+                return session.apply(rows, raw)
+            except Exception as error:
+                self._on_failure(session, error)
+                return None
+        self._enqueue(session, lambda: self._learn(session, rows, later))
+        return None
+
+    async def _learn(self, session: Session, rows: Rows, later: Callable[[Session, int, Rows], None]) -> None:
+        seq, pieces = session.learned, []
+        while len(rows) and not session.gone:
+            length = max(1, min(session.piece_length(), int(PIECE_MICROSECONDS / max(session.cost, 0.01))))
+            piece, rows = rows[:length], rows[length:]
+            pieces.append(await self._in_thread(session, session.estimator.update_rows, piece))
+            session.note(piece, piece.data, pieces[-1])
+            self._rest(session)
+        if not session.gone:
+            session.predicted = session.learned
+            later(session, seq, np.concatenate(pieces))
+
+    def command(self, session: Session, command: Command) -> asyncio.Future[None]:
+        """Logs the command at once. The future ends when it has been applied."""
+        self._journal.add(session, Entry(session.epoch, session.step, b"", command=command))
+        session.accept_command(command)
+        return self.in_turn(session, lambda: session.apply_command(command))
+
+    def name_writer(self, session: Session, writer: str) -> None:
+        if session.writer != writer:
+            self.command(session, Command("writer", writer=writer)).cancel()
+
+    def in_turn(self, session: Session, action: Callable[[], T], *, slow: bool = False) -> asyncio.Future[T]:
+        """Acts once all that the session has accepted is applied; on a thread if `slow`."""
+        result: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+
+        def act() -> Any:
+            try:
+                check_present(session)
+                return action()
+            except Exception as error:
+                return error
+
+        async def job() -> None:
+            settle(result, await self._in_thread(session, act) if slow else act())
+
+        if slow or session.jobs is not None:
+            self._enqueue(session, job)
+        else:
+            settle(result, act())
+        return result
+
+    async def caught_up(self, session: Session) -> None:
+        if session.jobs is not None or session.gone:
+            await self.in_turn(session, lambda: None)
+
+    async def _in_thread(self, session: Session, work: Callable[..., T], *arguments: Any) -> T:
+        session.in_thread = True
+        return await asyncio.get_running_loop().run_in_executor(self._threads, work, *arguments)
+
+    def _rest(self, session: Session) -> None:
+        session.in_thread = False
+        actions, session.waiting_for_rest = session.waiting_for_rest, []
+        for action in actions:
+            action()
+
+    def _enqueue(self, session: Session, job: Callable[[], Awaitable[None]]) -> None:
+        if session.jobs is None:
+            session.jobs, session.predicted = deque(), session.learned
+            self._tasks.start(self._work(session, session.jobs))
+        session.jobs.append(job)
+
+    async def _work(self, session: Session, jobs: deque[Callable[[], Awaitable[None]]]) -> None:
+        while jobs:
+            try:
+                await jobs.popleft()()
+            except Exception as error:
+                self._on_failure(session, error)
+            self._rest(session)
+        session.jobs = None

@@ -1,0 +1,153 @@
+"""Puts a shard together, and runs its clockwork."""
+
+import asyncio
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from concurrent.futures import Executor
+from functools import partial
+from typing import Any
+
+from thetahat.service.errors import ServiceError
+from thetahat.service.metrics import Metrics
+from thetahat.service.sessions.session import Session
+from thetahat.service.settings import Settings
+from thetahat.service.shards.background import Pacer, Tasks
+from thetahat.service.shards.catalog import Catalog
+from thetahat.service.shards.feed import Feed
+from thetahat.service.shards.fleet import Fleet
+from thetahat.service.shards.journal import Journal
+from thetahat.service.shards.operations import Operations
+from thetahat.service.shards.ports import Inlet, Opening, Outlet
+from thetahat.service.shards.publisher import Publisher, Watch
+from thetahat.service.shards.runner import Runner, when_at_rest
+from thetahat.service.shards.stream import Stream
+from thetahat.service.shards.sweeper import Sweeper
+from thetahat.service.stores.base import ShardStore, StoreError
+
+logger = logging.getLogger(__name__)
+ACK_SECONDS = 0.005
+TEND_SECONDS = 1.0
+TRACE_POINTS = 2_000_000
+DRAIN_SECONDS = 20.0
+CONVERSATIONS: dict[str, Callable[..., Inlet]] = {"stream": Stream, "fleet": Fleet, "watch": Watch}
+
+
+class Shard:
+    """`share` is its part of the limits in `settings`."""
+
+    def __init__(
+        self, store: ShardStore, settings: Settings, metrics: Metrics, threads: Executor, share: float = 1.0
+    ) -> None:
+        self.store, self.metrics, self.threads, self._share = store, metrics, threads, share
+        self.tasks = Tasks()
+        self.conversations: set[Feed | Watch] = set()
+        self.catalog = Catalog(store, settings, threads, self.tasks, share)
+        self.journal = Journal(store, metrics, self._committed)
+        self.runner = Runner(self.journal, threads, self.tasks, self.catalog.fail)
+        self.sweeper = Sweeper(store, self.catalog, self.journal, self.runner, settings)
+        self.publisher = Publisher(self)
+        self._operations = Operations(self)
+        self._sweeping = Tasks()
+        self._stopping = False
+
+    async def start(self) -> None:
+        self.journal.position = await self.catalog.read()
+        for work in (self.journal.run, self.publisher.run, self._tend):
+            self.tasks.start(work())
+        self._sweeping.start(self.sweeper.run())
+
+    async def stop(self, *, drain: bool = True) -> None:
+        """Draining commits all that was accepted and snapshots every session, which leaves the log empty."""
+        self._stopping = True
+        for conversation in list(self.conversations):
+            conversation.end(self._leaving())
+        try:
+            if drain:
+                async with asyncio.timeout(DRAIN_SECONDS + len(self.catalog.loaded) / 200):
+                    await self.journal.flushed()
+                    async with self.catalog.filing:
+                        await self._sweeping.cancel()
+                    await self.sweeper.sweep(share=1.0)
+                    await self.sweeper.sweep(share=1.0)
+        except (StoreError, ServiceError, TimeoutError) as error:
+            logger.warning("Not all was snapshotted; the next start replays the log", extra={"error": repr(error)})
+        finally:
+            await self._sweeping.cancel()
+            await self.tasks.cancel()
+
+    @staticmethod
+    def _leaving() -> ServiceError:
+        return ServiceError("unavailable", "The server is handing over or shutting down. Try again")
+
+    @property
+    def problem(self) -> str | None:
+        return self.journal.problem or self.sweeper.problem
+
+    async def call(self, operation: str, arguments: dict[str, Any]) -> Any:
+        if self._stopping:
+            raise self._leaving()
+        # In a task of the shard's, so that a caller who gives up leaves nothing half done.
+        task = self.tasks.start(self._answer(operation, arguments))
+        await asyncio.wait([task])
+        outcome = self._leaving() if task.cancelled() else task.result()
+        if isinstance(outcome, ServiceError):
+            raise outcome
+        return outcome
+
+    async def _answer(self, operation: str, arguments: dict[str, Any]) -> Any:
+        try:
+            return await getattr(self._operations, operation)(**arguments)
+        except ServiceError as error:
+            return error
+        except StoreError as error:
+            self.metrics.store_errors.inc()
+            return ServiceError("unavailable", f"The store fails: {error}")
+
+    def open(self, opening: Opening, outlet: Outlet) -> Inlet:
+        if self._stopping:
+            raise self._leaving()
+        return CONVERSATIONS[opening.kind](self, opening, outlet)
+
+    def attend(self, session: Session, action: Callable[[], object]) -> None:
+        """Does a chore as soon as the estimator is at rest. If it raises, only that session suffers."""
+
+        def guarded() -> None:
+            try:
+                if not session.gone:
+                    action()
+            except Exception as error:
+                self.catalog.fail(session, error)
+
+        when_at_rest(session, guarded)
+
+    def _committed(self, reached: list[tuple[Session, int]]) -> None:
+        # A reply in the meantime carries the acknowledgement for free, but a feed that sends much is waiting for it.
+        delay = 0 if any(next_seq - session.told > 1000 for session, next_seq in reached[:8]) else ACK_SECONDS
+        asyncio.get_running_loop().call_later(delay, self._acknowledge, reached)
+
+    @staticmethod
+    def _acknowledge(reached: list[tuple[Session, int]]) -> None:
+        by_feed = defaultdict(list)
+        for session, next_seq in reached:
+            if session.told < next_seq and session.feed is not None and session.told < session.answerable:
+                by_feed[session.feed].append(session)
+        for feed, sessions in by_feed.items():
+            feed.acknowledge(sessions)
+
+    async def _tend(self) -> None:
+        while True:
+            await asyncio.sleep(TEND_SECONDS)
+            pacer = Pacer(share=0.1)
+            capacity = max(200, min(2000, int(TRACE_POINTS * self._share) // max(1, len(self.catalog.loaded))))
+            for session in list(self.catalog.loaded.values()):
+                session.trace.capacity = capacity
+                self.attend(session, partial(self._refresh, session))
+                await pacer.breathe()
+
+    def _refresh(self, session: Session) -> None:
+        session.mark()
+        session.describe(self.catalog.listings[session.id])
+        if session.trace.pending_bytes > session.row_bytes * session.trace.capacity // 4:
+            session.trace.fold(session.last_seen or time.time())

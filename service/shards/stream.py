@@ -1,0 +1,136 @@
+"""The conversation on a session's stream socket."""
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+import msgspec
+import numpy as np
+
+from thetahat.service.errors import ServiceError
+from thetahat.service.protocol import frames
+from thetahat.service.protocol.messages import (
+    Ack,
+    PlainSample,
+    Predictions,
+    Samples,
+    decode,
+    duplicates,
+    encode,
+    encode_cursor,
+)
+from thetahat.service.protocol.rows import Rows
+from thetahat.service.sessions.session import Session
+from thetahat.service.shards.feed import Feed
+from thetahat.service.shards.ports import Opening, Outlet
+from thetahat.service.shards.publisher import Subscription
+from thetahat.service.shards.runner import is_behind
+
+if TYPE_CHECKING:
+    from thetahat.service.shards.shard import Shard
+
+MOST_JOINED = 1024
+_decode_plain = msgspec.json.Decoder(PlainSample).decode
+
+
+def fresh_rows(session: Session, message: Samples) -> Rows:
+    """The message's rows that the session does not have yet."""
+    rows = session.layout.rows(message.u, message.y, message.t, message.learn, session.held)
+    return rows[duplicates(message.seq, session.next_seq) :]
+
+
+class Stream(Feed):
+    def __init__(self, shard: "Shard", opening: Opening, outlet: Outlet) -> None:
+        super().__init__(shard, opening, outlet)
+        self._session: Session | None = None
+        self._subscription: Subscription | None = None
+        self._greeted = False
+        self.hold(self._greet())
+
+    async def _greet(self) -> None:
+        session = await self.shard.catalog.get(self.opening.session)
+        self.shard.journal.check()
+        if self.ended:
+            return
+        self.take(session, self.opening.resume)
+        self._session = session
+        # The feed builds on next_seq and the cursor, so they have to be durable before it hears them.
+        await self.shard.runner.caught_up(session)
+        await self.shard.journal.flushed()
+        if self.ended:
+            return
+        if not self.opening.resume and session.learned > session.checkpoints.automatic[-1][1].samples:
+            self.shard.attend(session, partial(session.checkpoint, "feed connected"))
+        session.told = session.acked
+        self._greeted = True
+        self.outlet.send(encode(session.hello()))
+        if self.opening.every > 0:
+            self._subscription = self.shard.publisher.subscribe(
+                session, self.outlet, self.opening.every, watching=False
+            )
+
+    def step(self, now: float) -> None:
+        session = self._session
+        assert session is not None
+        binary, payload = self.waiting[0]
+        cursor = None
+        if binary:
+            self.waiting.popleft()
+            header, values = frames.unpack(payload, frames.BlockHeader)
+            rows = frames.widen(values, header, session.layout.width - 2)
+            session.layout.check_length(len(rows))
+            rows, cursor = rows[duplicates(header.seq, session.next_seq) :], encode_cursor(header.cursor)
+        elif joined := self._join_plain_samples(session):
+            rows = np.array(joined)
+        else:
+            message = decode(self.waiting.popleft()[1], Samples)
+            rows, cursor = fresh_rows(session, message), encode_cursor(message.cursor)
+        if not len(rows):
+            self.acknowledge([session])
+            return
+        seq, reply = session.next_seq, self._reply_binary if binary else self._reply
+        yhat = self.shard.runner.submit(session, rows, cursor, now, reply)
+        if yhat is not None:
+            reply(session, seq, yhat)
+
+    def _join_plain_samples(self, session: Session) -> list[list[float]]:
+        """Takes the run of flawless single samples at the front, so that they cost one update and one reply."""
+        waiting, layout, joined = self.waiting, session.layout, list[list[float]]()
+        while waiting and not waiting[0][0] and len(joined) < MOST_JOINED:
+            try:
+                sample = _decode_plain(waiting[0][1])
+            except ValueError:
+                break
+            u, y, seq = sample.u, sample.y, sample.seq
+            if len(u) != layout.n_inputs or len(y) != layout.n_outputs:
+                break
+            if seq is not None and seq != session.next_seq + len(joined):
+                break
+            joined.append([*u, *y, sample.t, 1.0 if sample.learn else 0.0])
+            waiting.popleft()
+        return joined
+
+    def _reply(self, session: Session, seq: int, yhat: Rows) -> None:
+        session.told = acked = session.answerable
+        self.outlet.send(encode(Predictions(seq, yhat.tolist(), acked)))
+
+    def _reply_binary(self, session: Session, seq: int, yhat: Rows) -> None:
+        session.told = acked = session.answerable
+        self.outlet.send(frames.pack({"type": "predictions", "seq": seq, "acked": acked}, yhat.data), True)
+
+    def acknowledge(self, sessions: list[Session]) -> None:
+        if self._greeted:
+            (session,) = sessions
+            session.told = session.answerable
+            self.outlet.send(encode(Ack(session.told)))
+
+    def is_ahead(self) -> bool:
+        return self._session is not None and self._session.jobs is not None and is_behind(self._session)
+
+    def lose(self, session: Session, reason: ServiceError | None) -> None:
+        self.end(reason)
+
+    def release(self) -> None:
+        if self._subscription is not None:
+            self.shard.publisher.unsubscribe(self._subscription)
+        if self._session is not None and self._session.feed is self:
+            self._session.feed = None

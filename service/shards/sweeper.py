@@ -1,0 +1,146 @@
+"""Snapshots the sessions that changed, trims the log behind them, and lets idle ones leave memory.
+
+A session is saved in two sweeps running, once to each of its snapshots, and the log is trimmed to where it ended at the
+start of the sweep before. So either snapshot and the log are enough to rebuild it.
+"""
+
+import asyncio
+import contextlib
+import logging
+import time
+from functools import partial
+
+from thetahat.service.errors import ServiceError
+from thetahat.service.sessions.sealing import seal, unseal
+from thetahat.service.sessions.session import Session
+from thetahat.service.sessions.stored import SET_ASIDE
+from thetahat.service.settings import Settings
+from thetahat.service.shards.background import Pacer
+from thetahat.service.shards.catalog import Catalog, documents_of
+from thetahat.service.shards.journal import Journal
+from thetahat.service.shards.recovery import Tail, tails_by_epoch
+from thetahat.service.shards.runner import Runner, at_rest
+from thetahat.service.stores.base import Document, ShardStore, StoreError
+
+logger = logging.getLogger(__name__)
+LOG_BYTES = 64 << 20
+BATCH_SESSIONS = 32
+HISTORIES_PER_SWEEP = 500
+
+
+class Sweeper:
+    def __init__(self, store: ShardStore, catalog: Catalog, journal: Journal, runner: Runner, settings: Settings):
+        self._store, self._catalog, self._journal, self._runner = store, catalog, journal, runner
+        self._settings = settings
+        self._trim_to = self._trimmed = 0
+        self._saved_bytes = 0
+        self._set_aside: set[str] = set()
+        self.problem: str | None = None
+
+    async def run(self) -> None:
+        await self._recover()
+        while True:
+            due = time.monotonic() + (1.0 if self.problem else self._settings.snapshot_seconds)
+            full = self._journal.committed_bytes + max(LOG_BYTES, 8 * self._saved_bytes)
+            while time.monotonic() < due and self._journal.committed_bytes < full:
+                await asyncio.sleep(min(0.1, self._settings.snapshot_seconds))
+            try:
+                await self.sweep(share=0.25)
+                self.problem = None
+            except (StoreError, ServiceError) as error:
+                if self.problem is None:
+                    logger.error("Snapshots cannot be saved", extra={"error": str(error)})
+                self.problem = f"Snapshots cannot be saved: {error}"
+            self._unload_idle()
+
+    async def _recover(self) -> None:
+        for session_id in list(self._catalog.tails):
+            try:
+                await self._catalog.get(session_id)
+            except ServiceError as error:
+                if error.passing:
+                    return
+
+    async def sweep(self, share: float) -> None:
+        position = self._journal.position
+        await self._recover()
+        if any(not self._catalog.listings[session_id].failure for session_id in self._catalog.tails):
+            raise StoreError("some sessions could not be read")
+        changed = [session for session in self._catalog.loaded.values() if session.stale_snapshots]
+        # Histories are large beside snapshots, and less dear. In a big fleet they take turns.
+        history_every = 1 + len(changed) // HISTORIES_PER_SWEEP
+        self._saved_bytes = 0
+        for start in range(0, len(changed), BATCH_SESSIONS):
+            batch = changed[start : start + BATCH_SESSIONS]
+            for session in batch:
+                with contextlib.suppress(ServiceError):
+                    await self._runner.caught_up(session)
+            await self.save(batch, history_every, share)
+        await self._set_failed_aside()
+        if self._trim_to > self._trimmed:
+            await self._store.trim(self._trim_to)
+        self._trimmed, self._trim_to = self._trim_to, position
+
+    async def save(self, sessions: list[Session], history_every: int = 1, share: float = 1.0) -> None:
+        async with self._catalog.filing:
+            pacer = Pacer(share)
+            documents: list[Document] = []
+            taken = []
+            for session in sessions:
+                if not session.gone:
+                    try:
+                        part, state = await at_rest(session, partial(self._take, session, history_every))
+                    except Exception as error:
+                        self._catalog.fail(session, error)
+                        continue
+                    documents += part
+                    taken.append((session, *state))
+                await pacer.breathe()
+            # A snapshot must never be ahead of the log, or the other snapshot could not catch up with it.
+            await self._journal.flushed()
+            await self._store.save(documents)
+            self._saved_bytes += sum(len(document.body or b"") for document in documents)
+            for session, version, unsaved in taken:
+                session.generation += 1
+                if version == (session.step, session.checkpoints.count):
+                    session.stale_snapshots = max(0, session.stale_snapshots - 1)
+                for name, body in unsaved.items():
+                    if session.unsaved.get(name) is body:
+                        del session.unsaved[name]
+
+    def _take(
+        self, session: Session, history_every: int
+    ) -> tuple[list[Document], tuple[tuple[int, int], dict[str, bytes | None]]]:
+        history = (session.generation + hash(session.id)) % history_every == 0
+        listing = self._catalog.listings[session.id]
+        documents = documents_of(session, listing, history=history, settled=session.stale_snapshots < 2)
+        return documents, ((session.applied, session.checkpoints.count), dict(session.unsaved))
+
+    async def _set_failed_aside(self) -> None:
+        """Moves a failed session's entries out of the log's way, so that it neither loses them nor blocks trimming."""
+        failed = [one for one in self._catalog.listings.values() if one.failure and one.epoch not in self._set_aside]
+        if not failed:
+            return
+        await self._journal.flushed()
+        tails = await asyncio.to_thread(tails_by_epoch, await self._store.records())
+        async with self._catalog.filing:
+            for listing in failed:
+                if listing.epoch in tails and self._catalog.listings.get(listing.id) is listing:
+                    (earlier,) = await self._store.load(listing.id, [SET_ASIDE])
+                    tail = tails[listing.epoch]
+                    with contextlib.suppress(ValueError):
+                        tail = unseal(earlier or b"", Tail) + tail
+                    await self._store.save([Document(listing.id, SET_ASIDE, seal(tail))])
+                self._catalog.tails.pop(listing.id, None)
+                self._set_aside.add(listing.epoch)
+
+    def _unload_idle(self) -> None:
+        if self._catalog.filing.locked():
+            return
+        idle = min(self._settings.idle_seconds, 1.0) if self._catalog.crowded else self._settings.idle_seconds
+        for session in list(self._catalog.loaded.values()):
+            in_use = session.jobs is not None or session.watchers or (session.feed and session.feed.keeps_in_memory)
+            if session.stale_snapshots or in_use:
+                continue
+            if min(time.monotonic() - session.used, time.time() - (session.last_seen or 0.0)) >= idle:
+                self._catalog.unload(session)

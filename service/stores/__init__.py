@@ -1,0 +1,1 @@
+"""Where sessions outlive the process. `base` states what a store must do."""

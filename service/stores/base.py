@@ -1,0 +1,66 @@
+"""What a store must do. It holds bytes and knows nothing of what they mean.
+
+For each shard it keeps a log of records, and named documents for each session. A write is durable when it returns.
+It may be repeated after a failure, and need not be atomic across documents: the shard copes with both.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+
+class StoreError(OSError):
+    """The store could not do it now. The caller may try again."""
+
+
+class Document(NamedTuple):
+    """`name` is of lower-case letters, digits and hyphens. Saving a `body` of None removes the document."""
+
+    session: str
+    name: str
+    body: bytes | None
+
+
+class ShardStore(Protocol):
+    """One shard's part of a store, in the hands of its only writer."""
+
+    async def append(self, record: bytes) -> int:
+        """Adds to the log, and returns a position above all those before it."""
+
+    async def records(self) -> list[tuple[int, bytes]]:
+        """The log with its positions, oldest first."""
+
+    async def trim(self, position: int) -> None:
+        """Drops the records up to and including `position`."""
+
+    async def save(self, documents: Sequence[Document]) -> None:
+        """Writes the documents in their order."""
+
+    async def load(self, session: str, names: Sequence[str]) -> list[bytes | None]: ...
+
+    async def scan(self, name: str) -> dict[str, bytes]:
+        """The document of that name of every session that has one."""
+
+    async def delete(self, session: str) -> None:
+        """Removes all of a session's documents."""
+
+
+class TokenStore(Protocol):
+    """Token records by id. Other processes may change them while a server runs."""
+
+    async def scan(self) -> dict[str, bytes]: ...
+
+    async def save(self, token_id: str, record: bytes | None) -> None:
+        """None removes the record."""
+
+
+class Store(Protocol):
+    @property
+    def shards(self) -> int: ...
+
+    @property
+    def tokens(self) -> TokenStore: ...
+
+    async def claim(self, shard: int) -> ShardStore:
+        """Makes the caller the shard's only writer, or raises StoreError."""
+
+    async def close(self) -> None: ...
