@@ -10,7 +10,7 @@ import typer
 
 from thetahat.clients.cli.errors import USER_ERRORS, explain
 
-COMMANDS: tuple[str, ...] = ()
+COMMANDS: tuple[str, ...] = ("serve", "token", "backup")
 
 
 def build_app() -> typer.Typer:

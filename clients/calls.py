@@ -1,0 +1,159 @@
+"""The REST calls, written once for both clients. Answers are the JSON bodies, as plain dicts."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from urllib.parse import quote
+
+import msgspec
+
+from thetahat.clients.address import Address
+from thetahat.service.errors import ServiceError
+from thetahat.service.protocol.messages import check_session_id
+
+if TYPE_CHECKING:
+    import httpx
+
+Answer = TypeVar("Answer")
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json")
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise TypeError(f"A {type(value).__name__} cannot be sent as JSON")
+
+
+def session_path(session: str, tail: str = "") -> str:
+    return f"/v1/sessions/{check_session_id(session)}{tail}"
+
+
+class Calls(ABC, Generic[Answer]):
+    _address: Address
+
+    @abstractmethod
+    def _send(self, request: dict[str, Any]) -> Answer: ...
+
+    def _call(self, method: str, path: str, body: Any = None, **query: Any) -> Answer:
+        request: dict[str, Any] = {
+            "method": method,
+            "url": path,
+            "params": {k: v for k, v in query.items() if v is not None},
+        }
+        if isinstance(body, bytes):
+            request |= {"content": body, "headers": {"Content-Type": "application/octet-stream"}}
+        elif body is not None:
+            content = msgspec.json.encode(body, enc_hook=_plain)
+            request |= {"content": content, "headers": {"Content-Type": "application/json"}}
+        return self._send(request)
+
+    def _read(self, response: "httpx.Response") -> Any:
+        if not response.is_success:
+            raise self._address.refusal(response.status_code, response.content)
+        kind = response.headers.get("content-type", "")
+        if kind.startswith("application/json") and response.content:
+            return msgspec.json.decode(response.content)
+        return response.text if kind.startswith("text/") else response.content or None
+
+    @staticmethod
+    def _not_ready(error: ServiceError) -> bool:
+        if not error.passing:
+            raise error
+        return False
+
+    @property
+    def url(self) -> str:
+        return self._address.url
+
+    def create(self, session: str, spec: Any, *, start_from: str | None = None) -> Answer:
+        """Creates a session from a dict or a Spec, or finds that it exists with that spec."""
+        return self._call("PUT", session_path(session), spec, start_from=start_from)
+
+    def session(self, session: str) -> Answer:
+        return self._call("GET", session_path(session))
+
+    def sessions(
+        self,
+        *,
+        prefix: str | None = None,
+        tag: str | Sequence[str] | None = None,
+        after: str | None = None,
+        limit: int | None = None,
+    ) -> Answer:
+        """One page. Pass its `next` as `after` for the following one. A tag is "key" or "key:value"."""
+        return self._call("GET", "/v1/sessions", prefix=prefix, tag=tag, after=after, limit=limit)
+
+    def delete(self, session: str) -> Answer:
+        return self._call("DELETE", session_path(session))
+
+    def post_samples(
+        self, session: str, u: Any, y: Any, t: Any = None, learn: Any = True, seq: int | None = None, cursor: Any = None
+    ) -> Answer:
+        """Answers with the predictions once the samples are durable. With `seq` it is safe to repeat."""
+        body = {"u": u, "y": y, "t": t, "learn": learn, "seq": seq, "cursor": cursor}
+        return self._call("POST", session_path(session, "/samples"), body)
+
+    def theta(self, session: str) -> Answer:
+        return self._call("GET", session_path(session, "/theta"))
+
+    def diagnostics(self, session: str) -> Answer:
+        return self._call("GET", session_path(session, "/diagnostics"))
+
+    def forecast(self, session: str, u: Any) -> Answer:
+        """`u` has a row for each step, or a list for each input by name."""
+        return self._call("POST", session_path(session, "/forecast"), {"u": dict(u) if isinstance(u, Mapping) else u})
+
+    def history(
+        self, session: str, *, parameter: str | Sequence[str] | None = None, since: int = 0, format: str = "json"
+    ) -> Answer:
+        """With format="csv" the answer is text."""
+        return self._call("GET", session_path(session, "/history"), parameter=parameter, since=since, format=format)
+
+    def trace(self, session: str, *, since: int = 0, points: int | None = None) -> Answer:
+        return self._call("GET", session_path(session, "/trace"), since=since, points=points)
+
+    def events(self, session: str, since: int = 0) -> Answer:
+        return self._call("GET", session_path(session, "/events"), since=since)
+
+    def export(self, session: str) -> Answer:
+        return self._call("GET", session_path(session, "/export"))
+
+    def linearize(self, session: str, u: Any = None, x: Any = None) -> Answer:
+        return self._call("POST", session_path(session, "/linearization"), {"u": u, "x": x})
+
+    def reset(self, session: str, parameters: Sequence[str] | None = None) -> Answer:
+        return self._call("POST", session_path(session, "/reset"), {"parameters": parameters})
+
+    def pause(self, session: str) -> Answer:
+        return self._call("POST", session_path(session, "/pause"))
+
+    def resume(self, session: str) -> Answer:
+        return self._call("POST", session_path(session, "/resume"))
+
+    def checkpoints(self, session: str) -> Answer:
+        return self._call("GET", session_path(session, "/checkpoints"))
+
+    def checkpoint(self, session: str) -> Answer:
+        """Makes one now."""
+        return self._call("POST", session_path(session, "/checkpoints"))
+
+    def rollback(self, session: str, checkpoint: int) -> Answer:
+        return self._call("POST", session_path(session, "/rollback"), {"checkpoint": checkpoint})
+
+    def download(self, session: str) -> Answer:
+        """The whole session as bytes, for `upload`."""
+        return self._call("GET", session_path(session, "/snapshot"))
+
+    def upload(self, session: str, download: bytes) -> Answer:
+        return self._call("PUT", session_path(session, "/snapshot"), download)
+
+    def parameter(self, name: str, *, prefix: str | None = None, tag: str | Sequence[str] | None = None) -> Answer:
+        """One parameter in every session that has it."""
+        return self._call("GET", f"/v1/parameters/{quote(name, safe='')}", prefix=prefix, tag=tag)
+
+    def presets(self) -> Answer:
+        return self._call("GET", "/v1/presets")
+
+    def preset(self, name: str) -> Answer:
+        return self._call("GET", f"/v1/presets/{quote(name, safe='')}")

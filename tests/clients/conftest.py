@@ -1,0 +1,1 @@
+from tests.service.fixtures import car, client, http, url  # noqa: F401
