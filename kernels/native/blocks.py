@@ -118,7 +118,7 @@ class Block:
                 yield from ((f"{name}.{inner}", field) for inner, field in member.kind.fields.items())
 
     @classmethod
-    def allocate(cls, sizes: Mapping[str, int], parts: Container[str]) -> Self:
+    def allocate(cls, sizes: Mapping[str, int], parts: Container[str], most_bytes: int) -> Self:
         """A zeroed state in which only the named parts have room for their arrays."""
         end, layout = padded(cls.scalars), []
         for name, field in cls.fields.items():
@@ -127,9 +127,11 @@ class Block:
                 shape = [(sizes[size] if isinstance(size, str) else size) if used else 0 for size in field.dimensions]
                 rows, columns = [1, *shape][-2:]
                 layout.append((end, padded(columns), rows, columns))
-                end += rows * padded(columns)
-        # A group that starts within the last array may reach past it.
-        buffer = _aligned_zeros(end + LANES)
+                # A group that starts within an array may reach past its end, and must find zeros there.
+                end += rows * padded(columns) + LANES * used
+        if 8 * end > most_bytes:
+            raise ValueError(f"this model needs {8 * end >> 20} MiB of memory; the limit is {most_bytes >> 20} MiB")
+        buffer = _aligned_zeros(end)
         return cls(buffer, buffer.view(np.int64), np.array(layout, dtype=np.int64))
 
     def copy(self) -> Self:
@@ -139,10 +141,6 @@ class Block:
 
     def stored_views(self) -> dict[str, np.ndarray]:
         return {name: field.view(self) for name, field in self.fields.items() if field.stored}
-
-    def assign(self, other: Self) -> None:
-        for name, view in other.stored_views().items():
-            self.fields[name].view(self)[...] = view
 
 
 class BlockType(types.Type):

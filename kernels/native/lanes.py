@@ -120,3 +120,17 @@ def low_bits_as_exponent(typing_context: Any, values: Any) -> Any:
         return builder.bitcast(shifted, _GROUP)
 
     return group(values), generate
+
+
+@intrinsic
+def totals(typing_context: Any, first: Any, second: Any, third: Any, fourth: Any) -> Any:
+    """The group of four groups' totals."""
+
+    def generate(context: Any, builder: Any, call: Any, arguments: Any) -> Any:
+        def fold(left: Any, right: Any, *halves: list[int]) -> Any:
+            return builder.fadd(*(builder.shuffle_vector(left, right, ir.Constant(_POSITIONS, h)) for h in halves))
+
+        pairs = [fold(*arguments[i : i + 2], [0, 4, 2, 6], [1, 5, 3, 7]) for i in (0, 2)]
+        return fold(pairs[0], pairs[1], [0, 1, 4, 5], [2, 3, 6, 7])
+
+    return group(first, second, third, fourth), generate

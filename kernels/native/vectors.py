@@ -2,7 +2,7 @@
 
 from thetahat.kernels.native.blocks import Matrix, Vector
 from thetahat.kernels.native.jit import inline
-from thetahat.kernels.native.lanes import broadcast, lanes, total
+from thetahat.kernels.native.lanes import LANES, broadcast, lanes, total, where_less
 
 
 @inline
@@ -54,3 +54,28 @@ def multiply(target: Vector, row: Vector, matrix: Matrix, length: int, groups: i
     for i in range(1, length):
         if row[i] != 0.0:
             add_scaled(target, row[i], matrix[i], groups)
+
+
+@inline
+def flush_tiny(target: Vector, groups: int) -> None:
+    """Values that decay for long become subnormal, which many processors compute slowly."""
+    a = lanes(target)
+    for g in range(groups):
+        a[g] = where_less(a[g] * a[g], 1e-300, 0.0, a[g])
+
+
+@inline
+def add_outer(matrix: Matrix, first_row: int, factor: float, vector: Vector, groups: int) -> None:
+    """matrix += factor · v vᵀ, in the 4×4 tiles on and below the diagonal."""
+    along = lanes(vector)
+    for band in range(groups):
+        i = LANES * band
+        row0, row1 = lanes(matrix[first_row + i]), lanes(matrix[first_row + i + 1])
+        row2, row3 = lanes(matrix[first_row + i + 2]), lanes(matrix[first_row + i + 3])
+        v0, v1, v2, v3 = vector[i], vector[i + 1], vector[i + 2], vector[i + 3]
+        for g in range(band + 1):
+            column = factor * along[g]
+            row0[g] += v0 * column
+            row1[g] += v1 * column
+            row2[g] += v2 * column
+            row3[g] += v3 * column

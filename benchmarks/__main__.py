@@ -1,0 +1,28 @@
+"""`python -m benchmarks [topic...]` measures each topic and prints it as a Markdown table."""
+
+import ast
+import sys
+from importlib import import_module
+from pathlib import Path
+
+
+def topics() -> list[str]:
+    def measures(path: Path) -> bool:
+        return any(getattr(node, "name", None) == "measure" for node in ast.parse(path.read_bytes()).body)
+
+    return sorted(path.stem for path in Path(__file__).parent.glob("*.py") if measures(path))
+
+
+def main() -> None:
+    known = topics()
+    if unknown := set(sys.argv[1:]) - set(known):
+        sys.exit(f"unknown topic {', '.join(unknown)}; the topics are: {', '.join(known)}")
+    for topic in sys.argv[1:] or known:
+        print(f"\n### {topic}\n\n| Work | Ours | Peer | Target | Met |\n|---|---|---|---|---|", flush=True)
+        for row in import_module(f"benchmarks.{topic}").measure():
+            met = "" if row.met is None else "yes" if row.met else "**no**"
+            print(f"| {row.work} | {row.ours} | {row.peer} | {row.target} | {met} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,81 @@
+"""Detects a change in the plant, by a score test on each parameter.
+
+While θ is right, z = Σ ψ ε/S ÷ √(Σ ψ²/S) is standard normal. It is taken over each window, and over a fading sum of
+windows for small changes. Real residuals are correlated, which makes z² larger than 1 with no change at all, so each z² is
+compared with its own usual level. That level also widens the error bars.
+"""
+
+import math
+from typing import TYPE_CHECKING
+
+from thetahat.kernels.native import Block, Vector, inline, kernel, lanes, setting, stored
+
+if TYPE_CHECKING:
+    from thetahat.kernels.state import State
+
+# z = 6: two tests in a billion raise a false alarm.
+_ALARM = 36.0
+_FADE = 7 / 8
+ARMED_AFTER = 6  # windows
+
+
+class Change(Block):
+    active: bool = setting()
+    score: Vector = stored("d")
+    information: Vector = stored("d")
+    slow_score: Vector = stored("d")
+    slow_information: Vector = stored("d")
+    level: Vector = stored("d")
+    slow_level: Vector = stored("d")
+    tests: float = stored()
+    count: float = stored()
+    square: float = stored()  # Σ ε²/S
+    roughness: float = stored()  # Σ (Δε)²/2S
+    last_error: float = stored()
+
+
+@inline
+def add_score(s: "State", psi: Vector, error: float, variance: float) -> None:
+    change, weight = s.change, 1.0 / variance
+    score, information, along = lanes(change.score), lanes(change.information), lanes(psi)
+    for g in range(s.groups):
+        weighted = weight * along[g]
+        score[g] += error * weighted
+        information[g] += weighted * along[g]
+    change.count += 1.0
+    change.square += weight * error * error
+    change.roughness += 0.5 * weight * (error - change.last_error) ** 2
+    change.last_error = error
+
+
+@kernel
+def detect_change(s: "State") -> int:
+    """The parameter that has most clearly changed, or −1."""
+    change = s.change
+    # Noise that has grown is no change. A shift shows in the squares, but not in the differences.
+    noise = max(1.0, min(change.square, change.roughness) / max(change.count, 1.0))
+    change.tests += 1.0
+    weight, worst, changed = 1.0 / min(0.5 * change.tests + 0.5, 128.0), _ALARM, -1
+    for i in range(s.parameters):
+        score, information = change.score[i], change.information[i]
+        change.score[i] = change.information[i] = 0.0
+        if score * s.guards.pull[i] > 0.0:
+            continue
+        change.slow_score[i] = _FADE * change.slow_score[i] + score
+        change.slow_information[i] = _FADE * _FADE * change.slow_information[i] + noise * information
+        if not 1e-200 < information < math.inf:
+            change.slow_score[i] = change.slow_information[i] = 0.0
+            continue
+        fast = score * score / (noise * information)
+        slow = change.slow_score[i] ** 2 / change.slow_information[i]
+        level, slow_level = max(change.level[i], 1.0), max(change.slow_level[i], change.level[i], 1.0)
+        # On clean data the integrator's own error is significant, but it is no change.
+        matters = s.linear or abs(score / information) > 1e-3 * abs(s.theta[i])
+        if s.review.windows > ARMED_AFTER and matters and max(fast / level, slow / slow_level) > worst:
+            worst, changed = max(fast / level, slow / slow_level), i
+        change.level[i] += weight * (min(fast, _ALARM * level) - change.level[i])
+        change.slow_level[i] += weight * (min(slow, _ALARM * slow_level) - change.slow_level[i])
+    change.count = change.square = change.roughness = 0.0
+    for i in range(s.parameters if changed >= 0 else 0):
+        change.slow_score[i] = change.slow_information[i] = 0.0
+    return changed

@@ -1,0 +1,228 @@
+"""A std and a status for each parameter, and a status for the model.
+
+A learner's covariance assumes white residuals and a right model. Two checks widen it where that fails: how far the
+score strays within a window (change.py), and how far θ̂ has moved beside how far its covariance said it would.
+"""
+
+import math
+from enum import IntEnum
+from typing import TYPE_CHECKING
+
+from thetahat.kernels import learners
+from thetahat.kernels.diagnostics.change import ARMED_AFTER
+from thetahat.kernels.diagnostics.events import Happening, raise_event
+from thetahat.kernels.diagnostics.excitation import (
+    BUCKET_SAMPLES,
+    BUCKETS,
+    RIDGE,
+    empty_bucket,
+    invert_recent,
+    least_squares_gap,
+    prepare_gaps,
+    recent_rows,
+    recent_span,
+)
+from thetahat.kernels.native import Block, Indices, Vector, inline, kernel, scratch, setting, stored
+
+if TYPE_CHECKING:
+    from thetahat.kernels.state import State
+
+# Each pair is a threshold to enter a status and one to leave it, so that a status does not flicker.
+_TRUSTED = (0.1, 0.15)  # std, over the parameter's size
+_WEAK = (0.35, 0.25)  # std from the recent samples alone, over its size
+_FADED = (1e-3, 3e-3)  # recent information, over the best there has been
+_PINNED = (5.0, 2.0)  # pull past a bound, in stds
+STILL = (0.1, 0.15)  # a signal's recent range, over its whole range
+# An inflation below this is within the scatter of its own estimate.
+_SIGNIFICANT = 1.6
+
+
+class Reason(IntEnum):
+    """Learning, then trusted, then unexcited, then invalid."""
+
+    TOO_FEW = 0
+    TOO_WIDE = 1
+    POOR_FIT = 2
+    OTHER_PINNED = 3
+    ONLY_SMALL = 4
+    PRECISE = 5
+    SMALL = 6
+    FIXED = 7
+    UNEXCITED = 8
+    PINNED = 9
+    DIVERGED = 10
+
+
+class Verdicts(Block):
+    active: bool = setting()  # the spec's `diagnostics`
+    near_zero: Vector = setting("d")  # the largest size at which a parameter may count as negligible
+    overall: int = stored()
+    unexcited: bool = stored()
+    evidence: float = stored()  # samples learned from since learning started, or started again
+    mean_inflation: float = stored()
+    reasons: Indices = stored("judged")
+    best: Vector = stored("judged")  # the most information that a sample has carried
+    movement: Vector = stored("judged")  # observed over expected, squared
+    mark: Vector = stored("judged")  # θ when that was last taken
+    mark_variance: Vector = stored("judged")
+    variance: Vector = scratch("d")  # the learner's own, before any scale
+    std: Vector = scratch("d")
+
+
+@inline
+def _inflation(s: "State", i: int) -> float:
+    if s.review.windows <= ARMED_AFTER or not s.identifiable:
+        return 1.0
+    factor = max(s.verdicts.movement[i], s.change.level[i] if s.change.active else 1.0)
+    return factor if factor > _SIGNIFICANT else 1.0
+
+
+@kernel
+def _estimate_stds(s: "State") -> None:
+    verdicts, gram, scale, inflation = s.verdicts, s.gram, learners.covariance_scale(s), 0.0
+    if gram.with_target:
+        prepare_gaps(s)
+    for i in range(s.parameters):
+        verdicts.variance[i] = learners.variance(s, i)
+        variance = scale * verdicts.variance[i] * _inflation(s, i)
+        if gram.with_target and gram.diagonal[i] > 0.0:
+            noise = s.noise.level[0] * gram.inverse[i, i] / gram.diagonal[i]
+            variance = noise * _inflation(s, i) + least_squares_gap(s, i) ** 2
+        verdicts.std[i] = math.sqrt(variance) if s.free[i] else 0.0
+        inflation += _inflation(s, i)
+    verdicts.mean_inflation = inflation / s.parameters
+
+
+@kernel
+def _is_weak(s: "State", i: int, size: float, was: bool) -> tuple[bool, bool]:
+    """Whether the recent samples say too little of θᵢ, and whether there are enough of them to be sure."""
+    gram, verdicts, rows = s.gram, s.verdicts, recent_rows(s)
+    independence = 1.0 / gram.inverse[i, i]
+    information = gram.diagonal[i] * independence
+    if independence < 30.0 * RIDGE:
+        return True, True
+    weak = s.noise.level[0] > information * (_WEAK[int(was)] * size) ** 2
+    if verdicts.evidence < BUCKET_SAMPLES:
+        return weak, independence < 1e-3
+    verdicts.best[i] = max(verdicts.best[i], information / rows)
+    return weak or information / rows < _FADED[int(was)] * verdicts.best[i], True
+
+
+@kernel
+def _judge_one(s: "State", i: int, enough: bool, poor: bool, motion: float) -> Reason:
+    verdicts, guards, theta, std = s.verdicts, s.guards, s.theta[i], s.verdicts.std[i]
+    was = verdicts.reasons[i]
+    if not s.free[i]:
+        return Reason.FIXED
+    if min(theta - guards.lower[i], guards.upper[i] - theta) > 3.0 * std:
+        guards.pull[i] = 0.0
+    if abs(guards.pull[i]) > _PINNED[int(was == Reason.PINNED)] * std and enough:
+        return Reason.PINNED
+    if not enough:
+        return Reason.TOO_FEW
+    # A parameter near zero is measured against the size at which it would explain the outputs' motion.
+    size, weak = abs(theta), False
+    if s.gram.active:
+        matters = 0.5 * math.sqrt(motion * recent_rows(s) / s.gram.diagonal[i])
+        size = max(size, min(matters, verdicts.near_zero[i])) if matters < math.inf else size
+        weak, sure = _is_weak(s, i, size, was == Reason.UNEXCITED)
+        if weak and sure:
+            return Reason.UNEXCITED
+    if poor:
+        return Reason.POOR_FIT
+    limit = _TRUSTED[int(Reason.ONLY_SMALL <= was <= Reason.SMALL)]
+    if weak or not std < limit * size:
+        return Reason.TOO_WIDE
+    return Reason.PRECISE if std < limit * abs(theta) else Reason.SMALL
+
+
+@kernel
+def _judge_each(s: "State", enough: bool, poor: bool) -> int:
+    """Returns the first parameter that is unexcited, or −1."""
+    verdicts, reasons, motion = s.verdicts, s.verdicts.reasons, 0.0
+    for j in range(s.outputs):
+        motion += 0.5 * s.fit.hold[j] / max(s.fit.count[j], 1.0) * s.noise.level[0] / s.noise.level[j] / s.outputs
+    pinned = precise = False
+    for i in range(s.parameters):
+        reasons[i] = Reason.DIVERGED.value if s.guards.diverged else _judge_one(s, i, enough, poor, motion).value
+        pinned |= reasons[i] == Reason.PINNED
+        precise |= reasons[i] == Reason.PRECISE
+    lowest, highest, weak = Reason.PRECISE.value, 0, -1
+    for i in range(s.parameters):
+        if pinned and Reason.PRECISE <= reasons[i] <= Reason.SMALL:
+            reasons[i] = Reason.OTHER_PINNED.value
+        elif reasons[i] == Reason.SMALL and not precise:
+            reasons[i] = Reason.ONLY_SMALL.value
+        lowest, highest = min(lowest, reasons[i]), max(highest, reasons[i])
+        weak = i if weak < 0 and reasons[i] == Reason.UNEXCITED else weak
+    verdicts.overall = highest if highest >= Reason.UNEXCITED else lowest
+    return weak
+
+
+@kernel
+def _judge_network(s: "State", enough: bool, poor: bool) -> bool:
+    """Returns whether it is unexcited."""
+    verdicts, inputs, outputs = s.verdicts, 1.0 * (s.history.width == 0), 0.0
+    for i in range(s.inputs + s.outputs if s.gram.active else 0):
+        if i >= s.inputs:
+            outputs = max(outputs, recent_span(s, i))
+        elif s.signals.modelled[i]:
+            inputs = max(inputs, recent_span(s, i))
+    still = s.gram.active and enough and min(inputs, outputs) < STILL[int(verdicts.unexcited)]
+    if s.guards.diverged or still:
+        reason = Reason.DIVERGED if s.guards.diverged else Reason.UNEXCITED
+    elif poor:
+        reason = Reason.POOR_FIT
+    else:
+        reason = Reason.PRECISE if verdicts.evidence >= BUCKET_SAMPLES and verdicts.active else Reason.TOO_FEW
+    verdicts.overall = reason.value
+    return still
+
+
+@kernel
+def judge_parameters(s: "State") -> None:
+    verdicts, poor = s.verdicts, False
+    for j in range(s.outputs):
+        poor |= s.fit.poor[j] != 0
+    learned = verdicts.evidence + s.fit.fresh
+    if s.identifiable and s.gram.active:
+        invert_recent(s)
+    if s.identifiable or s.reading:
+        _estimate_stds(s)
+    if s.identifiable:
+        weak = _judge_each(s, learned >= 2 * s.parameters + (8 if s.linear else 100), poor)
+        unexcited = weak >= 0
+    else:
+        weak, unexcited = -1, _judge_network(s, learned >= 100, poor)
+    if unexcited != verdicts.unexcited and verdicts.overall != Reason.TOO_FEW:
+        raise_event(s, Happening.EXCITATION_LOST if unexcited else Happening.EXCITATION_REGAINED, weak)
+        verdicts.unexcited = unexcited
+
+
+@kernel
+def track_movement(s: "State") -> None:
+    """θ̂ is a martingale: while its variance falls by v, it moves by v in mean square."""
+    verdicts, scale = s.verdicts, learners.covariance_scale(s)
+    verdicts.evidence += s.fit.fresh
+    for i in range(s.parameters if s.identifiable else 0):
+        variance, before = verdicts.variance[i], verdicts.mark_variance[i]
+        if not 0.0 < variance < math.inf:
+            s.guards.pull[i] *= 7 / 8
+            continue
+        if variance < 0.85 * before and 0.0 < scale < math.inf:
+            ratio = (s.theta[i] - verdicts.mark[i]) ** 2 / (scale * (before - variance))
+            verdicts.movement[i] += min(1.0 - variance / before, 0.3) * (min(ratio, 1e12) - verdicts.movement[i])
+            s.guards.pull[i] *= variance / before
+        elif variance < 1.2 * before:
+            continue
+        verdicts.mark[i], verdicts.mark_variance[i] = s.theta[i], variance
+
+
+@kernel
+def clear_verdicts(s: "State") -> None:
+    verdicts = s.verdicts
+    verdicts.evidence = s.gram.total = 0.0
+    for i in range(s.parameters if s.identifiable else 0):
+        verdicts.best[i] = verdicts.movement[i] = verdicts.mark_variance[i] = s.guards.pull[i] = 0.0
+    for bucket in range(BUCKETS if s.gram.active else 0):
+        empty_bucket(s, bucket)

@@ -1,0 +1,188 @@
+"""The library's front: checks what users pass, and hands rows to the loop."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from thetahat.kernels import snapshot
+from thetahat.kernels.diagnostics import reading
+from thetahat.kernels.linearization import linearize
+from thetahat.kernels.recursion import Recursion
+from thetahat.kernels.reports import Diagnostics, Estimate, Event, Export, Linearization, Summary
+from thetahat.kernels.spec import Spec
+
+# Long blocks go through a buffer of this many rows, which stays in the processor's cache.
+_CHUNK = 2048
+
+
+class Forecast(NamedTuple):
+    mean: np.ndarray
+    std: np.ndarray
+
+
+def _as_block(values: ArrayLike, names: list[str], what: str) -> np.ndarray:
+    block = np.asarray(values, dtype=np.float64)
+    if block.ndim < 2 and len(names) == 1:
+        block = block.reshape(-1, 1)
+    elif block.ndim == 1 and len(block) in (0, len(names)):
+        block = block.reshape(len(block) // len(names) if names else 1, len(names))
+    if block.ndim != 2 or block.shape[1] != len(names):
+        raise ValueError(f"{what} needs {len(names)} values a sample ({', '.join(names)}), but has shape {block.shape}")
+    return block
+
+
+class Estimator:
+    """A pure function of its spec and its samples: the same samples give the same bits, however they are chunked."""
+
+    def __init__(self, spec: Spec | Mapping[str, Any]) -> None:
+        self.spec = spec if isinstance(spec, Spec) else Spec.model_validate(spec)
+        self._engine = Recursion(self.spec)
+        self._inputs, self._outputs = len(self.spec.inputs), len(self.spec.outputs)
+        self._needs_time = self._engine.model.needs_seconds and self.spec.dt is None
+        self._row = np.empty((1, self._inputs + self._outputs + 2))
+        self._u, self._y, self._flat = self._row[0, : self._inputs], self._row[0, self._inputs : -2], self._row[0]
+
+    def update(self, u: Any, y: Any, t: Any = None, learn: Any = True) -> np.ndarray:
+        """Learn from one sample, (K,) and (p,), or a block, (N, K) and (N, p). Returns the predictions of y.
+
+        Each prediction is made before its y is seen. NaN is "not measured". `t` and `learn` may have a value a sample.
+        """
+        if t is None and self._needs_time:
+            raise ValueError("this model integrates over time: give dt in the spec, or pass t")
+        u, y = np.asarray(u, np.float64), np.asarray(y, np.float64)
+        if u.shape == self._u.shape and y.shape == self._y.shape and not isinstance(t, list | np.ndarray):
+            self._u[:], self._y[:], self._flat[-2], self._flat[-1] = u, y, np.nan if t is None else t, bool(learn)
+            out = np.empty((1, self._outputs))
+            self._engine.update_rows(self._row, out)
+            return out[0]
+        yhat = self._update_block(_as_block(u, self.spec.inputs, "u"), _as_block(y, self.spec.outputs, "y"), t, learn)
+        return yhat.reshape(y.shape or (1,))
+
+    def _update_block(self, u: np.ndarray, y: np.ndarray, t: Any, learn: Any) -> np.ndarray:
+        count = len(y)
+        if len(u) != count and self._inputs:
+            raise ValueError(f"u has {len(u)} samples and y has {count}")
+        times, flags = np.asarray(np.nan if t is None else t, np.float64), np.asarray(learn, bool)
+        if (t is not None and times.size != count) or flags.size not in (1, count):
+            raise ValueError(f"t needs a value for each of the {count} samples, and learn one or as many")
+        times, flags = np.broadcast_to(times.ravel(), count), np.broadcast_to(flags.ravel(), count)
+        buffer, out = np.empty((min(count, _CHUNK), self._row.size)), np.empty((count, self._outputs))
+        for start in range(0, count, _CHUNK):
+            span, rows = slice(start, start + _CHUNK), buffer[: count - start]
+            if self._inputs:
+                rows[:, : self._inputs] = u[span]
+            rows[:, self._inputs : -2], rows[:, -2], rows[:, -1] = y[span], times[span], flags[span]
+            self._engine.update_rows(rows, out[span])
+        return out
+
+    def update_rows(self, rows: np.ndarray) -> np.ndarray:
+        """`update` for a writable, C-contiguous float64 array whose columns are u, y, t (or NaN) and learn."""
+        if rows.shape[1] != self._row.size:
+            raise ValueError(f"a row needs {self._row.size} columns (inputs, outputs, t, learn), not {rows.shape[1]}")
+        out = np.empty((len(rows), self._outputs))
+        self._engine.update_rows(rows, out)
+        return out
+
+    @property
+    def samples(self) -> int:
+        return self._engine.state.counts.samples
+
+    @property
+    def parameter_names(self) -> list[str]:
+        return self._engine.model.names
+
+    @property
+    def theta(self) -> np.ndarray:
+        return self._engine.state.theta[self._engine.assembly.places]
+
+    @property
+    def std(self) -> np.ndarray:
+        """NaN where it is not known."""
+        return reading.stds(self._engine.assembly, self._engine.assessed())
+
+    @property
+    def last_inputs(self) -> np.ndarray:
+        """NaN for an input that has had no valid value yet."""
+        signals = self._engine.state.signals
+        return np.where(signals.seen == 1, signals.value - signals.wrapped, np.nan)[: self._inputs]
+
+    @property
+    def cost(self) -> float:
+        """Roughly, the microseconds that a sample takes."""
+        s = self._engine.state
+        quadratic = s.parameters**2 / 4000 if self._engine.assembly.learner.has_covariance else 0.0
+        return 0.2 + quadratic + (s.parameters + s.states) * (1 + s.states) / 500 + len(s.tape.code) / 40 + s.scaled
+
+    @property
+    def nbytes(self) -> int:
+        return self._engine.state.buffer.nbytes
+
+    @property
+    def event_count(self) -> int:
+        return self._engine.state.events.count
+
+    def events(self, since: int = 0) -> list[Event]:
+        """The events from this index on, as far as they are among the last 64."""
+        return reading.events(self._engine.assembly, self._engine.state, since)
+
+    def alerts(self) -> dict[str, bool]:
+        return reading.alerts(self._engine.assembly, self._engine.state)
+
+    def summary(self) -> Summary:
+        """The verdict as of the last window. Cheap enough for lists."""
+        return reading.summary(self._engine.state)
+
+    def estimate(self) -> Estimate:
+        return reading.estimate(self._engine.assembly, self._engine.assessed())
+
+    def diagnostics(self) -> Diagnostics:
+        return reading.diagnostics(self._engine.assembly, self._engine.assessed())
+
+    def export(self) -> Export:
+        return reading.export(self._engine.assembly, self._engine.assessed())
+
+    def forecast(self, u: ArrayLike) -> Forecast:
+        """The outputs that the next inputs would give, from the present state, with the std of their errors."""
+        return Forecast(*self._engine.forecast(_as_block(u, self.spec.inputs, "u")))
+
+    def simulate(self, u: ArrayLike, y_start: ArrayLike = ()) -> np.ndarray:
+        """A free run of another record with θ̂ frozen. Its first outputs, `y_start`, set the state."""
+        u, y_start = _as_block(u, self.spec.inputs, "u"), _as_block(y_start, self.spec.outputs, "y_start")
+        if len(y_start) > len(u):
+            raise ValueError(f"y_start has {len(y_start)} samples, more than the {len(u)} of u")
+        return self._engine.simulate(u, y_start)
+
+    def linearize(self, u: ArrayLike | None = None, x: ArrayLike | None = None) -> Linearization:
+        """The discrete-time linear model at these inputs and this state; by default, the present ones."""
+        s = self._engine.state
+        u = s.signals.value[: self._inputs] if u is None else np.asarray(u, np.float64)
+        x = s.x if x is None else np.asarray(x, np.float64)
+        if u.shape != (self._inputs,) or x.shape != (s.states,) or not (np.abs(np.r_[u, x]) < 1e30).all():
+            raise ValueError(f"the operating point needs {self._inputs} finite inputs and {s.states} finite states")
+        return linearize(self._engine, u, x)
+
+    def reset(self, parameters: Iterable[str] | None = None) -> None:
+        """Forget everything learned, or only what is known of the named parameters."""
+        self._engine.reset(parameters)
+
+    def adopt(self, other: "Estimator") -> None:
+        """Take over what `other` has learned, and go on with this stream."""
+        for key in ("inputs", "outputs", "auxiliary", "dt", "literal", "model", "learner"):
+            if getattr(self.spec, key) != getattr(other.spec, key):
+                raise ValueError(f"cannot start from an estimator whose spec has another `{key}`")
+        self._engine.adopt(other._engine)
+
+    def to_bytes(self) -> bytes:
+        return snapshot.pack(self.spec, self._engine.state.stored_views())
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        spec, arrays = snapshot.unpack(bytes(data))
+        estimator = cls(spec)
+        snapshot.fill(estimator._engine.state.stored_views(), arrays)
+        return estimator
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self).from_bytes, (self.to_bytes(),)

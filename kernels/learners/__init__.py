@@ -1,0 +1,110 @@
+"""The learners, and the branches by which the loop reaches them. Each is enrolled in the conformance suite."""
+
+import math
+from typing import TYPE_CHECKING
+
+from thetahat.kernels.learners import adam, kalman, rls
+from thetahat.kernels.learners.base import Learner
+from thetahat.kernels.native import Vector, inline, kernel
+
+if TYPE_CHECKING:
+    from thetahat.kernels.state import State
+
+LEARNERS: dict[str, type[Learner]] = {"adam": adam.AdamLearner, "kalman": kalman.KalmanLearner, "rls": rls.RlsLearner}
+ADAM, KALMAN, RLS = range(len(LEARNERS))
+
+
+@kernel
+def start(s: "State") -> None:
+    """Forget all but θ and its prior."""
+    if s.learner == ADAM:
+        adam.start(s)
+    elif s.learner == KALMAN:
+        kalman.start(s)
+    elif s.learner == RLS:
+        rls.start(s)
+
+
+@inline
+def doubt(s: "State", psi: Vector) -> float:
+    """The variance that doubt about θ adds to a prediction. `absorb` may rely on this call coming first."""
+    if s.learner == KALMAN:
+        return kalman.doubt(s, psi)
+    if s.learner == RLS:
+        return rls.doubt(s, psi)
+    return 0.0
+
+
+@inline
+def absorb(s: "State", j: int, psi: Vector, measured: float, predicted: float, variance: float, doubt: float) -> None:
+    """Learn from output j."""
+    if s.learner == ADAM:
+        adam.absorb(s, j, psi, measured - predicted, variance)
+    elif s.learner == KALMAN:
+        kalman.absorb(s, measured - predicted, variance, doubt)
+    elif s.learner == RLS:
+        rls.absorb(s, j, psi, measured, predicted, variance, doubt)
+
+
+@inline
+def finish(s: "State") -> None:
+    """End a sample from which something was absorbed."""
+    if s.learner == ADAM:
+        adam.finish(s)
+    elif s.learner == KALMAN and s.kalman.drifts:
+        kalman.finish(s)
+
+
+@kernel
+def accept_theta(s: "State") -> None:
+    """θ was set from outside."""
+    if s.learner == RLS:
+        rls.accept_theta(s)
+
+
+@kernel
+def reopen(s: "State") -> None:
+    """The plant has changed."""
+    if s.learner == ADAM:
+        adam.start(s)
+    elif s.learner == KALMAN:
+        kalman.widen(s, 0.1 if s.black_box else 0.5)
+    elif s.learner == RLS:
+        rls.reopen(s)
+
+
+@kernel
+def tidy(s: "State") -> bool:
+    """Once a window. False if the learner's own numbers have gone bad."""
+    if s.learner == ADAM:
+        return adam.tidy(s)
+    if s.learner == KALMAN:
+        return kalman.tidy(s)
+    return True
+
+
+@kernel
+def variance(s: "State", i: int) -> float:
+    """Pᵢᵢ, which `covariance_scale` turns into θᵢ's variance. NaN for a learner without a covariance."""
+    if s.learner == KALMAN:
+        return s.kalman.covariance[i, i]
+    if s.learner == RLS:
+        return rls.variance(s, i)
+    return math.nan
+
+
+@kernel
+def covariance_scale(s: "State") -> float:
+    return rls.level(s) if s.learner == RLS else 1.0
+
+
+@kernel
+def covariance_column(s: "State", i: int, column: Vector) -> bool:
+    """Column i of P, if the learner knows it."""
+    if s.learner == KALMAN:
+        for j in range(s.parameters):
+            column[j] = kalman.entry_of(s.kalman, i, j)
+        return column[i] > 0.0
+    if s.learner == RLS:
+        return rls.covariance_column(s, i, column)
+    return False

@@ -1,0 +1,93 @@
+"""Adam, as in equation 11 of Wigren, Zhang and Mattsson.
+
+    g = −ψ ε        m ← β₁ m + (1 − β₁) g        v ← β₂ v + (1 − β₂) g²        θ ← θ − α m̂ / (√v̂ + ϵ)
+
+m̂ and v̂ are m and v divided by 1 − β₁ᵏ and 1 − β₂ᵏ, with k from 1. With β₁ = β₂ = ϵ = 0 the step is α sign(ε) sign(ψ),
+and 0/0 is 0. Outside `literal`, θ and y are measured in their own scales.
+"""
+
+import math
+from typing import TYPE_CHECKING, cast
+
+from thetahat.kernels.learners.base import Learner
+from thetahat.kernels.native import Block, Vector, add_scaled, clear, inline, kernel, lanes, scratch, setting, stored
+from thetahat.kernels.native.lanes import broadcast, square_root, total, where_less
+from thetahat.kernels.native.vectors import flush_tiny
+from thetahat.kernels.spec import AdamSpec
+
+if TYPE_CHECKING:
+    from thetahat.kernels.state import State
+
+
+class Adam(Block):
+    alpha: float = setting()
+    beta1: float = setting()
+    beta2: float = setting()
+    epsilon: float = setting()
+    decay: float = setting()  # 1/N of the gain α N/(N + k − 1)
+    steps: int = stored()
+    beta1_power: float = stored()
+    beta2_power: float = stored()
+    mean: Vector = stored("d")
+    square: Vector = stored("d")
+    gradient: Vector = scratch("d")
+
+
+class AdamLearner(Learner):
+    part = "adam"
+    most_parameters = 100_000
+    has_covariance = False
+
+    def configure(self, s: "State") -> None:
+        spec, adam = cast(AdamSpec, self.spec.learner), s.adam
+        adam.alpha, adam.beta1, adam.beta2, adam.epsilon = spec.alpha, spec.beta1, spec.beta2, spec.epsilon
+        adam.decay = 1.0 / spec.decay if spec.decay else 0.0
+
+
+@kernel
+def start(s: "State") -> None:
+    adam = s.adam
+    adam.steps, adam.beta1_power, adam.beta2_power = 0, 1.0, 1.0
+    clear(adam.mean, s.groups)
+    clear(adam.square, s.groups)
+    clear(adam.gradient, s.groups)
+
+
+@inline
+def absorb(s: "State", j: int, psi: Vector, error: float, variance: float) -> None:
+    weight = 1.0 if s.literal else s.noise.level[j] / (variance * s.output_scale[j] ** 2)
+    add_scaled(s.adam.gradient, -error * weight, psi, s.groups)
+
+
+@inline
+def finish(s: "State") -> None:
+    adam = s.adam
+    beta1, beta2 = adam.beta1, adam.beta2
+    adam.beta1_power *= beta1 * (adam.beta1_power > 1e-30)
+    adam.beta2_power *= beta2 * (adam.beta2_power > 1e-30)
+    # Both corrections are moved out of the loop: m̂/(√v̂ + ϵ) = (r/(1 − β₁ᵏ)) · m/(√v + r ϵ), with r = √(1 − β₂ᵏ).
+    root = math.sqrt(1.0 - adam.beta2_power) if adam.beta2_power > 1e-30 else 1.0
+    gain = adam.alpha * root / ((1.0 - adam.beta1_power) * (1.0 + adam.decay * adam.steps))
+    epsilon = adam.epsilon * root
+    adam.steps += 1
+    gradient, mean, square, theta = lanes(adam.gradient), lanes(adam.mean), lanes(adam.square), lanes(s.theta)
+    unit, nothing = lanes(s.unit), broadcast(0.0)
+    for g in range(s.groups):
+        # A gradient whose square would overflow is left out. The guards stop such a run at its next state.
+        slope = gradient[g] * unit[g]
+        slope = where_less(slope * slope, 1e300, slope, nothing)
+        gradient[g] = nothing
+        m = mean[g] = beta1 * mean[g] + (1.0 - beta1) * slope
+        v = square[g] = beta2 * square[g] + (1.0 - beta2) * slope * slope
+        size = square_root(v) + epsilon
+        theta[g] -= where_less(nothing, size, gain * unit[g] * m / size, nothing)
+
+
+@kernel
+def tidy(s: "State") -> bool:
+    flush_tiny(s.adam.mean, s.groups)
+    square, size = lanes(s.adam.square), broadcast(0.0)
+    for g in range(s.groups):
+        square[g] = where_less(square[g], 1e-300, 0.0, square[g])
+        size += square[g]
+    return math.isfinite(total(size))

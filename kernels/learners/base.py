@@ -1,0 +1,35 @@
+"""What every learner tells the estimator about itself."""
+
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+
+from thetahat.kernels.models.base import Model
+from thetahat.kernels.spec import Spec
+
+if TYPE_CHECKING:
+    from thetahat.kernels.state import State
+
+
+class Learner:
+    part: ClassVar[str]  # its block of the state
+    most_parameters: ClassVar[int] = 2000
+    has_covariance: ClassVar[bool] = True
+
+    def __init__(self, spec: Spec, model: Model) -> None:
+        self.spec, self.model = spec, model
+
+    @property
+    def needs_scales(self) -> bool:
+        """Whether it must know the parameters' sizes even for a model that is linear in them."""
+        return True
+
+    def configure(self, s: "State") -> None:
+        raise NotImplementedError
+
+    def reopen(self, s: "State", chosen: list[int]) -> None:
+        """Forget what is known of these parameters, which have been set back in θ."""
+
+    def covariance(self, s: "State") -> np.ndarray | None:
+        """θ's covariance, up to a factor."""
+        return None

@@ -1,0 +1,67 @@
+"""The models, and the branches by which the loop reaches them. Each is enrolled in the conformance suite.
+
+A model keeps no state of its own. `advance` gives x_next with A and B, and `observe` gives the prediction with C and D.
+"""
+
+from typing import TYPE_CHECKING
+
+from thetahat.kernels.models import chain, equations, network, regression, transfer
+from thetahat.kernels.models.base import Model
+from thetahat.kernels.native import inline, kernel
+
+if TYPE_CHECKING:
+    from thetahat.kernels.state import State
+
+CLASSES = (network.NeuralModel, equations.EquationsModel, regression.RegressionModel, transfer.TransferModel)
+NEURAL, EQUATIONS, REGRESSION, TRANSFER = range(len(CLASSES))
+MODELS: dict[str, type[Model]] = {
+    "neural": network.NeuralModel,
+    "equations": equations.EquationsModel,
+    "regression": regression.RegressionModel,
+    **dict.fromkeys(("arx", "armax", "oe", "bj"), transfer.TransferModel),
+}
+
+
+@kernel
+def _drive_chain(s: "State", step: float) -> None:
+    chain.prepare(s, step)
+    network.evaluate(s)
+    if s.states:
+        chain.integrate(s, step)
+
+
+@inline
+def advance(s: "State", step: float) -> None:
+    if s.model == EQUATIONS:
+        equations.advance(s, step)
+    elif s.model == TRANSFER:
+        transfer.advance(s)
+    else:
+        _drive_chain(s, step)
+
+
+@inline
+def observe(s: "State") -> None:
+    if s.model == REGRESSION:
+        regression.observe(s)
+    elif s.model == EQUATIONS:
+        equations.observe(s)
+    elif s.model == TRANSFER:
+        transfer.observe(s)
+    else:
+        if s.states == 0:
+            _drive_chain(s, 0.0)
+        chain.observe(s)
+
+
+@inline
+def restart(s: "State") -> None:
+    """The state has been forgotten."""
+    if s.model == TRANSFER:
+        transfer.restart(s)
+
+
+@inline
+def is_stable(s: "State") -> bool:
+    """Whether the predictor is stable at this θ."""
+    return s.model != TRANSFER or s.literal or transfer.is_stable(s)

@@ -1,0 +1,86 @@
+"""What every model tells the estimator about itself."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from thetahat.kernels.expressions.compiler import Tape
+from thetahat.kernels.reports import Derived
+from thetahat.kernels.spec import Parameter, Spec, unknown_name
+
+if TYPE_CHECKING:
+    from thetahat.kernels.state import State
+
+
+class Model:
+    parts: tuple[str, ...] = ()  # its blocks of the state
+    black_box = False  # it may take any shape, so its prediction errors need not be small
+    identifiable = True  # each parameter means something
+    linear = False  # in θ
+    sampled = True  # it is made for one step length
+    stretches = False  # a step may be longer or shorter than that
+    needs_seconds = False
+    needs_scales = False  # it is built from the archive
+    filters = False  # measurements enter its state even under `literal`
+    variants: Sequence[Any] = (None,)  # the ways to build it, the plainest first
+    passes = 1  # over the archive, when it is built
+
+    def __init__(self, spec: Spec, tape: Tape) -> None:
+        self.spec = spec
+        self.inputs = spec.model_inputs
+        self.size = 0
+        self.state_names: list[str] = []
+        self.channels = 0
+        self.lags = 1  # how far back it reads its inputs
+        self.memory = 0  # samples that it needs before its predictions are right
+        self.sizes: dict[str, int] = {}
+        self.described: dict[int, Parameter] = {}
+
+    @property
+    def names(self) -> list[str]:
+        """The parameters as users see them."""
+        raise NotImplementedError
+
+    @property
+    def places(self) -> np.ndarray:
+        """Where each of those stands in the kernels' θ."""
+        return np.arange(self.size)
+
+    def describe(self, parameters: Mapping[str, Parameter]) -> None:
+        places = dict(zip(self.names, self.places.tolist(), strict=True))
+        for name, parameter in parameters.items():
+            if name not in places:
+                raise ValueError(f"parameters: {unknown_name(name, places, 'parameter')}")
+            self.described[places[name]] = parameter
+
+    def configure(self, s: "State") -> None:
+        raise NotImplementedError
+
+    def build(self, s: "State", rows: np.ndarray, variant: Any) -> None:
+        """Set the scales, θ and its prior from the archive's rows."""
+        raise NotImplementedError
+
+    def derived(self, s: "State", period: float) -> Derived | None:
+        return None
+
+    def scaling(self, s: "State") -> dict[str, list[float]]:
+        return {}
+
+    def signals_of(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The model's inputs and the outputs in the archive's rows."""
+        return rows[:, [self.spec.inputs.index(name) for name in self.inputs]], rows[:, len(self.spec.inputs) : -2]
+
+
+def centres_and_scales(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's mean and spread. A rare excursion counts too: the spread is at least an eighth of the range."""
+    kept = [column[~np.isnan(column)] for column in columns.T]
+    centres = np.array([column.mean() if column.size else 0.0 for column in kept])
+    spans = np.array([np.ptp(column) if column.size else 0.0 for column in kept])
+    scales = np.array([max(c.std(), span / 8) if span else 0.0 for c, span in zip(kept, spans, strict=True)])
+    return centres, scales
+
+
+def or_size(scales: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    """The scales, with a stand-in for signals that have not moved."""
+    return np.where(scales > 1e-60, scales, np.where(np.abs(centres) > 1e-60, np.abs(centres), 1.0))

@@ -1,0 +1,214 @@
+"""The classical polynomial models, in MATLAB's order and signs. q⁻¹ delays by one sample, and e is white.
+
+    arx, armax:  A y = Σ Bᵢ uᵢ + C e + offset                A = 1 + a₁q⁻¹ + …, and so C, D and F
+    oe, bj:      y = Σ (Bᵢ/Fᵢ) uᵢ + (C/D) e + offset         B = (b₁ + b₂q⁻¹ + …) q⁻ⁿᵏ
+
+Each fraction is a branch: a shift register whose head is a sum of terms, one for each parameter. The state is those
+registers, and e is process noise, so the observer gives the usual predictor, and copes with missing outputs too.
+"""
+
+from enum import IntEnum
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+
+from thetahat.kernels.expressions.compiler import Tape
+from thetahat.kernels.models.base import Model
+from thetahat.kernels.models.regression import WIDE_PRIOR, coefficient_sizes
+from thetahat.kernels.native import Block, Indices, Table, Vector, clear, inline, kernel, scratch, setting
+from thetahat.kernels.reports import Derived
+from thetahat.kernels.spec import Spec, TransferSpec
+from thetahat.kernels.stream.history import lagged
+
+if TYPE_CHECKING:
+    from thetahat.kernels.state import State
+
+
+class Source(IntEnum):
+    OWN_PAST = 0
+    PAST_NOISE = 1
+    INPUT = 2
+    CONSTANT = 3
+
+
+class Transfer(Block):
+    signal_branches: int = setting()
+    polynomials: int = setting()
+    terms: Table = setting("d", 4)  # target state (−1: the output), source, index, lag
+    is_head: Indices = setting("states")
+    branches: Table = setting("branches", 2)  # first state, length; those that carry the signal come first
+    must_be_stable: Table = setting("polynomials", 2)  # first parameter, length
+    reflected: Vector = scratch("d")
+
+
+class TransferModel(Model):
+    parts = ("transfer",)
+    filters = True
+
+    def __init__(self, spec: Spec, tape: Tape) -> None:
+        super().__init__(spec, tape)
+        model, kind = cast(TransferSpec, spec.model), spec.model.kind
+        if len(spec.outputs) != 1:
+            raise ValueError(f"an {kind} model has one output; make a session for each of the {len(spec.outputs)}")
+        na, nc, nd = (getattr(model, key, 0) for key in ("na", "nc", "nd"))
+        self.nb, self.nk, self.nf = (self._for_each_input(key) for key in ("nb", "nk", "nf"))
+        self.output_error, self.offset = kind in ("oe", "bj"), int(model.offset)
+        self.linear = kind == "arx"
+        self.needs_scales = not (self.linear or spec.literal)
+
+        self.branches: list[tuple[int, int]] = []
+        if self.output_error:
+            heads = [self._branch(f"from {name}", max(nf, 1)) for name, nf in zip(self.inputs, self.nf, strict=True)]
+            self.noisy = self._branch("disturbance", max(nd, 1)) if kind == "bj" else -1
+        else:
+            self.noisy = self._branch(spec.outputs[0], max(na, 1))
+            heads = [self.noisy] * len(self.inputs)
+        self.signal_branches = len(self.inputs) if self.output_error else 1
+        self.innovation = len(self.state_names)
+        self.state_names += [f"innovation[-{k}]" for k in range(nc)]
+        if len(self.state_names) > 256:
+            raise ValueError(f"these orders need {len(self.state_names)} states; the limit is 256")
+
+        inputs = range(len(self.inputs))
+        self.terms: dict[str, list[tuple[int, int, int, int]]] = {
+            "offset": [(-1 if self.output_error else self.noisy, Source.CONSTANT, 0, 0)] * self.offset,
+            "a": [(self.noisy, Source.OWN_PAST, self.noisy + k, 0) for k in range(na)],
+            "b": [(heads[i], Source.INPUT, i, self.nk[i] + k) for i in inputs for k in range(self.nb[i])],
+            "c": [(self.noisy, Source.PAST_NOISE, self.innovation + k, 0) for k in range(nc)],
+            "d": [(self.noisy, Source.OWN_PAST, self.noisy + k, 0) for k in range(nd)],
+            "f": [(heads[i], Source.OWN_PAST, heads[i] + k, 0) for i in inputs for k in range(self.nf[i])],
+        }
+        self.letters = np.array([letter for letter, terms in self.terms.items() for _ in terms])
+        self.size = len(self.letters)
+        f_starts = self.size - sum(self.nf) + np.cumsum([0, *self.nf])
+        self.stable = [(self.size - sum(self.nf) - nd - nc, nc), *zip(f_starts, self.nf, strict=False)]
+        self.lags = max((lag for *_, lag in self.terms["b"]), default=0)
+        self.memory = max(self.lags, na, nd, *self.nf)
+        # An output-error branch gets a noise of its own. Large at first, it makes the fit an ARX fit, which has no
+        # false minima; it fades as the residuals whiten.
+        self.helpers = self.signal_branches if self.output_error and not spec.literal else 0
+        self.channels = self.helpers + (self.noisy >= 0)
+        self.sizes = {"branches": len(self.branches), "polynomials": len(self.stable)}
+        self.describe(model.parameters)
+
+    def _for_each_input(self, key: str) -> list[int]:
+        given = getattr(self.spec.model, key, 0)
+        if isinstance(given, list) and len(given) != len(self.inputs):
+            raise ValueError(f"{key} needs one number, or one for each of the {len(self.inputs)} inputs")
+        return given if isinstance(given, list) else [given] * len(self.inputs)
+
+    def _branch(self, name: str, length: int) -> int:
+        self.branches.append((len(self.state_names), length))
+        self.state_names += [f"{name}[-{k}]" if k else name for k in range(length)]
+        return self.branches[-1][0]
+
+    @property
+    def names(self) -> list[str]:
+        numbered = [f"{letter}{k + 1}" for letter in "abcdf" for k in range(len(self.terms[letter]))]
+        return numbered + ["offset"] * self.offset
+
+    @property
+    def places(self) -> np.ndarray:
+        return np.roll(np.arange(self.size), -self.offset)
+
+    def configure(self, s: "State") -> None:
+        transfer, noise = s.transfer, s.noise
+        transfer.signal_branches, transfer.polynomials = self.signal_branches, len(self.stable)
+        transfer.terms[:] = [term for terms in self.terms.values() for term in terms]
+        transfer.branches[:], transfer.must_be_stable[:] = np.reshape(self.branches, (-1, 2)), self.stable
+        heads = [start for start, _ in self.branches]
+        transfer.is_head[[head for head in (*heads, self.innovation) if head < s.states]] = 1
+        s.C[0, heads], s.direct, s.started = 1.0, self.output_error and self.offset > 0, self.spec.literal
+        s.guards.constrained |= not (self.linear or self.spec.literal)
+        s.observer.start_variance[:] = 1e-300
+        noise.member[:] = -1
+        for c, (start, length) in enumerate(self.branches[: self.helpers]):
+            noise.direction[c, start], noise.ratio[c] = 1.0, 1.0
+            noise.member[start : start + length] = c
+        if self.noisy >= 0:
+            noise.measured, noise.adaptive[-1], noise.ratio[-1] = 0.0, 0, 1.0
+            noise.direction[-1, [head for head in (self.noisy, self.innovation) if head < s.states]] = 1.0
+
+    def build(self, s: "State", rows: np.ndarray, variant: Any) -> None:
+        u, y = self.signals_of(rows)
+        gains, _, reach = coefficient_sizes(u, y[:, 0])
+        s.prior_std[:] = np.where(np.isin(self.letters, ("c", "d")), 0.5, 3.0)
+        for letter, sizes in (("b", np.repeat(gains, self.nb)), ("offset", reach)):
+            s.unit[self.letters == letter] = sizes
+            s.prior_std[self.letters == letter] = sizes * (WIDE_PRIOR if self.linear else 3.0)
+
+    def derived(self, s: "State", period: float) -> Derived:
+        numerators = np.split(s.theta[self.letters == "b"], np.cumsum(self.nb)[:-1])
+        tails = np.split(s.theta[self.letters == "f"], np.cumsum(self.nf)[:-1])
+        denominators = [np.r_[1.0, tail] for tail in (tails if self.output_error else [s.theta[self.letters == "a"]])]
+        poles = sorted(np.concatenate([np.roots(each) for each in denominators]), key=abs, reverse=True)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return Derived(
+                poles=[(pole.real, pole.imag) for pole in poles],
+                gain={
+                    name: numerators[i].sum() / denominators[i * self.output_error].sum()
+                    for i, name in enumerate(self.inputs)
+                },
+                time_constants=[-period / np.log(abs(pole)) if abs(pole) < 1 else None for pole in poles],
+            )
+
+
+@kernel
+def advance(s: "State") -> None:
+    transfer = s.transfer
+    for i in range(s.states):
+        if transfer.is_head[i]:
+            s.x_next[i] = 0.0
+        else:
+            s.x_next[i], s.A[i, i - 1] = s.x[i - 1], 1.0
+    for k in range(s.parameters):
+        target, source, index = transfer.terms[k, 0], transfer.terms[k, 1], transfer.terms[k, 2]
+        if source == Source.INPUT:
+            regressor = lagged(s.history, transfer.terms[k, 3])[index]
+        elif source == Source.CONSTANT:
+            regressor = 1.0
+        else:
+            sign = -1.0 if source == Source.OWN_PAST else 1.0
+            regressor, s.A[target, index] = sign * s.x[index], sign * s.theta[k]
+        if target >= 0:
+            s.x_next[target] += s.theta[k] * regressor
+            s.B[target, k] = regressor * s.free[k]
+
+
+@inline
+def observe(s: "State") -> None:
+    value = 0.0
+    if s.direct:
+        value, s.D[0, 0] = s.theta[0], s.free[0]
+    for i in range(s.states):
+        value += s.C[0, i] * s.x[i]
+    s.prediction[0] = value
+
+
+@kernel
+def restart(s: "State") -> None:
+    """Each signal branch stands still at an unknown level, and the noise's past is zero."""
+    clear(s.x, s.state_groups)
+    for branch in range(s.transfer.signal_branches):
+        start, stop = s.transfer.branches[branch, 0], s.transfer.branches[branch, 0] + s.transfer.branches[branch, 1]
+        for i in range(start, stop):
+            for j in range(start, stop):
+                s.observer.covariance[i, j] = 1e6 * s.noise.level[0]
+
+
+@kernel
+def is_stable(s: "State") -> bool:
+    """Whether C and each F have all their roots inside the unit circle, by the Schur-Cohn test."""
+    a = s.transfer.reflected
+    for polynomial in range(s.transfer.polynomials):
+        start, length = s.transfer.must_be_stable[polynomial, 0], s.transfer.must_be_stable[polynomial, 1]
+        for i in range(length):
+            a[i] = s.theta[start + i]
+        for last in range(length - 1, -1, -1):
+            k = a[last]
+            if not abs(k) < 1.0:
+                return False
+            for i in range((last + 1) >> 1):
+                left, right = a[i], a[last - 1 - i]
+                a[i], a[last - 1 - i] = (left - k * right) / (1.0 - k * k), (right - k * left) / (1.0 - k * k)
+    return True

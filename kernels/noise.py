@@ -1,0 +1,102 @@
+"""The noise, estimated on line.
+
+Output j has a noise level σⱼ². Process noise enters through channels: channel c adds ρ_c σ² g_c g_cᵀ to the state's
+covariance each step, where σ² is the level of the output that it reaches, and g_c moves that output by one unit.
+
+    σ² ← σ² (1 + γ (ε²/S − 1))       so that the errors are as large as predicted
+    log ρ ← log ρ + 2 γ ε ξ / E[ξ²]   so that they are white: a Gauss-Newton step, with ξ = ∂ŷ/∂log(gain), gain ∝ √ρ
+"""
+
+import math
+from typing import TYPE_CHECKING
+
+from thetahat.kernels.native import Block, Indices, Matrix, Vector, inline, kernel, setting, stored
+
+if TYPE_CHECKING:
+    from thetahat.kernels.state import State
+
+# The level is a plain mean over this many samples, and then follows the recursion.
+FIRST_SAMPLES = 8
+_LEVEL_MEMORY = 2000.0
+_RATIO_MEMORY = 2000.0
+
+
+class Noise(Block):
+    measured: float = setting()  # 1, or 0 for a model whose only noise is its innovation
+    given: bool = setting()
+    warms_up: bool = setting()  # the learner weighs a prior against the noise, and so must know it first
+    channels: int = setting()
+    adaptive: Indices = setting("channels")
+    intensity: Vector = setting("channels")  # variance per second, where the user gave it
+    member: Indices = setting("states")  # the channel whose gain moves each state, or −1
+    direction: Matrix = stored("channels", "states")
+    owner: Indices = stored("channels")
+    ratio: Vector = stored("channels")
+    curvature: Vector = stored("channels")
+    ratio_evidence: float = stored()
+    level: Vector = stored("outputs")
+    evidence: Vector = stored("outputs")
+
+
+@inline
+def is_warming_up(s: "State", j: int) -> bool:
+    return s.noise.warms_up and s.noise.evidence[j] < FIRST_SAMPLES
+
+
+@inline
+def owner_of(s: "State", channel: int) -> int:
+    return min(s.noise.owner[channel], s.outputs - 1)
+
+
+@inline
+def _set_level(s: "State", j: int, level: float) -> None:
+    # Noise-free data would drive the level to zero, and covariances past what float64 can hold apart.
+    low, high = s.signals.low[s.inputs + j], s.signals.high[s.inputs + j]
+    floor = 1e-7 * (high - low) + 1e-12 * abs(high) + 1e-60
+    s.noise.level[j] = max(level, floor * floor)
+
+
+@kernel
+def average_level(s: "State", j: int, square: float) -> None:
+    """One of the first samples. Exact zeros come from a plant at rest, and say nothing of the noise."""
+    noise = s.noise
+    if square > 0.0:
+        noise.evidence[j] += 1.0
+        before = noise.level[j] * (noise.evidence[j] > 1.0)
+        _set_level(s, j, before + (square - before) / noise.evidence[j])
+
+
+@inline
+def adapt_level(s: "State", j: int, surprise: float, share: float) -> None:
+    """`share` is the part of the error's variance that is noise, not doubt about θ."""
+    noise = s.noise
+    if noise.evidence[j] < FIRST_SAMPLES:
+        average_level(s, j, surprise * noise.level[j])
+    elif noise.given:
+        noise.evidence[j] += share
+    else:
+        noise.evidence[j] += share
+        gain = share / min(0.25 * noise.evidence[j] + 2.0, _LEVEL_MEMORY)
+        _set_level(s, j, noise.level[j] * (1.0 + gain * (min(surprise, 25.0) - 1.0)))
+
+
+@inline
+def adapt_ratios(s: "State", j: int, error: float, variance: float, xi: Vector) -> None:
+    noise = s.noise
+    noise.ratio_evidence += 1.0 / s.outputs
+    gain = 1.0 / min(0.1 * noise.ratio_evidence + 10.0, _RATIO_MEMORY)
+    for c in range(noise.channels):
+        if noise.adaptive[c] and owner_of(s, c) == j:
+            noise.curvature[c] += gain * (xi[c] * xi[c] / variance - noise.curvature[c])
+            step = 2.0 * gain * error * xi[c] / (variance * (noise.curvature[c] + 1e-4))
+            step = min(max(step, -0.2), 0.2)
+            noise.ratio[c] = min(max(noise.ratio[c] * (2.0 + step) / (2.0 - step), 1e-9), 1e4)
+
+
+@kernel
+def reopen_noise(s: "State", j: int, level: float) -> None:
+    """Start again from this level, and adapt as fast as at first."""
+    noise = s.noise
+    noise.evidence[j], noise.ratio_evidence = min(noise.evidence[j], FIRST_SAMPLES), 0.0
+    if not noise.given and math.isfinite(level):
+        _set_level(s, j, level)

@@ -1,0 +1,119 @@
+"""What happens once a window rather than once a sample. Windows count samples and sample time, never wall time."""
+
+from typing import TYPE_CHECKING
+
+from thetahat.kernels import learners
+from thetahat.kernels.diagnostics.alerts import check_alerts
+from thetahat.kernels.diagnostics.change import detect_change
+from thetahat.kernels.diagnostics.events import Happening, raise_event, report_bursts
+from thetahat.kernels.diagnostics.excitation import roll_buckets
+from thetahat.kernels.diagnostics.fit import age_fit, clear_fit, judge_fit
+from thetahat.kernels.diagnostics.verdicts import clear_verdicts, judge_parameters, track_movement
+from thetahat.kernels.guards import is_sound, recover
+from thetahat.kernels.native import Block, Vector, copy, inline, kernel, setting, stored
+from thetahat.kernels.native.vectors import flush_tiny
+from thetahat.kernels.noise import reopen_noise
+from thetahat.kernels.observer import aim_channels
+
+if TYPE_CHECKING:
+    from thetahat.kernels.state import State
+
+_YOUNG_WINDOWS = 16
+_YOUNG_LENGTH = 32
+# A model whose range has doubled is rebuilt once this many samples of the new range are in.
+_FRESH_SAMPLES = 16
+
+
+class Review(Block):
+    length: int = setting()  # of a window, in samples
+    duration: float = setting()  # or in seconds, whichever ends first
+    shortest: int = setting()
+    samples: int = stored()
+    seconds: float = stored()
+    windows: int = stored()  # since learning started, or started again
+    build_at: int = stored()  # the archive's count at which a scaled model is next built; 0 for never
+    grown_at: int = stored()
+    built_span: Vector = stored("signals")
+
+
+@inline
+def window_is_full(s: "State") -> bool:
+    review = s.review
+    review.samples += 1
+    review.seconds += s.clock.step
+    if review.samples < review.shortest:
+        return False
+    if review.windows < _YOUNG_WINDOWS:
+        return review.samples >= _YOUNG_LENGTH
+    return review.samples >= review.length or (review.seconds >= review.duration and s.clock.steps > 0)
+
+
+@inline
+def wants_building(s: "State") -> bool:
+    review, signals = s.review, s.signals
+    if signals.grown:
+        signals.grown = False
+        for i in range(s.inputs + s.outputs):
+            # Before the first build only an output counts: there is nothing to scale until one has moved.
+            counts = i >= s.inputs or (s.built and signals.modelled[i])
+            if counts and signals.high[i] - signals.low[i] > 2.0 * review.built_span[i]:
+                soon = s.archive.count + _FRESH_SAMPLES
+                review.build_at = min(review.build_at, soon) if review.build_at else soon
+    return 0 < review.build_at <= s.archive.count
+
+
+@kernel
+def assess(s: "State") -> None:
+    judge_fit(s)
+    judge_parameters(s)
+
+
+@kernel
+def judge_anew(s: "State") -> None:
+    """Drop the evidence about the plant as it was."""
+    clear_fit(s)
+    clear_verdicts(s)
+    for j in range(s.outputs):
+        reopen_noise(s, j, s.noise.level[j])
+        s.sensors.following[j] = 1
+    s.review.windows = 0
+
+
+@kernel
+def _keep_numbers_healthy(s: "State") -> None:
+    sound = is_sound(s.theta, s.parameters) and learners.tidy(s)
+    for i in range(s.states):
+        flush_tiny(s.observer.sensitivity[i], s.observer.groups)
+    flush_tiny(s.x, s.state_groups)
+    if not sound and not s.guards.diverged:
+        recover(s)
+        learners.start(s)
+    elif s.guards.recent == 0:
+        copy(s.guards.sound_theta, s.theta, s.groups)
+    s.guards.recent = 0
+    for i in range(s.inputs + s.outputs):
+        s.signals.glitches[i] *= 0.9 * (s.signals.glitches[i] > 0.01)
+    if s.needs_seconds and s.observer.active:
+        aim_channels(s)
+
+
+@kernel
+def close_window(s: "State") -> None:
+    review = s.review
+    _keep_numbers_healthy(s)
+    report_bursts(s)
+    if s.fit.fresh:
+        review.windows += 1
+        changed = detect_change(s) if s.change.active else -1
+        if changed >= 0 and not s.replaying:
+            s.counts.changes += 1
+            raise_event(s, Happening.CHANGE, changed)
+            learners.reopen(s)
+            judge_anew(s)
+        assess(s)
+        track_movement(s)
+        if s.gram.active:
+            roll_buckets(s, s.fit.fresh, review.seconds)
+        age_fit(s)
+    check_alerts(s, review.seconds)
+    review.samples, review.seconds = 0, 0.0

@@ -1,0 +1,66 @@
+"""The model's latest inputs, a row for each of its steps."""
+
+from typing import TYPE_CHECKING
+
+from thetahat.kernels.native import Block, Indices, Matrix, Vector, inline, kernel, setting, stored
+
+if TYPE_CHECKING:
+    from thetahat.kernels.state import State
+
+
+class History(Block):
+    width: int = setting()
+    mask: int = setting()  # the depth, a power of two, less one
+    columns: Indices = setting("model_inputs")  # where each of the model's inputs stands in a row
+    newest: int = stored()
+    rows: Matrix = stored("depth", "model_inputs")
+    steps: Vector = stored("depth")  # the time from the row before
+
+
+@inline
+def lagged(history: History, lag: int) -> Vector:
+    return history.rows[(history.newest - lag) & history.mask]
+
+
+@inline
+def overwrite(s: "State") -> None:
+    history = s.history
+    row, value, columns = lagged(history, 0), s.signals.value, history.columns
+    for i in range(history.width):
+        row[i] = value[columns[i]]
+
+
+@inline
+def push(s: "State", step: float, held: bool) -> None:
+    """Add the present inputs or, if `held`, the last ones again."""
+    history = s.history
+    history.newest += 1
+    history.steps[history.newest & history.mask] = step
+    if held:
+        for i in range(history.width):
+            lagged(history, 0)[i] = lagged(history, 1)[i]
+    else:
+        overwrite(s)
+
+
+@kernel
+def refill(s: "State") -> None:
+    """Take the inputs to have stood at their present values."""
+    for _ in range(s.history.mask + 1):
+        push(s, s.clock.usual, False)
+
+
+@kernel
+def delayed(history: History, i: int, start: float, stop: float) -> float:
+    """The mean of input i from `stop` to `start` seconds ago; its value at `start` if the two are equal."""
+    if stop <= start and start == 0.0:
+        return lagged(history, 0)[i]
+    area = age = 0.0
+    for lag in range(1, history.mask + 1):
+        older = age + history.steps[(history.newest - lag + 1) & history.mask]
+        value = lagged(history, lag)[i]
+        if older >= stop * (1.0 - 1e-9) or lag == history.mask:
+            return value if age <= start or stop <= start else (area + value * (stop - age)) / (stop - start)
+        area += value * max(older - max(age, start), 0.0)
+        age = older
+    return 0.0

@@ -1,0 +1,98 @@
+"""Screens each row's values. Signals are numbered as in a row: the inputs, then the outputs."""
+
+import math
+from typing import TYPE_CHECKING
+
+from thetahat.kernels.native import Block, Indices, Vector, inline, kernel, setting, stored
+
+if TYPE_CHECKING:
+    from thetahat.kernels.state import State
+
+# Below float32's largest value, which loggers write for "no reading".
+ABSURD = 1e30
+# A value this many times larger than any before is a glitch, unless such values keep coming.
+_GLITCH_FACTOR = 30.0
+_GLITCHES_TO_BELIEVE = 2.5
+_NOVEL_SAMPLES = 64
+
+
+class Signals(Block):
+    period: Vector = setting("signals")
+    modelled: Indices = setting("signals")
+    value: Vector = stored("signals")  # the last valid reading, unwrapped
+    wrapped: Vector = stored("signals")  # what unwrapping added to it
+    low: Vector = stored("signals")
+    high: Vector = stored("signals")
+    age: Indices = stored("signals")  # samples since that reading
+    seen: Indices = stored("signals")
+    interval: Vector = stored("signals")  # the usual number of samples between readings
+    glitches: Vector = stored("signals")
+    novel_until: int = stored()  # an input has left its range, so the outputs may leave theirs
+    grown: bool = stored()  # some range has widened since this was last cleared
+
+
+@inline
+def is_valid(value: float) -> bool:
+    return abs(value) < ABSURD
+
+
+@inline
+def widen(s: "State", i: int, value: float) -> None:
+    signals = s.signals
+    if not signals.low[i] <= value <= signals.high[i]:
+        before = signals.high[i] - signals.low[i]
+        signals.low[i], signals.high[i] = min(signals.low[i], value), max(signals.high[i], value)
+        signals.grown = True
+        if i < s.inputs and signals.high[i] - signals.low[i] > 1.1 * before:
+            signals.novel_until = s.counts.samples + _NOVEL_SAMPLES
+
+
+@kernel
+def _is_glitch(s: "State", i: int, value: float) -> bool:
+    signals = s.signals
+    peak = max(abs(signals.low[i]), abs(signals.high[i]))
+    if s.literal or s.frozen or s.counts.samples < 8 or not 0.0 < _GLITCH_FACTOR * peak < abs(value):
+        return False
+    signals.glitches[i] += 1.0
+    return signals.glitches[i] < _GLITCHES_TO_BELIEVE
+
+
+@kernel
+def _screen_unusual(s: "State", i: int, value: float) -> bool:
+    signals, counts = s.signals, s.counts
+    turns = 0.0
+    if signals.period[i] > 0.0 and signals.seen[i] and is_valid(value):
+        turns = signals.period[i] * math.floor((signals.value[i] - value) / signals.period[i] + 0.5)
+    if is_valid(value) and not _is_glitch(s, i, value + turns):
+        if not signals.seen[i]:
+            signals.low[i] = signals.high[i] = value
+        signals.interval[i] = max(signals.age[i] + 1.0, 0.8 * signals.interval[i]) if signals.seen[i] else 1.0
+        signals.value[i], signals.wrapped[i], signals.age[i], signals.seen[i] = value + turns, turns, 0, 1
+        # An output widens its range only once the model has accepted it.
+        if i < s.inputs:
+            widen(s, i, value + turns)
+        return True
+    if not math.isnan(value):
+        counts.invalid += 1
+    elif i < s.inputs:
+        counts.missing_inputs += 1
+    else:
+        counts.missing_outputs += 1
+    signals.age[i] += 1
+    # A slow input is held between its readings. One that is overdue is unknown.
+    on_time = signals.seen[i] != 0 and signals.age[i] + 1 <= 1.5 * signals.interval[i]
+    return on_time or not signals.modelled[i]
+
+
+@inline
+def screen(s: "State", row: Vector) -> bool:
+    """Take in the row's values, and return whether all of the model's inputs are known."""
+    signals = s.signals
+    value, low, high, age, interval = signals.value, signals.low, signals.high, signals.age, signals.interval
+    known = True
+    for i in range(s.inputs + s.outputs):
+        if low[i] < row[i] < high[i] and age[i] == 0 and signals.period[i] == 0.0:
+            value[i], interval[i] = row[i], 1.0
+        else:
+            known &= _screen_unusual(s, i, row[i])
+    return known
