@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Generator, Iterable
 from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 
@@ -37,7 +37,7 @@ async def leave(link: Link, failing: bool) -> None:
         await link.close(HASTY_FLUSH_SECONDS if failing else None)
 
 
-async def watch(address: Address, session: str | None, every: float | None) -> AsyncIterator[dict[str, Any]]:
+async def watch(address: Address, session: str | None, every: float | None) -> AsyncGenerator[dict[str, Any], None]:
     try:
         async with connect(
             **address.socket_options("/v1/watch", session=session, every=every), close_timeout=1
@@ -54,6 +54,10 @@ async def watch(address: Address, session: str | None, every: float | None) -> A
 class AsyncFeed:
     _link: Link
     _yielded = 0.0
+
+    @property
+    def connected(self) -> bool:
+        return self._link.connected
 
     async def _put(self, session: str, *sample: Any) -> None:
         self._link.put(session, *sample)

@@ -44,7 +44,12 @@ class LoopThread:
             future.cancel()
 
     def stop(self) -> None:
-        self.run(self.loop.shutdown_asyncgens())
+        async def finish() -> None:
+            if others := asyncio.all_tasks() - {asyncio.current_task()}:
+                await asyncio.wait(others, timeout=2)  # watches that are hanging up
+            await self.loop.shutdown_asyncgens()
+
+        self.run(finish())
         self.loop.call_soon_threadsafe(self.loop.stop)
         self._thread.join()
         self.loop.close()
@@ -53,6 +58,10 @@ class LoopThread:
 class Feed:
     _link: Link
     _thread: LoopThread
+
+    @property
+    def connected(self) -> bool:
+        return self._link.connected
 
     def flush(self, timeout: float | None = None) -> None:
         """Waits until all that was sent is durable."""
@@ -187,8 +196,12 @@ class Client(Calls[Any]):
     def watch(self, session: str | None = None, *, every: float | None = None) -> Iterator[dict[str, Any]]:
         """Yields a session's latest estimate, diagnostics, events and trace; without one, a summary of all."""
         thread, messages = self._thread, asynchronous.watch(self._address, session, every)
-        while True:
-            yield thread.run(anext(messages))  # type: ignore[arg-type]
+        try:
+            while True:
+                yield thread.run(anext(messages))
+        finally:
+            if self._running is thread:  # or else closing the client has closed it
+                asyncio.run_coroutine_threadsafe(messages.aclose(), thread.loop)
 
     def close(self) -> None:
         """Flushes and closes its feeds."""

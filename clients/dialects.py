@@ -180,10 +180,6 @@ class StreamState:
         return self._outbox.layout.outputs
 
     @property
-    def connected(self) -> bool:
-        return self._link.connected
-
-    @property
     def estimate(self) -> dict[str, Any] | None:
         """The latest that the server has sent."""
         return self._link.latest.get("estimate")

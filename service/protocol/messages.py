@@ -75,7 +75,12 @@ class Ack(Struct, tag="ack", gc=False):
     acked: int
 
 
-def decode(text: bytes | memoryview, kind: type[T], code: str = "bad_message") -> T:
+def decode(text: bytes, kind: type[T], code: str = "bad_message") -> T:
+    # Counting is a hundred times quicker than building the objects only to refuse them.
+    if len(text) > 1 << 20 and (text.count(b"[") > 3 * limits.BLOCK_ROWS or text.count(b",") > limits.BLOCK_VALUES):
+        raise ServiceError(
+            "too_large", f"A message holds at most {limits.BLOCK_ROWS} samples and {limits.BLOCK_VALUES} values"
+        )
     try:
         try:
             return msgspec.json.decode(text, type=kind)
@@ -85,7 +90,7 @@ def decode(text: bytes | memoryview, kind: type[T], code: str = "bad_message") -
             # Python's json module writes a failed sensor's reading as a bare NaN, which must not cost the message.
             from pydantic_core import from_json
 
-            return msgspec.convert(from_json(bytes(text), allow_inf_nan=True), kind)
+            return msgspec.convert(from_json(text, allow_inf_nan=True), kind)
     except msgspec.ValidationError as error:
         raise ServiceError(code, str(error)[:500]) from None
     except RecursionError:

@@ -50,7 +50,7 @@ def rebuild(session_id: str, documents: list[bytes | None], tail: Tail) -> Sessi
         extras = History(), b""
     session = Session(session_id, Estimator.from_bytes(newest.estimator), newest, *extras)
     if set_aside:
-        tail = unseal(set_aside, Tail) + tail
+        tail = [item for item in unseal(set_aside, Tail) if item[1].epoch == session.epoch] + tail
         session.unsaved[SET_ASIDE] = None
     if tail or len(snapshots) < 2 or snapshots[0].step != snapshots[1].step:
         session.stale_snapshots = 2
