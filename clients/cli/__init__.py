@@ -8,9 +8,9 @@ import sys
 
 import typer
 
-from thetahat.clients.cli.errors import USER_ERRORS, explain
+from thetahat.clients.cli.errors import USER_ERRORS, explain, printable
 
-COMMANDS: tuple[str, ...] = ("serve", "token", "backup")
+COMMANDS = ("demo", "inspect", "init", "fit", "feed", "sessions", "theta", "watch", "serve", "token", "backup")
 
 
 def build_app() -> typer.Typer:
@@ -33,5 +33,5 @@ def main() -> None:
     try:
         build_app()(prog_name="thetahat")
     except USER_ERRORS as error:
-        print(f"Error: {explain(error)}", file=sys.stderr)
+        print(f"Error: {printable(explain(error))}", file=sys.stderr)
         sys.exit(1)

@@ -1,0 +1,99 @@
+"""`thetahat fit` on large files, as a whole process, beside Vowpal Wabbit on the same rows."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from benchmarks.rows import Row
+
+ROWS = 5_000_000
+THETA = [1.5, -2.0, 0.5, 3.0]
+INPUTS = ["a", "b", "c", "d"]
+FIT = [sys.executable, "-m", "thetahat.clients.cli", "fit", "--json", "--model", "regression", "--output", "y"]
+FIT += [word for name in INPUTS for word in ("--input", name)]
+# Linux counts the memory of the process that forked toward its child's peak, so a small one starts the work.
+LAUNCH = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True); print(r.getrusage(-1).ru_maxrss)"
+
+
+class Run(NamedTuple):
+    seconds: float
+    megabytes: float
+    printed: str
+
+
+def run(command: list[str]) -> Run:
+    start = time.perf_counter()
+    output = subprocess.run(
+        [sys.executable, "-S", "-c", LAUNCH, *command], check=True, stdout=subprocess.PIPE, text=True
+    )
+    seconds = time.perf_counter() - start
+    printed, _, peak = output.stdout.strip().rpartition("\n")
+    return Run(seconds, int(peak) / (1e6 if sys.platform == "darwin" else 1e3), printed)
+
+
+def fit(path: Path) -> Run:
+    result = run([*FIT, os.fspath(path)])
+    np.testing.assert_allclose(json.loads(result.printed)["theta"][:4], THETA, atol=0.05)
+    return result
+
+
+def regression(rows: int) -> pl.DataFrame:
+    random = np.random.default_rng(0)
+    u = random.normal(size=(rows, 4)).round(4)
+    return pl.DataFrame(u, INPUTS).with_columns(y=(u @ THETA + random.normal(0, 0.1, rows)).round(4))
+
+
+def measure() -> Iterator[Row]:
+    table = regression(ROWS)
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        for rows in (1000, ROWS // 5, ROWS):
+            table.head(rows).write_csv(folder / f"{rows}.csv")
+        examples = table.select(pl.format("{} | a:{} b:{} c:{} d:{}", "y", *INPUTS))
+        examples.write_csv(folder / "rows.vw", include_header=False, quote_style="never")
+        vw = (
+            f"import vowpalwabbit as vw; vw.Workspace(arg_list=['--quiet', '-d', {str(folder / 'rows.vw')!r}]).finish()"
+        )
+
+        small = min(fit(folder / "1000.csv") for _ in range(2))
+        rounds = [(fit(folder / f"{ROWS}.csv"), run([sys.executable, "-c", vw])) for _ in range(3)]
+        ours, peer = map(min, zip(*rounds, strict=True))
+        ratio = peer.seconds / ours.seconds
+        work = f"fit, four-input regression, {ROWS:,} rows of CSV, whole process"
+        yield Row(work, f"{ours.seconds:.2f} s ({ratio:.1f}×)", f"Vowpal Wabbit {peer.seconds:.2f} s", "2×", ratio >= 2)
+        fifth = fit(folder / f"{ROWS // 5}.csv")
+        memory = f"{fifth.megabytes:.0f} and {ours.megabytes:.0f} MB"
+        yield Row(
+            f"Its peak memory at {ROWS // 5:,} and {ROWS:,} rows",
+            memory,
+            "",
+            "flat",
+            ours.megabytes < 1.15 * fifth.megabytes,
+        )
+        yield Row("The same on 1,000 rows", f"{small.seconds:.2f} s")
+
+        timed = table.head(ROWS // 5).with_columns(t=pl.int_range(pl.len()) / 100)
+        dated = timed.with_columns(t=pl.from_epoch((pl.col("t") * 1000 + 1.8e12).round().cast(pl.Int64), "ms"))
+        timed.write_parquet(folder / "rows.parquet")
+        timed.write_csv(folder / "commas.csv", separator=";", decimal_comma=True)
+        dated.write_csv(folder / "dates.csv")
+        timed.write_ndjson(folder / "rows.jsonl")
+        timed.unpivot(index="t").sort("t", maintain_order=True).write_csv(folder / "long.csv")
+        kinds = {
+            "rows.parquet": "Parquet",
+            "commas.csv": "CSV with decimal commas",
+            "dates.csv": "CSV with ISO dates",
+            "long.csv": "CSV with a line for each signal",
+            "rows.jsonl": "JSON Lines",
+        }
+        for file, kind in kinds.items():
+            yield Row(f"The same on {ROWS // 5:,} samples of {kind}", f"{fit(folder / file).seconds:.2f} s")

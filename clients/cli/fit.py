@@ -1,0 +1,79 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from thetahat.clients.cli import options
+
+
+def fit(
+    files: Annotated[list[str], Argument(metavar="FILE...", help="Logs to learn from, in order; - is standard input.")],
+    spec: options.SpecFile = None,
+    model: options.Model = None,
+    inputs: options.Inputs = None,
+    outputs: options.Outputs = None,
+    learn_when: options.LearnWhen = None,
+    test: Annotated[list[str] | None, Option(metavar="FILE", help="Score the model on this file.")] = None,
+    holdout: Annotated[
+        float, Option(min=0, max=0.95, metavar="SHARE", help="Score it on the last share, such as 0.3.")
+    ] = 0,
+    warm_up: Annotated[
+        int, Option(min=1, metavar="N", help="Test samples that set the state and are not scored.")
+    ] = 50,
+    passes: Annotated[int, Option(min=1, max=1000, metavar="N", help="How many times to go over the files.")] = 1,
+    report: Annotated[Path | None, Option(metavar="OUT.html", help="Write a page with plots.")] = None,
+    save: Annotated[Path | None, Option(metavar="OUT", help="Save the model, for Estimator.from_bytes.")] = None,
+    as_json: options.AsJson = False,
+    dt: options.Dt = None,
+    stale: options.Stale = None,
+    dbc: options.Dbc = None,
+    time: options.Time = None,
+    time_unit: options.TimeUnit = None,
+    dates: options.Dates = None,
+    decimal: options.Decimal = None,
+    encoding: options.Encoding = "utf-8-sig",
+) -> None:
+    """Fit a model to log files, with no server."""
+    from thetahat.clients.cli import terminal
+    from thetahat.clients.feeds import wording
+    from thetahat.clients.feeds.offline.fitting import Fitting
+    from thetahat.clients.feeds.request import Request
+    from thetahat.clients.feeds.source import Reading
+
+    for target in filter(None, (report, save)):
+        _check_target(target, [Path(name) for name in (*files, *(test or ()), spec, dbc) if name])
+    setup = Request(inputs or (), outputs or (), spec, model, learn_when, dt, stale).resolve()
+    reading = Reading(time, time_unit, dates, decimal, encoding, dbc)
+    with terminal.progress_bar("Fitting") as progress:
+        fitting = Fitting(setup, reading, passes, test or (), holdout, warm_up, bool(report), progress, terminal.notice)
+        outcome = fitting.run(files)
+    if save:
+        save.write_bytes(outcome.estimator.to_bytes())
+    if report:
+        from thetahat.clients.feeds.offline.report import report as page
+
+        report.write_text(page(outcome), encoding="utf-8")
+
+    body = outcome.body()
+    if as_json:
+        terminal.show_json(body)
+        return
+    for account in outcome.accounts:
+        terminal.show(terminal.text(account.source, "bold"), *map(terminal.text, account.lines()), "")
+    if not outcome.moved:
+        terminal.show(terminal.text(wording.verdict(body), "bold yellow"))
+        return
+    terminal.show(
+        terminal.estimate_view(body, body["fit"], body["counts"], setup.spec.model.kind in ("regression", "equations"))
+    )
+    if "test" in body:
+        heading = terminal.text(f"On {body['test']['samples']:,} samples that it has not learned from", "bold")
+        terminal.show("", heading, terminal.table(wording.HORIZON_HEADINGS, wording.horizon_rows(body["test"]), (1, 2)))
+
+
+def _check_target(target: Path, sources: list[Path]) -> None:
+    """Before the work rather than after it."""
+    if not target.parent.is_dir() or target.is_dir():
+        raise ValueError(f"{target} cannot be written: give a file's name in a folder that exists.")
+    if target.exists() and any(source.exists() and target.samefile(source) for source in sources):
+        raise ValueError(f"{target} is one of the files to read, and would be overwritten.")

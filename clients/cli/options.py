@@ -1,0 +1,49 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Option
+
+Url = Annotated[
+    str | None, Option("--url", metavar="URL", help="The server. [default: $THETAHAT_URL, or http://127.0.0.1:8000]")
+]
+AsJson = Annotated[bool, Option("--json", help="Print JSON instead.")]
+
+Inputs = Annotated[
+    list[str] | None,
+    Option("--input", metavar="COLUMN", help="A signal that drives the model, or NAME=EXPRESSION. Repeat for more."),
+]
+Outputs = Annotated[
+    list[str] | None,
+    Option("--output", metavar="COLUMN", help="A signal to predict, or NAME=EXPRESSION. Repeat for more."),
+]
+SpecFile = Annotated[str | None, Option("--spec", metavar="FILE", help="A spec in TOML or JSON, or a preset's name.")]
+Model = Annotated[
+    str | None,
+    Option("--model", metavar="KIND", help="Without a spec: auto (the default), regression, arx, oe, neural…"),
+]
+LearnWhen = Annotated[str | None, Option("--learn-when", metavar="EXPRESSION", help="Learn only while this holds.")]
+Dt = Annotated[float | None, Option("--dt", metavar="SECONDS", help="The time between samples.")]
+Stale = Annotated[
+    float | None,
+    Option(
+        "--stale",
+        min=0,
+        metavar="SECONDS",
+        help="Hold a signal's last value this long; inf for ever. [default: by its rate]",
+    ),
+]
+
+Time = Annotated[
+    str | None, Option("--time", metavar="COLUMN", help="The time column, or none. [default: found by name]")
+]
+TimeUnit = Annotated[
+    Literal["s", "ms", "us", "ns", "min", "h", "d"] | None, Option("--time-unit", help="The unit of a numeric time.")
+]
+Dates = Annotated[Literal["day-first", "month-first"] | None, Option("--dates", help="How to read 01/02/2026.")]
+Decimal = Annotated[Literal["point", "comma"] | None, Option("--decimal", help="How to read 1,234 and 1.234.")]
+Encoding = Annotated[
+    str, Option("--encoding", metavar="NAME", help="Of a text file. [default: UTF-8]", show_default=False)
+]
+Dbc = Annotated[Path | None, Option("--dbc", metavar="FILE", help="The database that names a CAN source's signals.")]

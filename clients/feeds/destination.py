@@ -1,0 +1,71 @@
+"""The server's side of a feed: finding or creating a session, and waiting for a server that is away."""
+
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from thetahat.clients import Client, ServiceError
+from thetahat.clients.blocking import Stream
+from thetahat.clients.feeds.request import Request, Setup
+from thetahat.clients.feeds.source import Floats
+from thetahat.kernels.spec import Spec
+
+#: Small enough for one message, which the server takes whole or not at all, together with its cursor.
+BLOCK_BYTES = 1 << 19
+RETRY_SECONDS = 0.5
+
+
+class Stopped(Exception):
+    pass
+
+
+@dataclass
+class Destination:
+    client: Client
+    request: Request
+    #: Tells the user something while the feed runs.
+    notice: Callable[[str], None] = lambda text: None
+    #: Is given the number of samples sent so far, and the share of the source that this is, if known.
+    progress: Callable[[int, float | None], None] = lambda samples, share: None
+    stop: threading.Event = field(default_factory=threading.Event)
+    spool_limit: int = 1 << 30
+
+    def setup(self, session: str, live: bool = False) -> Setup:
+        """A live source must not wait for the server, and then goes by the options alone."""
+        try:
+            existing = Spec.model_validate(self.client.session(session)["spec"])
+        except ServiceError as error:
+            if error.code != "not_found" and not (
+                live and error.passing and (self.request.outputs or self.request.spec)
+            ):
+                raise
+            existing = None
+        return self.request.resolve(existing)
+
+    def open(self, session: str, live: bool) -> tuple[Setup, Stream]:
+        """The session's setup and its stream. A live feed waits for the server as long as it takes."""
+        warned = False
+        while True:
+            try:
+                setup = self.setup(session)
+                retry_for = None if live else 60
+                return setup, self.client.stream(session, setup.spec, estimate_every=0, retry_for=retry_for)
+            except ServiceError as error:
+                if not (live and error.passing):
+                    raise
+                if not warned:
+                    self.notice(f"{error}. Readings are kept until it answers.")
+                    warned = True
+            if self.stop.wait(RETRY_SECONDS):
+                raise Stopped
+
+
+def blocks(rows: Floats) -> Iterator[Floats]:
+    size = max(BLOCK_BYTES // (8 * rows.shape[1]), 1)
+    return (rows[start : start + size] for start in range(0, len(rows), size))
+
+
+def send(stream: Stream, rows: Floats, cursor: Any) -> None:
+    inputs = len(stream.inputs)
+    stream.send(rows[:, :inputs], rows[:, inputs:-2], t=rows[:, -2], learn=rows[:, -1], cursor=cursor)

@@ -1,0 +1,82 @@
+"""Feeds any source to the server, each in the way that suits it."""
+
+import hashlib
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+import platformdirs
+
+from thetahat.clients.feeds.accounts import Account
+from thetahat.clients.feeds.binding import Binding
+from thetahat.clients.feeds.destination import Destination
+from thetahat.clients.feeds.relay import Receiver, Relay, bus_receiver
+from thetahat.clients.feeds.replay import replay
+from thetahat.clients.feeds.source import Reading, Source
+from thetahat.clients.feeds.sources import blamed_on, extra, is_can_bus, is_mqtt, open_source
+from thetahat.clients.feeds.spool import Spool
+
+
+def feed(
+    location: str,
+    session: str | None,
+    reading: Reading,
+    destination: Destination,
+    speed: float = 0,
+    spool_folder: Path | None = None,
+) -> Account:
+    """Returns at the source's end, or once the destination's `stop` is set."""
+    if is_mqtt(location):
+        return _feed_mqtt(location, session, reading, destination, spool_folder)
+    if session is None:
+        raise ValueError("say which session to feed: --session ID.")
+    setup = destination.setup(session, live=True)
+    with blamed_on(location):
+        source = open_source(location, reading)
+        if is_can_bus(location, reading):
+            binding = Binding.of(setup.channels, source)
+            receiver = bus_receiver(source, binding, session, destination.notice)
+            return _relay(source, binding, receiver, _identity(source, session, destination), destination, spool_folder)
+        account = replay(source, session, destination, speed)
+        while source.replaced:
+            destination.notice(f"{location} was replaced. Following the new file.")
+            source = open_source(location, reading)
+            account = replay(source, session, destination, speed)
+        return account
+
+
+def _feed_mqtt(
+    url: str, session: str | None, reading: Reading, destination: Destination, folder: Path | None
+) -> Account:
+    with extra("mqtt"):
+        from thetahat.clients.feeds.sources.mqtt.bridge import Mqtt, has_wildcard
+    source = Mqtt(url, reading, destination.notice)
+    if has_wildcard(source.address.topic):
+        setup = destination.request.resolve()
+    elif session is None:
+        raise ValueError("say which session to feed with --session ID, or put a + where the topic names the vehicle.")
+    else:
+        setup = destination.setup(session, live=True)
+    binding = Binding(setup.channels, None)
+    identity = _identity(source, session, destination)
+    needs_time = not setup.needs.static and setup.needs.dt is None
+    receiver = partial(source.bridge, binding.names, session, f"thetahat{identity}", needs_time)
+    with blamed_on(source.label):
+        return _relay(source, binding, receiver, identity, destination, folder)
+
+
+def _identity(source: Source, session: str | None, destination: Destination) -> str:
+    """The same command finds its spool, and its session on the broker, again."""
+    return hashlib.sha256(repr((source.label, session, destination.client.url)).encode()).hexdigest()[:14]
+
+
+def _relay(
+    source: Source, binding: Binding, receiver: Receiver, identity: str, destination: Destination, folder: Path | None
+) -> Account:
+    path = (folder or platformdirs.user_state_path("thetahat") / "spool") / f"{identity}.sqlite"
+    with closing(Spool(path, binding.names, destination.spool_limit)) as spool:
+        relay = Relay(spool, binding, destination)
+        relay.run(receiver)
+        if spool.size > 1024:
+            destination.notice(f"{spool.size:,} bytes wait in {path}. The same command will send them.")
+    return Account.of(source, *(lane.aligner for lane in relay.lanes.values()))

@@ -1,0 +1,175 @@
+"""Keeps a session from learning a file's samples twice, by a record of what it was fed.
+
+The record is the session's cursor, so the server stores it atomically with the samples. A file is known by its
+content, not its name: by its first reading, and by a digest of the samples sent from it so far.
+"""
+
+import hashlib
+import tempfile
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from thetahat.clients.feeds.alignment.aligner import Plan
+from thetahat.clients.feeds.source import Batch, Floats
+
+#: As many as fit into a cursor.
+FILES = 30
+SPANS = 25
+OPENING_ROWS = 64
+#: Times from here on are Unix time, and so mean the same in every file.
+CALENDAR_TIME = 1e9
+SPAN_GAP_SECONDS = 60
+
+
+class Fed(msgspec.Struct, array_like=True):
+    first: str
+    plan: Plan | None
+    rows: int
+    #: Digests of the opening rows, and of all rows but the last, which may change as a file grows.
+    opening: str
+    digest: str
+
+
+class Span(msgspec.Struct, array_like=True):
+    first: str
+    start: float
+    end: float
+
+
+class Cursor(msgspec.Struct, omit_defaults=True):
+    feed_format: int
+    step: float | None = None
+    files: list[Fed] = []
+    spans: list[Span] = []
+    #: A spool's identity, and how many samples have come from it.
+    spool: tuple[str, int] | None = None
+
+    @classmethod
+    def read(cls, stored: Any) -> "Cursor":
+        """Another program's bookmark says nothing about our sources."""
+        if not isinstance(stored, dict) or "feed_format" not in stored:
+            return cls(1)
+        if stored["feed_format"] != 1:
+            raise ValueError("this session was last fed by a newer version of thetahat.")
+        return msgspec.convert(stored, cls)
+
+
+class Digest:
+    """Of a source's samples, one row behind. The learning flag is left out: it does not make a sample another."""
+
+    def __init__(self) -> None:
+        self.rows = 0
+        self._opening = hashlib.sha256()
+        self._all = hashlib.sha256()
+        self._last = b""
+
+    def add(self, rows: Floats) -> None:
+        data = self._last + rows[:, :-1].tobytes()
+        width = 8 * (rows.shape[1] - 1)
+        done = memoryview(data)[:-width]
+        self._opening.update(done[: max(OPENING_ROWS - max(self.rows - 1, 0), 0) * width])
+        self._all.update(done)
+        self._last = data[-width:]
+        self.rows += len(rows)
+
+    def copy(self) -> "Digest":
+        twin = Digest()
+        twin.rows, twin._opening, twin._all, twin._last = self.rows, self._opening.copy(), self._all.copy(), self._last
+        return twin
+
+    @property
+    def opening(self) -> str:
+        return self._opening.hexdigest()[:6]
+
+    @property
+    def whole(self) -> str:
+        return self._all.hexdigest()[:12]
+
+
+class Ledger:
+    """One source's entry in a session's record."""
+
+    def __init__(self, cursor: Cursor, first: Batch) -> None:
+        self.cursor = cursor
+        reading = [column[0] for column in ([] if first.t is None else [first.t]) + first.columns]
+        self._first = hashlib.sha256(np.array(reading).tobytes()).hexdigest()[:6]
+        self._candidates = sorted((fed for fed in cursor.files if fed.first == self._first), key=lambda fed: fed.rows)
+        self._entry: Fed | None = None
+        self._digest = Digest()
+        self._start = np.nan if first.t is None else first.t[0]
+        self._covered: list[Span] | None = None
+        self._span: Span | None = None
+        #: Samples left out because the session has them already.
+        self.repeated = 0
+
+    @property
+    def earlier_plan(self) -> Plan | None:
+        """How a file that began the same way was aligned. Only the same plan gives the same samples."""
+        return self._candidates[-1].plan if self._candidates else None
+
+    @property
+    def rows(self) -> int:
+        return self._digest.rows
+
+    def unseen(self, blocks: Iterable[Floats]) -> Iterator[Floats]:
+        """Leaves out the longest beginning that the session has. Rows wait on disk until that is settled."""
+        blocks = iter(blocks)
+        probe, rest, width = Digest(), None, 0
+        with tempfile.SpooledTemporaryFile(1 << 24) as waiting:
+            while self._candidates and (rest := next(blocks, None) if rest is None else rest) is not None:
+                stop = min(rows for rows in (OPENING_ROWS + 1, self._candidates[0].rows) if rows > probe.rows)
+                rows, rest = rest[: stop - probe.rows], rest[stop - probe.rows :]
+                rest, width = rest if len(rest) else None, rows.shape[1]
+                probe.add(rows)
+                waiting.write(rows.tobytes())
+                if probe.rows == OPENING_ROWS + 1:
+                    self._candidates = [fed for fed in self._candidates if fed.opening == probe.opening]
+                for fed in self._candidates:
+                    if (fed.rows, fed.digest) == (probe.rows, probe.whole):
+                        self._entry, self._digest, self.repeated = fed, probe.copy(), fed.rows
+                        waiting.seek(0)
+                        waiting.truncate()
+                self._candidates = [fed for fed in self._candidates if fed.rows > probe.rows]
+            waiting.seek(0)
+            while data := waiting.read(8 * width * 8192):
+                yield np.frombuffer(data).reshape(-1, width)
+        if rest is not None:
+            yield rest
+        yield from blocks
+
+    def enter(self, rows: Floats, plan: Plan | None) -> tuple[Floats, Any]:
+        """Of the next rows of `unseen`, those to send, and the cursor to send them with."""
+        cursor = self.cursor
+        if self._covered is None:
+            # Another beginning at the very same time is that of a logger whose clock starts afresh at each boot.
+            restarts = any(span.start == self._start and span.first != self._first for span in cursor.spans)
+            own = self._first if self._entry else None
+            self._covered = [] if restarts else [msgspec.structs.replace(s) for s in cursor.spans if s.first != own]
+        self._digest.add(rows)
+        entry = Fed(self._first, plan, self._digest.rows, self._digest.opening, self._digest.whole)
+        cursor.files = [*(fed for fed in cursor.files if fed is not self._entry), entry][-FILES:]
+        cursor.step = cursor.step or (plan.step if plan else None)
+        self._entry = entry
+
+        t = rows[:, -2]
+        if t[-1] > CALENDAR_TIME:
+            fresh = np.ones(len(t), dtype=bool)
+            for span in self._covered:
+                fresh &= (t < span.start) | (t > span.end)
+            self.repeated += len(t) - int(fresh.sum())
+            rows = rows[fresh]
+            self._extend_spans(rows[:, -2][rows[:, -2] > CALENDAR_TIME])
+        return rows, msgspec.to_builtins(cursor)
+
+    def _extend_spans(self, t: Floats) -> None:
+        if not len(t):
+            return
+        jumps = np.flatnonzero(np.abs(np.diff(t)) > SPAN_GAP_SECONDS) + 1
+        for run in np.split(t, jumps[-SPANS:])[-SPANS:]:
+            if self._span is None or abs(run[0] - self._span.end) > SPAN_GAP_SECONDS:
+                self._span = Span(self._first, float(run[0]), float(run[0]))
+                self.cursor.spans = [*self.cursor.spans, self._span][-SPANS:]
+            self._span.end = float(run[-1])

@@ -1,0 +1,164 @@
+"""Reads files through the same alignment as a feed, into an estimator in this process."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from itertools import groupby
+from operator import itemgetter
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from thetahat import kernels
+from thetahat.clients.feeds.accounts import Account
+from thetahat.clients.feeds.alignment.aligner import Aligner, Needs, stamped
+from thetahat.clients.feeds.background import Prefetched
+from thetahat.clients.feeds.binding import Binding, is_name
+from thetahat.clients.feeds.offline.history import History
+from thetahat.clients.feeds.offline.validation import Validation, validate
+from thetahat.clients.feeds.request import Setup
+from thetahat.clients.feeds.source import Floats, Reading
+from thetahat.clients.feeds.sources import blamed_on, open_source
+
+if TYPE_CHECKING:
+    from thetahat.kernels.estimator import Estimator
+
+BLOCKS_AHEAD = 8
+#: Roughly how long the estimator may work between two reports of progress, in µs.
+SLICE_COST = 200_000
+
+Progress = Callable[[int, float | None], None]
+
+
+@dataclass
+class Records:
+    """Files, each as blocks of samples. Later files are put on the first one's step."""
+
+    locations: Sequence[str]
+    reading: Reading
+    setup: Setup
+    needs: Needs
+    step: float | None = None
+    accounts: list[Account] = field(default_factory=list)
+    #: The one value that each output has had so far, until any of them moves.
+    resting: Floats | None = None
+    moved: bool = False
+
+    def __iter__(self) -> Iterator[tuple[int, Floats, float | None]]:
+        """The file's number, its next samples, and the share of all files that has been read."""
+        for number, location in enumerate(self.locations):
+            with blamed_on(location):
+                source = open_source(location, self.reading)
+                if source.endless:
+                    raise ValueError("a live bus has no end to fit to. Use `thetahat feed`, or record it first.")
+                needs = self.needs._replace(dt=self.needs.dt or (self.step if self.needs.even else None))
+                aligner = Aligner(Binding.of(self.setup.channels, source), needs)
+                done = 0
+                for rows in aligner.align(source):
+                    if len(self.locations) > 1 and not needs.static:
+                        rows = stamped(rows, done, needs.dt)
+                    self._note_movement(rows[:, len(self.setup.spec.inputs) : -2])
+                    share, done = source.share_read, done + len(rows)
+                    yield number, rows, share and (number + share) / len(self.locations)
+            self.accounts.append(Account.of(source, aligner))
+            self.step = self.step or self.accounts[-1].step
+
+    def _note_movement(self, outputs: Floats) -> None:
+        if not self.moved:
+            seen = outputs if self.resting is None else np.vstack([self.resting, outputs])
+            self.resting = np.fmin.reduce(seen)
+            self.moved = bool((np.fmax.reduce(seen) > self.resting).any())
+
+
+def _whole(blocks: Any) -> list[Floats]:
+    return [np.concatenate([rows for _, rows, _ in own]) for _, own in groupby(blocks, itemgetter(0))]
+
+
+@dataclass
+class Outcome:
+    estimator: "Estimator"
+    accounts: list[Account]
+    history: History | None
+    validation: Validation | None
+    #: False if no output ever changed, as in a parked car. Whatever the parameters are then, they are no model.
+    moved: bool
+
+    def body(self) -> dict[str, Any]:
+        diagnostics = self.estimator.diagnostics().model_dump(mode="json")
+        body = self.estimator.estimate().model_dump(mode="json")
+        body |= {part: diagnostics[part] for part in ("fit", "counts", "excitation")}
+        if not self.moved:
+            outputs = ", ".join(self.estimator.spec.outputs)
+            verdict = {"status": "unexcited", "reason": f"{outputs} never changes, so there is nothing to learn from"}
+            body |= verdict | {
+                "derived": None,
+                "parameters": {name: p | verdict for name, p in body["parameters"].items()},
+            }
+        body["files"] = [account.model_dump(mode="json") for account in self.accounts]
+        if self.validation:
+            body["test"] = self.validation.scores.model_dump(mode="json")
+        return body
+
+
+@dataclass
+class Fitting:
+    setup: Setup
+    reading: Reading
+    passes: int = 1
+    tests: Sequence[str] = ()
+    holdout: float = 0.0
+    warm_up: int = 50
+    keep_history: bool = False
+    progress: Progress = lambda samples, share: None
+    notice: Callable[[str], None] = lambda text: None
+
+    def run(self, locations: Sequence[str]) -> Outcome:
+        if self.tests and self.holdout:
+            raise ValueError("give --test or --holdout, not both.")
+        for location in self.tests:
+            with blamed_on(location):
+                if location != "-":
+                    Binding.of(self.setup.channels, open_source(location, self.reading))
+        training = Records(locations, self.reading, self.setup, self.setup.needs)
+        history = History(self.setup.spec) if self.keep_history else None
+        held_out: list[Floats] = []
+        inputs, outputs, condition = self.setup.channels
+        if condition or not all(map(is_name, [*inputs, *outputs])):
+            # The reader will need them too, and two threads must not import them at once.
+            kernels.compile_kernels(self.notice)
+        # The files are read while the kernels load, and then while they learn.
+        with closing(Prefetched(training, BLOCKS_AHEAD)) as blocks:
+            kernels.compile_kernels(self.notice)
+            estimator = kernels.Estimator(self.setup.spec)
+            if self.passes == 1 and not self.holdout:
+                self._learn(estimator, blocks, history)
+            else:
+                records, held_out = _split(_whole(blocks), self.holdout)
+                for _ in range(self.passes):
+                    self._learn(estimator, ((k, rows, None) for k, rows in enumerate(records)), history)
+
+        needs = self.setup.needs
+        testing = Records(self.tests, self.reading, self.setup, needs._replace(even=not needs.static), training.step)
+        held_out += _whole(testing)
+        step = needs.dt or training.step
+        validation = validate(estimator, held_out, needs.static, step, self.warm_up) if held_out else None
+        return Outcome(estimator, training.accounts + testing.accounts, history, validation, training.moved)
+
+    def _learn(self, estimator: "Estimator", blocks: Any, history: History | None) -> None:
+        for _, rows, share in blocks:
+            start = 0
+            while start < len(rows):
+                size = history.stride if history else max(int(SLICE_COST / estimator.cost), 1)
+                part = rows[start : start + size]
+                predictions = estimator.update_rows(part)
+                if history:
+                    history.add(estimator, part, predictions)
+                start += size
+                self.progress(estimator.samples, share)
+
+
+def _split(records: list[Floats], share: float) -> tuple[list[Floats], list[Floats]]:
+    """The first samples to learn from, and the last `share` of them all to test on."""
+    cuts = round(sum(map(len, records)) * (1 - share)) - np.cumsum([0, *map(len, records[:-1])])
+    parts = [(rows[: max(cut, 0)], rows[max(cut, 0) :]) for rows, cut in zip(records, cuts, strict=True)]
+    return [first for first, _ in parts if len(first)], [last for _, last in parts if len(last)]

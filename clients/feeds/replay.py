@@ -1,0 +1,86 @@
+"""Sends a file or a pipe to a session: from where an earlier run stopped, and at a chosen speed."""
+
+import math
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing, suppress
+from itertools import chain, takewhile
+
+import numpy as np
+
+from thetahat.clients.feeds.accounts import Account
+from thetahat.clients.feeds.alignment.aligner import Aligner, stamped
+from thetahat.clients.feeds.background import Spooled
+from thetahat.clients.feeds.binding import Binding
+from thetahat.clients.feeds.destination import Destination, Stopped, blocks, send
+from thetahat.clients.feeds.ledger import Cursor, Ledger
+from thetahat.clients.feeds.source import Batch, Floats, Source
+
+TICK_SECONDS = 0.02
+#: A longer step of a file's clock is a pause in the recording, and is not waited out.
+PAUSE_SECONDS = 60
+
+
+def replay(source: Source, session: str, destination: Destination, speed: float = 0) -> Account:
+    """`speed` is a multiple of real time, and 0 is as fast as the server takes it."""
+    binding = Binding.of(destination.setup(session, source.live).channels, source)
+    with ExitStack() as stack:
+        readings: Iterable[Batch] = source.batches(binding.names)
+        if source.fleeting:
+            readings = stack.enter_context(closing(Spooled(readings, binding.names, destination.spool_limit)))
+        batches = _until(destination.stop, readings)
+        try:
+            first = next(filter(lambda batch: batch.size, batches), None)
+            if first is None:
+                raise ValueError("no row could be used: " + "; ".join(Account.of(source).lines()))
+            setup, stream = destination.open(session, source.live)
+        except Stopped:
+            return Account.of(source)
+        stack.enter_context(stream)
+
+        ledger = Ledger(Cursor.read(stream.cursor), first)
+        needs = setup.needs._replace(dt=setup.needs.dt or (ledger.cursor.step if setup.needs.even else None))
+        aligner = Aligner(binding.rebound(setup.channels), needs)
+        aligner.state.plan = ledger.earlier_plan
+        samples = ledger.unseen(aligner.align(source, chain([first], batches)))
+        if speed:
+            samples = paced(samples, speed, needs.dt, destination.stop)
+        sent = 0
+        with suppress(Stopped):
+            for block in chain.from_iterable(map(blocks, samples)):
+                rows, cursor = ledger.enter(block, aligner.state.plan)
+                if not needs.static and (needs.dt or len(ledger.cursor.files) > 1):
+                    rows = stamped(rows, ledger.rows - len(rows), needs.dt)
+                if len(rows):
+                    send(stream, rows, cursor)
+                sent += len(rows)
+                share = source.share_read
+                destination.progress(sent, share and share * (sent + ledger.repeated) / aligner.samples)
+    return Account.of(source, aligner).model_copy(update={"repeated": ledger.repeated})
+
+
+def _until(stop: threading.Event, batches: Iterable[Batch]) -> Iterator[Batch]:
+    """Stopping is not the source's end: what the aligner holds back must stay unsent, for the next run."""
+    yield from takewhile(lambda _: not stop.is_set(), batches)
+    if stop.is_set():
+        raise Stopped
+
+
+def paced(samples: Iterable[Floats], speed: float, dt: float | None, stop: threading.Event) -> Iterator[Floats]:
+    clock, last = math.nan, math.nan
+    for rows in samples:
+        t = rows[:, -2]
+        if np.isnan(t[0]) and dt is None:
+            raise ValueError("--speed needs a time column, or the seconds between rows: --dt.")
+        steps = np.full(len(t), dt) if np.isnan(t[0]) else np.diff(t, prepend=last)
+        steps[~((steps > 0) & (steps <= max(PAUSE_SECONDS, 2 * (dt or 0))))] = 0
+        due = (time.monotonic() if math.isnan(clock) else clock) + np.cumsum(steps) / speed
+        clock, last, start = due[-1], t[-1], 0
+        while start < len(rows):
+            end = int(np.searchsorted(due, time.monotonic(), side="right"))
+            if end > start:
+                yield rows[start:end]
+                start = end
+            elif stop.wait(max(due[start] - time.monotonic(), TICK_SECONDS)):
+                raise Stopped

@@ -1,0 +1,250 @@
+"""Reads a topic's messages as readings, and says whose session each belongs to."""
+
+import hashlib
+import math
+import re
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import closing
+from functools import lru_cache
+from itertools import groupby
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from thetahat.clients.feeds import names
+from thetahat.clients.feeds.source import Batch, Floats, Reading, Signal
+from thetahat.clients.feeds.sources.mqtt.subscription import Address, Delivery, Subscription
+from thetahat.clients.feeds.tables.clock import Clock, surely_time
+from thetahat.clients.feeds.tables.numbers import MARKS, Numbers
+from thetahat.clients.feeds.tables.records import as_column, as_frame, decode, flattened
+from thetahat.clients.feeds.tables.table import Frame, Table, long_columns
+from thetahat.service.limits import SESSION_ID
+
+if TYPE_CHECKING:
+    from thetahat.clients.feeds.relay import Intake
+
+POLL_SECONDS = 0.1
+#: Messages gather for this long, since a commit and a block cost about as much for one as for hundreds.
+GATHER_SECONDS = 0.02
+ABSENT_SECONDS = 10
+
+
+def has_wildcard(topic: str) -> bool:
+    return "+" in topic or "#" in topic
+
+
+def session_of(topic: str, pattern: str, template: str | None) -> str:
+    """The vehicle is what the + levels match, or without any, what # matches."""
+    if not has_wildcard(pattern):
+        return template or ""
+    levels, wanted = topic.split("/"), re.sub(r"^\$share/[^/]+/", "", pattern).split("/")
+    matched = [level for level, wildcard in zip(levels, wanted, strict=False) if wildcard == "+"]
+    vehicle = ":".join(matched or levels[len(wanted) - 1 :])
+    template = template or "{}"
+    session = template.replace("{}", vehicle) if "{}" in template else f"{template}-{vehicle}"
+    if re.fullmatch(SESSION_ID, session):
+        return session
+    # The digest keeps two vehicles apart whose names differ only in what an id cannot hold.
+    stem = re.sub(r"[^A-Za-z0-9_.:-]+", "_", session).lstrip("_.:-")[:100]
+    return f"{stem or 'vehicle'}-{hashlib.sha256(session.encode()).hexdigest()[:8]}"
+
+
+def records_in(topic: str, payload: bytes | bytearray) -> list[dict[str, Any]]:
+    """A payload is an object, a list of them, or a bare value, which the topic's last level names."""
+    content = decode(payload)
+    records = []
+    for item in content if isinstance(content, list) else [content]:
+        if isinstance(item, int | float) and item is content:
+            item = {"value": item}
+        if isinstance(item, dict):
+            record = flattened(item)
+            if long := _long_keys(tuple(record)):
+                record[str(record.pop(long[0]))] = record.pop(long[1])
+            elif "value" in record:
+                record.setdefault(topic.rpartition("/")[2], record["value"])
+            records.append(record)
+    return records
+
+
+@lru_cache(maxsize=1024)
+def _long_keys(keys: tuple[str, ...]) -> tuple[str, str] | None:
+    long = long_columns(keys)
+    return long and (long.name, long.value)
+
+
+class Shape(NamedTuple):
+    """Under which keys one kind of message has its time and the wanted signals."""
+
+    time: str | None
+    signals: tuple[str | None, ...]
+
+
+class Message(NamedTuple):
+    shape: Shape
+    record: dict[str, Any]
+    arrival: float
+
+
+class Mqtt(Table):
+    """As a table it is what `listen` heard, for a look at the signals. `bridge` is the lasting feed."""
+
+    grows_columns = True
+
+    def __init__(self, url: str, reading: Reading, notice: Callable[[str], None]) -> None:
+        self.address = Address.parse(url)
+        super().__init__(str(self.address), reading)
+        self._notice = notice
+        self._heard: list[dict[str, Any]] = []
+        self._wanted: Sequence[str] = ()
+        self._shape = lru_cache(maxsize=1024)(self._find_shape)
+        self._keys: set[str] = set()
+        self._clocks: dict[tuple[str, str], Clock] = {}
+        self._needs_arrival: dict[str, bool] = {}
+
+    def listen(self, seconds: float) -> None:
+        with closing(Subscription(self.address, "", self._notice)) as subscription:
+            deadline = time.monotonic() + seconds
+            while time.monotonic() < deadline and len(self._heard) < 100_000:
+                deliveries = subscription.take(POLL_SECONDS)
+                subscription.acknowledge(deliveries)
+                for message, arrival, _ in deliveries:
+                    for record in records_in(message.topic, message.payload):
+                        self._heard.append(record if self._shape(tuple(record)).time else {"time": arrival} | record)
+        if not self._heard:
+            raise ValueError(f"no JSON message came within {seconds:g} s.")
+
+    def head(self) -> Frame:
+        return as_frame(self._heard, None)
+
+    def frames(self, columns: Sequence[str] | None, numeric: Collection[str], last_pass: bool) -> Iterator[Frame]:
+        yield as_frame(self._heard, columns)
+
+    def bridge(
+        self,
+        wanted: Sequence[str],
+        template: str | None,
+        client_id: str,
+        needs_time: bool,
+        intake: "Intake",
+        stop: threading.Event,
+    ) -> None:
+        """A message is acknowledged only after the spool has committed it."""
+        self._wanted = wanted
+        self.clock = "each message's timestamp, if it has one"
+        session = lru_cache(maxsize=1 << 16)(lambda topic: session_of(topic, self.address.topic, template))
+        check_at = math.inf
+        with closing(Subscription(self.address, client_id, self._notice)) as subscription:
+            self._notice(f"Subscribed to {self.address}")
+            while not stop.wait(GATHER_SECONDS):
+                if not intake.spool.has_room(POLL_SECONDS):
+                    intake.put([])
+                    continue
+                deliveries = subscription.take(POLL_SECONDS)
+                messages, digests = self._new_messages(deliveries, intake, session)
+                batches = [
+                    (owner, batch)
+                    for owner, own in messages.items()
+                    for batch in self._session_batches(owner, own, needs_time)
+                ]
+                intake.put(batches, digests)
+                subscription.acknowledge(deliveries)
+                if deliveries and check_at == math.inf:
+                    check_at = time.monotonic() + ABSENT_SECONDS
+                if time.monotonic() > check_at:
+                    check_at = math.nan
+                    self._point_out_absent()
+            self.tally.refuse("QoS 0, and came while the spool was full", subscription.dropped)
+
+    def _new_messages(
+        self, deliveries: Sequence[Delivery], intake: "Intake", session: Callable[[str], str]
+    ) -> tuple[dict[str, list[Message]], list[bytes]]:
+        digests = [
+            hashlib.blake2b(message.topic.encode() + b"\0" + message.payload, digest_size=12).digest()
+            for message, _, _ in deliveries
+        ]
+        seen, new = intake.spool.known(digests), []
+        messages: dict[str, list[Message]] = defaultdict(list)
+        for (message, arrival, _), digest in zip(deliveries, digests, strict=True):
+            if digest in seen:
+                self.tally.refuse("delivered before")
+                continue
+            records = records_in(message.topic, message.payload)
+            shaped = [Message(self._shape(tuple(record)), record, arrival) for record in records]
+            useful = [item for item in shaped if any(item.shape.signals)]
+            if not useful:
+                self.tally.refuse("none of the wanted signals" if records else "not a JSON object")
+            elif useful[0].shape.time is None and message.retain:
+                self.tally.refuse("retained, and of unknown age")
+            else:
+                messages[session(message.topic)] += useful
+                if useful[0].shape.time is not None:
+                    seen.add(digest)
+                    new.append(digest)
+        return messages, new
+
+    def _find_shape(self, keys: tuple[str, ...]) -> Shape:
+        signals = [Signal(key, names.split_unit(key)[1]) for key in keys]
+        if len(self._keys) < 10_000:
+            self._keys.update(keys)
+
+        def only(name: str) -> str | None:
+            found = names.matches(name, signals)
+            if len(found) > 1:
+                self._notice(f"{name!r} fits several keys: {names.listed(found)}. Give the full name of one.")
+            return found[0].name if len(found) == 1 else None
+
+        if self.reading.time is None:
+            clock = next((key for key in keys if key != "T" and surely_time(key.rpartition(".")[2])), None)
+        else:
+            clock = None if self.reading.time == "none" else only(self.reading.time)
+        return Shape(clock, tuple(map(only, self._wanted)))
+
+    def _session_batches(self, session: str, messages: list[Message], needs_time: bool) -> Iterator[Batch]:
+        # Messages that each bring a part of a sample cannot be counted as samples.
+        by_arrival = self._needs_arrival.setdefault(session, needs_time or not all(messages[0].shape.signals))
+        for key, group in groupby(messages, lambda message: message.shape.time):
+            run = list(group)
+            columns = [
+                self._column(name, [item.record.get(item.shape.signals[place] or "") for item in run])
+                for place, name in enumerate(self._wanted)
+            ]
+            t: Floats | None
+            if key is not None:
+                t = self._times(session, key, [item.record[key] for item in run])
+            else:
+                t = np.array([item.arrival for item in run]) if by_arrival else None
+            batch = Batch(t, columns) if t is None else Batch(t, columns).take(np.isfinite(t))
+            self.tally.read += len(run)
+            self.tally.skip("no readable time", len(run) - batch.size)
+            if batch.size:
+                yield batch
+
+    def _column(self, name: str, values: list[Any]) -> Floats:
+        if all(type(value) is float or value is None for value in values):
+            return np.array(values, dtype=float)
+        return self._read(Numbers(name, MARKS[self.reading.decimal or "point"]), as_column(values), name)
+
+    def _times(self, session: str, key: str, stamps: list[Any]) -> Floats:
+        if (session, key) not in self._clocks:
+            self._clocks[session, key] = Clock(Signal(key, names.split_unit(key)[1]), Numbers(key, "."), self.reading)
+        try:
+            t = self._clocks[session, key].read({key: as_column(stamps)})
+        except ValueError:
+            # At the start this means that an option is missing. Later on, one vehicle must not stop the others.
+            if not self.tally.used:
+                raise
+            t = np.full(len(stamps), np.nan)
+        if not np.isfinite(t).any():
+            del self._clocks[session, key]
+        return t
+
+    def _point_out_absent(self) -> None:
+        signals = [Signal(key) for key in self._keys]
+        for name in self._wanted:
+            if not names.matches(name, signals):
+                self._notice(
+                    f"No message has had {name!r} yet. The nearest are: {names.listed(names.nearest(name, signals))}."
+                )

@@ -1,0 +1,235 @@
+"""A source whose rows are those of a table: wide (a column a signal) or long (a row a reading)."""
+
+import time
+from abc import abstractmethod
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from thetahat.clients.feeds import names
+from thetahat.clients.feeds.source import Batch, Enough, Floats, Signal, Source, Tally, joined, quiet
+from thetahat.clients.feeds.tables.clock import Clock, surely_time, time_candidates
+from thetahat.clients.feeds.tables.numbers import MARKS, Numbers, is_blank, readings
+
+Frame = Mapping[str, pl.Series]
+
+NAME_COLUMNS = (
+    "signal",
+    "signalname",
+    "pid",
+    "channel",
+    "field",
+    "parameter",
+    "variable",
+    "metric",
+    "sensor",
+    "name",
+    "key",
+    "tag",
+    "measurement",
+    "topic",
+)
+VALUE_COLUMNS = ("value", "signalvalue", "physicalvalue", "val", "reading")
+LIVE_SEARCH_SECONDS = 30
+MAX_SIGNALS = 20_000
+
+
+class LongColumns(NamedTuple):
+    name: str
+    value: str
+    unit: str | None
+
+
+def long_columns(columns: Collection[str]) -> LongColumns | None:
+    by_key = {names.key(column): column for column in columns}
+    name, value, unit = (
+        next((by_key[spelling] for spelling in spellings if spelling in by_key), None)
+        for spellings in (NAME_COLUMNS, VALUE_COLUMNS, ("unit", "units"))
+    )
+    return LongColumns(name, value, unit) if name and value else None
+
+
+class Table(Source):
+    #: Later rows may bring columns that the first ones lack.
+    grows_columns = False
+
+    @abstractmethod
+    def head(self) -> Frame:
+        """The first rows, with all their columns."""
+
+    @abstractmethod
+    def frames(self, columns: Sequence[str] | None, numeric: Collection[str], last_pass: bool) -> Iterator[Frame]:
+        """These columns (None: all) from the start. Those in `numeric` may come as numbers rather than text."""
+
+    def unit(self, column: str) -> str:
+        return names.split_unit(column)[1]
+
+    def numbers(self, column: str) -> Numbers:
+        return Numbers(column, MARKS.get(self.reading.decimal or ""))
+
+    @cached_property
+    def _head(self) -> Frame:
+        return self.head()
+
+    @cached_property
+    def _long(self) -> LongColumns | None:
+        found = long_columns(self._head)
+        if found is None:
+            return None
+        # A wide table may have such columns too, with one name throughout and signals beside them.
+        others = [column for column in self._head if column not in found and column != self._time_column]
+        if self._head[found.name].n_unique() == 1 and any(_is_numeric(self._head[column]) for column in others):
+            return None
+        return found
+
+    @cached_property
+    def _time_column(self) -> str | None:
+        """The fullest of the columns that are named like a time and run forward."""
+        candidates = time_candidates([Signal(column, self.unit(column)) for column in self._head], self.reading)
+        if self.reading.time is not None:
+            return candidates[0].name if candidates else None
+        best, most, doubt = None, 0.0, None
+        for candidate in candidates:
+            clock = self._new_clock(candidate.name)
+            try:
+                times = clock.read(self._head)
+            except ValueError as error:
+                doubt = doubt or error
+                continue
+            known = times[np.isfinite(times)]
+            steps = np.diff(known)
+            forward, backward = (steps > 0).sum(), (steps < 0).sum()
+            sure = surely_time(candidate.name.rpartition(".")[2]) and candidate.name != "T"
+            if sure and not known.size and not all(is_blank(str(cell)) for cell in self._head[candidate.name]):
+                cell = self._head[candidate.name].drop_nulls()[0]
+                doubt = doubt or ValueError(
+                    f"{cell!r} in column {candidate.name!r} is not a time. Name the time column with --time, "
+                    "or give --time none."
+                )
+            # Another signal may rise too, so a number under a vaguer name must rise in most rows.
+            vague = clock.numeric and not sure
+            if (forward > max(10 * backward, len(steps) / 2) if vague else forward >= 2 * backward) and known.size:
+                fullness = known.size * (1 if sure or not clock.numeric else 0.5) * (1 if forward else 0.5)
+                if fullness > 1.1 * most:
+                    best, most = candidate.name, fullness
+        if best is None and doubt:
+            raise doubt
+        return best
+
+    def _new_clock(self, column: str) -> Clock:
+        date = next((other for other in self._head if names.key(other) in ("date", "datum") and other != column), None)
+        cells = self._head[column].cast(pl.String).drop_nulls()
+        if not len(cells) or not cells.str.contains(r"(?i)^\s*\d\d?:\d\d[\d:.,\sapm]*$").mean():
+            date = None
+        return Clock(Signal(column, self.unit(column)), self.numbers(column), self.reading, date)
+
+    def signals(self, enough: Enough) -> list[Signal]:
+        if self._time_column is not None:
+            self.clock_columns = self._new_clock(self._time_column).columns
+            self.clock = f"column {self._time_column!r}"
+        found = self._signals_in(self._head)
+        if (self._long is None and not self.grows_columns) or enough(list(found.values())):
+            return list(found.values())
+        columns = (
+            None if self._long is None else [column for column in self._long if column and column != self._long.value]
+        )
+        deadline = time.monotonic() + LIVE_SEARCH_SECONDS
+        for frame in self.frames(columns, (), last_pass=False):
+            found = found | self._signals_in(frame) | found
+            if len(found) > MAX_SIGNALS:
+                raise ValueError(f"there are more than {MAX_SIGNALS:,} different signal names.")
+            if enough(list(found.values())) or (self.live and time.monotonic() > deadline):
+                break
+        return list(found.values())
+
+    def _signals_in(self, frame: Frame) -> dict[str, Signal]:
+        if self._long is None or not frame:
+            return {column: Signal(column, self.unit(column)) for column in frame}
+        labels = frame[self._long.name].cast(pl.String)
+        firsts = labels.arg_unique()
+        units = frame[self._long.unit].gather(firsts).to_list() if self._long.unit else [""] * len(firsts)
+        found: dict[str, Signal] = {}
+        for label, unit in zip(labels.gather(firsts), units, strict=True):
+            if label and not is_blank(label):
+                signal = Signal(names.plain(label), str(unit or "").strip() or names.split_unit(label)[1])
+                found.setdefault(_folded(label), signal)
+        return found
+
+    def batches(self, names: Sequence[str]) -> Iterator[Batch]:
+        batches = self._batches(names)
+        if self._listed_signal_by_signal():
+            yield joined([batch for batch in batches if batch.size] or [quiet(len(names))]).in_time_order()
+        else:
+            yield from batches
+
+    def _listed_signal_by_signal(self) -> bool:
+        if self._long is None or self._time_column is None or self.reading.follow:
+            return False
+        labels = self._head[self._long.name]
+        runs = len(labels.rle())
+        return runs == labels.n_unique() and len(labels) > (100 if self.fleeting else 2) * runs
+
+    def _batches(self, wanted: Sequence[str]) -> Iterator[Batch]:
+        long = self._long
+        clock = None if self._time_column is None else self._new_clock(self._time_column)
+        numeric = list(wanted) if long is None else [long.value]
+        numbers = {column: self.numbers(column) for column in numeric}
+        columns = numeric + ([] if long is None else [long.name])
+        if clock is not None:
+            trial = self._new_clock(clock.name)
+            trial.read(self._head)
+            clock.numeric, clock.unit = trial.numeric, trial.unit
+            self.seconds_assumed = bool(trial.numeric and not trial.unit)
+            columns += clock.columns
+            numeric = [*numeric, clock.name] if clock.numeric else [name for name in numeric if name != clock.name]
+        self.tally = Tally()
+        for frame in self.frames(list(dict.fromkeys(columns)), numeric, last_pass=True):
+            if not frame:
+                yield quiet(len(wanted))
+                continue
+            t = None if clock is None else clock.read(frame)
+            if long is None:
+                values = [
+                    t
+                    if t is not None and clock and name == clock.name and not clock.numeric
+                    else self._read(numbers[name], frame[name], name)
+                    for name in wanted
+                ]
+            else:
+                values = self._spread(frame[long.name], frame[long.value], numbers[long.value], wanted)
+            batch = Batch(t, values)
+            self.tally.read += batch.size
+            if t is not None and not (timed := np.isfinite(t)).all():
+                self.tally.skip("no readable time", int((~timed).sum()))
+                batch = batch.take(timed)
+            if batch.size:
+                yield batch
+
+    def _spread(self, labels: pl.Series, cells: pl.Series, numbers: Numbers, wanted: Sequence[str]) -> list[Floats]:
+        labels = labels.cast(pl.String).fill_null("")
+        spellings = labels.unique().to_list()
+        places = {_folded(name): place for place, name in enumerate(wanted)}
+        owners = labels.replace_strict(spellings, [places.get(_folded(label), -1) for label in spellings]).to_numpy()
+        table = np.full((len(wanted), len(labels)), np.nan)
+        for place in np.unique(owners[owners >= 0]):
+            rows = np.flatnonzero(owners == place)
+            table[place, rows] = self._read(numbers, cells.gather(rows), wanted[place])
+        return list(table)
+
+    def _read(self, numbers: Numbers, cells: pl.Series, signal: str) -> Floats:
+        values, unreadable = numbers.read(cells)
+        if len(unreadable):
+            self.tally.unreadable[signal] += len(unreadable)
+            self.tally.examples.setdefault(signal, unreadable[0])
+        return values
+
+
+def _folded(label: str) -> str:
+    return names.plain(label).casefold()
+
+
+def _is_numeric(cells: pl.Series) -> bool:
+    return any(readings(cell) for cell in cells.drop_nulls().head(5).cast(pl.String))

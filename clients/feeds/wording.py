@@ -1,0 +1,70 @@
+"""Estimates in words and rounded figures, the same in the terminal and in a report."""
+
+import math
+from typing import Any
+
+VERDICTS = {"trusted": "trusted", "learning": "still learning", "unexcited": "not excited", "invalid": "invalid"}
+PARAMETER_HEADINGS = ("parameter", "value", "± std", "unit", "verdict", "why")
+HORIZON_HEADINGS = ("output", "horizon", "RMSE", "holding the last value")
+_SPANS = ((86400, "d"), (3600, "h"), (60, "min"), (1, "s"))
+_TROUBLES = {
+    "invalid": "absurd values",
+    "outliers": "outliers",
+    "stuck": "stuck readings",
+    "gaps": "gaps",
+    "clock_faults": "clock faults",
+    "changes": "changes in the plant",
+}
+
+
+def figure(value: float | None, digits: int = 3) -> str:
+    if value is None:
+        return "–"
+    return f"{value:.0f}" if 10 ** (digits - 1) <= abs(value) < 1e7 else f"{value:.{digits}g}"
+
+
+def ago(seconds: float | None) -> str:
+    if seconds is None:
+        return "never"
+    size, unit = next((size, unit) for size, unit in _SPANS if seconds >= 2 * size or size == 1)
+    return f"{max(seconds, 0) // size:.0f} {unit} ago"
+
+
+def parameter_row(name: str, parameter: dict[str, Any]) -> list[str]:
+    """The value gets as many digits as its std supports."""
+    value, std = parameter["value"], parameter["std"]
+    digits = min(max(math.ceil(math.log10(abs(value)) - math.log10(std)) + 2, 3), 10) if value and std else 6
+    why = "" if parameter["status"] == "trusted" else parameter["reason"]
+    return [name, figure(value, digits), figure(std, 2), parameter["unit"] or "", VERDICTS[parameter["status"]], why]
+
+
+def verdict(estimate: dict[str, Any]) -> str:
+    return f"{VERDICTS[estimate['status']].capitalize()}: {estimate['reason']}".rstrip(": ")
+
+
+def fit_lines(fit: dict[str, Any], counts: dict[str, int]) -> list[str]:
+    lines = [
+        f"{name}: one-step error {figure(output['rmse'])} (holding the last value: {figure(output['hold_rmse'])})"
+        + (f", free-run error {figure(output['free_run_rmse'])}" if output["free_run_rmse"] is not None else "")
+        for name, output in fit["outputs"].items()
+    ]
+    troubles = [f"{words}: {counts[name]:,}" for name, words in _TROUBLES.items() if counts[name]]
+    return [*lines, "; ".join([f"learned from {counts['learned']:,} of {counts['samples']:,} samples", *troubles])]
+
+
+def derived_lines(estimate: dict[str, Any]) -> list[str]:
+    if not (derived := estimate.get("derived")):
+        return []
+    lines = [f"gain from {name}: {figure(gain, 4)}" for name, gain in derived["gain"].items()]
+    constants = ", ".join(map(figure, derived["time_constants"]))
+    return lines + ([f"time constants in s: {constants}"] if constants else [])
+
+
+def horizon_rows(scores: dict[str, Any]) -> list[list[str]]:
+    rows = []
+    for name, output in scores["outputs"].items():
+        for score in output["horizons"]:
+            horizon = f"{score['seconds']:g} s" if score["seconds"] else f"{score['steps']} steps"
+            rows.append([name, horizon, figure(score["rmse"]), figure(score["hold_rmse"])])
+        rows.append([name, "free run", figure(output["rmse"]), f"(the output's std is {figure(output['std'])})"])
+    return rows

@@ -1,0 +1,150 @@
+import tracemalloc
+
+import numpy as np
+import pytest
+
+from tests.commands import run, run_apart, run_json
+from tests.datasets import dataset_path
+from tests.logs import csv_text, lag, write
+from thetahat.clients.feeds import text
+from thetahat.clients.feeds.offline.history import thinned
+from thetahat.kernels import Estimator
+
+SIGNALS = ("--input", "u", "--output", "y")
+OE = (*SIGNALS, "--model", "oe")
+LOGS = {
+    "obd_auto_doctor_kit_seat_leon.csv": ("accelerator pedal position d", "vehicle speed sensor", 4637, 3),
+    "torque_throttle_speed.csv": ("Throttle Position(Manifold)", "Speed (OBD)", 1484, 0),
+    "torque_repeated_header.csv": ("engine rpm", "speed=Speed (OBD)/3.6", 1089, 5),
+    "carscanner_long_ru.csv": ("обороты двигателя", "скорость автомобиля", 828, 2994),
+    "romraider_decimal_comma.csv": ("PLX Manifold Absolute Pressure", "PLX O2 - Wideband", 4235, 0),
+    "openxc_trace.jsonl": ("accelerator_pedal_position", "vehicle_speed", 2159, 1411),
+    "comma_rav4_candump.log": ("ACCEL_CMD", "SPEED.SPEED", 4487, 1890),
+}
+
+
+@pytest.fixture
+def log(tmp_path):
+    return lambda table, name="log.csv": write(tmp_path / name, csv_text(table))
+
+
+@pytest.mark.parametrize("name", LOGS)
+def test_a_loggers_file_is_inspected_and_fitted_unedited(name):
+    u, y, used, skipped = LOGS[name]
+    source = [dataset_path(f"logs/{name}")]
+    source += ["--dbc", dataset_path("logs/toyota_rav4_2017.dbc")] if "candump" in name else []
+    assert f"{used + skipped:,} rows read" in run("inspect", *source)
+    printed = run("fit", *source, "--input", u, "--output", y, "--model", "neural")
+    assert f"{used:,} used, {skipped:,} skipped" in printed
+    assert ("skipped: " in printed) == (skipped > 0)
+    if "carscanner" in name:
+        assert "\nNot excited" in printed
+        assert "verdict" not in printed
+
+
+def test_inspect_gives_units_rates_and_ranges():
+    found = run_json("inspect", dataset_path("logs/romraider_decimal_comma.csv"))
+    pressure = found["signals"][2]
+    assert (pressure["unit"], pressure["min"], pressure["max"]) == ("bar", 0.07, 2.01)
+    assert pressure["rate"] == pytest.approx(4234 / 827.2, rel=0.02)
+
+
+def test_json_and_the_saved_model_are_the_librarys(log, tmp_path):
+    tables = [lag(seed=1), lag(seed=2)]
+    body = run_json("fit", log(tables[0]), log(tables[1], "next.csv"), *OE, "--save", tmp_path / "model")
+    saved = Estimator.from_bytes((tmp_path / "model").read_bytes())
+    estimator = Estimator(saved.spec)
+    for table in tables:
+        estimator.update(table[:, 1:2], table[:, 2:3], t=table[:, 0])
+    assert body["theta"] == estimator.theta.tolist() == saved.theta.tolist()
+    assert (body["samples"], body["counts"]["samples"]) == (600, 600)
+    assert body["fit"]["rmse"] < body["fit"]["hold_rmse"]
+
+
+def test_a_spec_whose_names_match_the_columns_needs_no_options_and_its_condition_counts(log, tmp_path):
+    table = lag()
+    table[:, 2] = np.where(table[:, 1] > 0, 70 * table[:, 1] - 15, 0) + np.random.default_rng(0).normal(0, 0.1, 300)
+    spec = 'inputs = ["U"]\noutputs = ["Y"]\nlearn_when = "U > 0"\n[model]\nkind = "regression"'
+    body = run_json("fit", log(table), "--spec", write(tmp_path / "spec.toml", spec))
+    assert body["theta"] == pytest.approx([70, -15], abs=0.1)
+
+
+def test_a_test_file_is_scored_as_the_library_simulates_it(log, tmp_path):
+    test = lag(seed=9)
+    body = run_json("fit", log(lag(2000)), *OE, "--test", log(test, "test.csv"), "--save", tmp_path / "model")
+    run = Estimator.from_bytes((tmp_path / "model").read_bytes()).simulate(test[:, 1:2], test[:50, 2:3])
+    assert body["test"]["rmse"] == pytest.approx(np.sqrt(np.mean((run[50:, 0] - test[50:, 2]) ** 2)))
+    horizons = body["test"]["outputs"]["y"]["horizons"]
+    assert [score["seconds"] for score in horizons] == [0.1, 0.2, 0.5, 1, 2, 5, 10]
+    assert all(score["rmse"] < 0.03 < score["hold_rmse"] for score in horizons)
+
+
+def test_a_held_out_share_is_not_learned_from(log):
+    table = lag(1000)
+    body = run_json("fit", log(table), *OE, "--holdout", 0.3)
+    assert body["theta"] == run_json("fit", log(table[:700]), *OE)["theta"]
+    assert body["test"]["samples"] == 250
+
+
+def test_more_passes_fit_a_short_record_at_least_as_well(log):
+    options = (log(lag(150)), *SIGNALS, "--model", "neural", "--test", log(lag(seed=4), "test.csv"))
+    once, often = (run_json("fit", *options, "--passes", passes) for passes in (1, 5))
+    assert often["theta"] != once["theta"]
+    assert often["test"]["rmse"] < 1.2 * once["test"]["rmse"]
+
+
+def test_names_stay_text_in_the_terminal_and_in_the_report(tmp_path):
+    name = "<img src=x onerror>[red]\x1b[2J"
+    path = write(tmp_path / "log.csv", csv_text(lag(), f"t,{name},y"))
+    options = ("--input", name, "--output", "y", "--model", "regression", "--holdout", 0.3)
+    for printed in (run("fit", path, *options, "--report", tmp_path / "fit.html"), run("inspect", path)):
+        assert "onerror>[red]" in printed
+        assert "\x1b" not in printed
+    page = (tmp_path / "fit.html").read_text(encoding="utf-8")
+    assert "&lt;img src=x" in page
+    assert "<img src=x" not in page
+    assert "<script src" not in page
+    assert page.count('class="plotly-graph-div"') == 5
+
+
+def test_a_report_does_not_change_the_fit_or_overwrite_a_log(log, tmp_path):
+    path = log(lag(5000))
+    assert run_json("fit", path, *OE, "--report", tmp_path / "fit.html") == run_json("fit", path, *OE)
+    with pytest.raises(ValueError, match="would be overwritten"):
+        run("fit", path, *OE, "--report", path)
+
+
+def test_thinning_keeps_spikes():
+    table = np.column_stack([np.arange(100_000), np.zeros(100_000)])
+    table[[777, 54_321], 1] = 5, -5
+    kept = thinned(table, 1000)
+    assert len(kept) <= 200
+    assert {777, 54_321} <= set(kept[:, 0])
+
+
+def test_memory_does_not_grow_with_the_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(text, "PIECE_BYTES", 1 << 16)
+    rows, peaks = csv_text(lag(10_000)[:, 1:], ""), []
+    for repeats in (1, 10, 100):
+        path = write(tmp_path / "log.csv", "u,y" + rows + rows[1:] * repeats)
+        tracemalloc.start()
+        run("fit", path, *SIGNALS, "--model", "regression")
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] < peaks[1] + 3e6
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["missing.csv", *OE], "missing.csv: No such file"),
+        (["log.csv", "--input", "v", "--output", "y", "--model", "oe"], "log.csv: there is no signal 'v'"),
+        (["log.csv", *SIGNALS, "--spec", "log.csv"], "log.csv is not a spec"),
+        (["log.csv", *SIGNALS, "--model", "arx", "--dt", "-1"], "dt: Input should be greater"),
+    ],
+)
+def test_a_mistake_is_one_line_and_a_failure(log, tmp_path, arguments, message):
+    log(lag())
+    result = run_apart("fit", *arguments, cwd=tmp_path)
+    assert (result.returncode, result.stdout, result.stderr.count("\n")) == (1, "", 1)
+    assert message in result.stderr

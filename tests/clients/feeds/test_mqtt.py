@@ -1,0 +1,149 @@
+import json
+import subprocess
+from contextlib import contextmanager
+
+import pytest
+
+from tests.brokers import mosquitto, publisher
+from tests.commands import started, wait_until
+from tests.feeding import assert_learned_exactly, feeding, samples_in
+from tests.logs import lag
+from thetahat.clients.feeds.request import Request
+from thetahat.clients.feeds.source import Reading
+from thetahat.clients.feeds.sources.mqtt.bridge import session_of
+from thetahat.clients.feeds.survey import survey
+
+REQUEST = Request(["u"], ["y"], model="arx")
+
+
+@pytest.fixture(scope="module")
+def port(tmp_path_factory):
+    with mosquitto(tmp_path_factory.mktemp("broker")) as port:
+        yield port
+
+
+@pytest.fixture
+def publish(port):
+    with publisher(port) as publish:
+        yield publish
+
+
+@contextmanager
+def bridging(client, port, topic, session, spool, request=REQUEST, **options):
+    with feeding(client, f"mqtt://127.0.0.1:{port}/{topic}", session, request, spool=spool, **options) as (
+        notices,
+        account,
+    ):
+        wait_until(lambda: notices or account.done())
+        yield account
+
+
+def payload(t, u, y):
+    return json.dumps({"t": t, "u": u, "y": y})
+
+
+def test_twenty_vehicles_lose_and_repeat_nothing_when_the_server_and_the_bridge_are_killed(
+    server, client, port, publish, tmp_path
+):
+    tables = {f"van{number}": lag(500, number, start=1.8e9) for number in range(20)}
+
+    def drive(start, end):
+        rows = ((van, table[k].tolist()) for k in range(start, end) for van, table in tables.items())
+        publish((f"fleet/{van}/telemetry", payload(*row)) for van, row in rows)
+
+    @contextmanager
+    def bridge():
+        options = ("--url", server.url, "--spool", tmp_path, "--input", "u", "--output", "y", "--model", "arx")
+        with started("feed", f"mqtt://127.0.0.1:{port}/fleet/+/telemetry", *options, stderr=subprocess.PIPE) as process:
+            assert any("Subscribed" in line for line in process.stderr)
+            yield process
+
+    with bridge():
+        drive(0, 50)
+        wait_until(lambda: samples_in(client, "van19") == 50)
+        drive(50, 150)
+    drive(150, 200)
+    with bridge():
+        drive(200, 250)
+        wait_until(lambda: samples_in(client, "van0") > 150)
+        drive(250, 300)
+        server.kill()
+        drive(300, 350)
+    with bridge() as process:
+        drive(340, 400)
+        server.start()
+        drive(400, 450)
+        wait_until(lambda: samples_in(client, "van0") > 400)
+        server.kill()
+        drive(450, 500)
+        server.start()
+        wait_until(lambda: all(samples_in(client, van) >= 500 for van in tables))
+        process.terminate()
+        assert process.wait(60) == 0
+    assert len(client.sessions(prefix="van")["sessions"]) == 20
+    for van, table in tables.items():
+        assert_learned_exactly(client, van, table)
+
+
+def test_a_full_spool_leaves_messages_with_the_broker(server, client, port, publish, tmp_path):
+    table = lag(600)
+    with bridging(client, port, "small", "small", tmp_path, spool_limit=1000):
+        server.kill()
+        for start in range(0, 600, 100):
+            publish(("small", payload(*row)) for row in table[start : start + 100].tolist())
+        server.start()
+        wait_until(lambda: samples_in(client, "small") == 600)
+    assert_learned_exactly(client, "small", table)
+
+
+def test_messages_without_a_time_are_each_a_sample_even_if_alike(client, port, publish, tmp_path):
+    junk = ["", "not json", "[1, 2]", '{"other": 1}', b"\xff\xfe", "[" * 5000]
+    with bridging(client, port, "valve", "valve", tmp_path, Request(["u"], ["y"], model="regression")) as account:
+        publish(("valve", message) for message in [*junk, *['{"data": {"U": "0.5", "Y (mV)": 20}}'] * 30])
+        wait_until(lambda: samples_in(client, "valve") == 30)
+    assert (account.result().read, account.result().used) == (36, 30)
+
+
+def test_a_topic_for_each_signal_is_aligned_into_samples(client, port, publish, tmp_path):
+    table = lag(start=1.8e9)
+    with bridging(client, port, "cars/+/#", "car", tmp_path):
+        publish(
+            (f"cars/7/{name}", json.dumps({"ts": round(t * 1000), "value": value}))
+            for t, *values in table.tolist()
+            for name, value in zip("uy", values, strict=True)
+        )
+        wait_until(lambda: samples_in(client, "car-7") == 300)
+    assert_learned_exactly(client, "car-7", table)
+
+
+def test_a_vehicle_whose_session_is_deleted_gets_a_new_one(client, port, publish, tmp_path):
+    rows = iter(lag(20_000).tolist())
+    with bridging(client, port, "lorries/+", None, tmp_path):
+        publish(("lorries/gone", payload(*next(rows))) for _ in range(20))
+        wait_until(lambda: samples_in(client, "gone") == 20)
+        client.delete("gone")
+        wait_until(lambda: publish([("lorries/gone", payload(*next(rows)))]) or samples_in(client, "gone"))
+
+
+def test_a_second_bridge_on_the_same_spool_is_refused(client, port, tmp_path):
+    with (
+        bridging(client, port, "twice", "twice", tmp_path),
+        pytest.raises(OSError, match="in use by another feed"),
+        bridging(client, port, "twice", "twice", tmp_path),
+    ):
+        pass
+
+
+def test_a_topics_signals_can_be_surveyed(port):
+    with publisher(port) as publish:
+        publish([("kept", payload(1.0, 2.0, 3.0))], retain=True)
+    found = survey(f"mqtt://127.0.0.1:{port}/kept", Reading(), 1, print)
+    assert [(signal.name, signal.max) for signal in found.signals] == [("u", 2), ("y", 3)]
+
+
+def test_vehicles_get_valid_and_distinct_session_ids():
+    assert session_of("a/b/c/d", "a/+/c/+", "car-{}-x") == "car-b:d-x"
+    assert session_of("a/b/c", "$share/group/a/#", None) == "b:c"
+    odd = {session_of(f"a/{name}", "a/+", None) for name in ("x y", "x_y", "x?y", "é", "è", "", "x" * 200)}
+    assert len(odd) == 7
+    assert all(session.isascii() and session[0].isalnum() and len(session) <= 128 for session in odd)

@@ -1,0 +1,169 @@
+import json
+import socket
+import subprocess
+import time
+
+import numpy as np
+import pytest
+
+from tests.commands import run, run_apart, started, wait_until
+from tests.datasets import dataset_path, read_columns
+from tests.feeding import assert_learned_exactly, feeding, samples_in
+from tests.logs import csv_text, lag, write
+from thetahat.clients.feeds import ledger
+from thetahat.clients.feeds.request import Request
+from thetahat.clients.feeds.source import Reading
+from thetahat.kernels import Estimator
+from thetahat.service.limits import CURSOR_BYTES
+
+OPTIONS = ("--input", "u", "--output", "y", "--model", "arx")
+REQUEST = Request(["u"], ["y"], model="arx")
+
+
+@pytest.fixture
+def feed(server, tmp_path):
+    def feed(content, *options):
+        path = write(tmp_path / "log.csv", content if isinstance(content, str) else csv_text(content))
+        return run("feed", path, "--session", feed.session, "--url", server.url, *(options or OPTIONS))
+
+    feed.session = tmp_path.name
+    return feed
+
+
+def test_a_real_drive_fed_by_the_command_gives_the_bits_of_the_library(server, client, tmp_path):
+    name = "vehicles/comma_rav4_accel_cmd.csv"
+    spec = {"inputs": ["accel"], "outputs": ["speed"], "dt": 0.05, "model": {"kind": "neural", "hidden": [8]}}
+    spec_file = write(tmp_path / "spec.json", json.dumps(spec))
+    columns = ("--input", "accel_cmd_mps2", "--output", "speed_mps")
+    run("feed", dataset_path(name), "--session", "rav4", "--url", server.url, "--spec", spec_file, *columns)
+    drive, estimator = read_columns(name), Estimator(spec)
+    estimator.update(drive["accel_cmd_mps2"][:, None], drive["speed_mps"][:, None])
+    assert client.theta("rav4")["theta"] == estimator.theta.tolist()
+
+
+def test_files_append_and_none_is_learned_twice_in_any_order(feed, client):
+    monday, tuesday = lag(seed=1), lag(seed=2)
+    for table in (monday, monday, tuesday, monday):
+        feed(table)
+    assert "300 not sent" in feed(tuesday, "--input", "u")
+    assert_learned_exactly(client, feed.session, monday, tuesday)
+
+
+@pytest.mark.parametrize("first", [1, 10, 65, 200])
+def test_a_file_that_has_grown_is_resumed(feed, client, first):
+    feed(lag()[:first])
+    feed(lag())
+    assert_learned_exactly(client, feed.session, lag())
+
+
+@pytest.mark.parametrize("length", [250, 300, 400])
+def test_another_drive_that_begins_alike_is_learned_whole(feed, client, length):
+    monday, tuesday = lag(seed=1), lag(length, seed=2)
+    monday[:150, 1:] = tuesday[:150, 1:] = 0
+    for table in (monday, tuesday, monday, tuesday):
+        feed(table)
+    assert_learned_exactly(client, feed.session, monday, tuesday)
+
+
+def test_exports_that_overlap_in_calendar_time_are_learned_once(feed, client):
+    table = lag(start=1.8e9)
+    feed(table[:200])
+    feed(table[120:])
+    feed(table[50:250])
+    assert_learned_exactly(client, feed.session, table)
+
+
+def test_a_logger_whose_calendar_starts_afresh_at_each_boot_loses_nothing(feed, client):
+    tables = [lag(seed=seed, start=1.6e9) for seed in range(3)]
+    for table in tables:
+        feed(table)
+    assert_learned_exactly(client, feed.session, *tables)
+
+
+def test_the_record_of_many_files_fits_into_a_cursor():
+    plan = ledger.Plan(0.00012345, True)
+    files = [ledger.Fed("f" * 6, plan, 10**10, "f" * 6, "f" * 12)] * ledger.FILES
+    spans = [ledger.Span("f" * 6, 1.8e9 + 1 / 3, 1.8e9 + 2 / 3)] * ledger.SPANS
+    assert len(ledger.msgspec.json.encode(ledger.Cursor(1, plan.step, files, spans, ("f" * 12, 10**12)))) < CURSOR_BYTES
+
+
+def test_a_killed_feed_resumes_where_the_server_stands(server, client, tmp_path):
+    table = lag(6000)
+    command = (
+        "feed",
+        write(tmp_path / "log.csv", csv_text(table)),
+        "--session",
+        "killed",
+        "--url",
+        server.url,
+        *OPTIONS,
+    )
+    with started(*command, "--speed", 10):
+        wait_until(lambda: samples_in(client, "killed") > 80)
+    assert samples_in(client, "killed") < len(table)
+    run(*command)
+    assert_learned_exactly(client, "killed", table)
+
+
+def test_a_replay_is_never_ahead_of_its_clock_and_skips_pauses(feed):
+    table = lag(40)
+    table[20:, 0] += 86400
+    start = time.monotonic()
+    feed(table, *OPTIONS, "--speed", 5)
+    assert time.monotonic() - start >= 3.8 / 5
+
+
+def test_a_growing_file_is_followed_through_half_written_lines_and_rotation(client, tmp_path):
+    table, later = lag(), lag(seed=3)
+    content = csv_text(table)
+    cut = content.index("\n", 2000) - 2
+    path = write(tmp_path / "log.csv", content[:cut])
+    with feeding(client, path, "followed", REQUEST, Reading(follow=True)):
+        wait_until(lambda: samples_in(client, "followed") == content[:cut].count("\n") - 1)
+        with path.open("a") as file:
+            file.write(content[cut:])
+        wait_until(lambda: samples_in(client, "followed") == 300)
+        write(tmp_path / "new.csv", csv_text(later)).replace(path)
+        wait_until(lambda: samples_in(client, "followed") == 600)
+    assert_learned_exactly(client, "followed", table, later)
+
+
+def test_a_pipe_goes_on_while_the_server_is_away(server, client):
+    table = lag(30_000)
+    lines = csv_text(table).splitlines(keepends=True)
+    with started("feed", "-", "--session", "piped", "--url", server.url, *OPTIONS, stdin=subprocess.PIPE) as process:
+        process.stdin.writelines(lines[:21])
+        process.stdin.flush()
+        wait_until(lambda: samples_in(client, "piped") == 20)
+        server.kill()
+        process.stdin.writelines(lines[21:])
+        process.stdin.close()
+        server.start()
+        assert process.wait(120) == 0
+    assert_learned_exactly(client, "piped", table)
+
+
+def test_files_without_a_clock_are_separate_recordings(feed, client):
+    tables = [lag(seed=seed) for seed in range(2)]
+    for table in tables:
+        feed(csv_text(table[:, 1:], "u,y"), *OPTIONS, "--dt", 0.1)
+    assert_learned_exactly(client, feed.session, *tables)
+
+
+def test_tomorrows_uneven_file_is_put_on_todays_step(feed):
+    feed(lag())
+    uneven = lag(seed=5)
+    uneven[:, 0] = np.cumsum(np.random.default_rng(0).uniform(0.01, 0.08, 300))
+    assert "resampled to 0.1 s" in feed(uneven)
+
+
+def test_a_server_that_is_not_there_is_one_line_of_error(tmp_path):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        result = run_apart(
+            "feed", write(tmp_path / "log.csv", csv_text(lag())), "--session", "x", "--url", url, *OPTIONS
+        )
+    assert result.returncode == 1
+    assert result.stderr.count("\n") == 1
+    assert url in result.stderr

@@ -1,0 +1,233 @@
+import gzip
+import json
+import re
+from datetime import UTC, datetime, timedelta, timezone
+
+import numpy as np
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from tests.logs import aligned, csv_text, lag, write
+from thetahat.clients.feeds import text
+from thetahat.clients.feeds.tables.numbers import readings
+
+TABLE = lag()
+CLEAN = csv_text(TABLE)
+BODY = CLEAN.partition("\n")[2]
+LINES = CLEAN.splitlines()
+EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
+RECORDS = [dict(zip("tuy", row, strict=True)) for row in TABLE.tolist()]
+JSONL = "".join(json.dumps(record) + "\n" for record in RECORDS)
+LONG = [(t, name, value) for t, u, y in TABLE.tolist() for name, value in (("u", u), ("y", y))]
+
+
+def long_text(rows):
+    return "time,signal,value\n" + "".join(f"{t},{name},{value}\n" for t, name, value in rows)
+
+
+SAVED_OTHERWISE = {
+    "clean": CLEAN,
+    "semicolons": CLEAN.replace(",", ";"),
+    "decimal commas": EUROPEAN,
+    "quoted decimal commas": re.sub(r"[^;\n]+", r'"\g<0>"', EUROPEAN).replace(";", ","),
+    "tabs": CLEAN.replace(",", "\t"),
+    "tabs and decimal commas": EUROPEAN.replace(";", "\t"),
+    "bars": CLEAN.replace(",", "|"),
+    "aligned with spaces": "".join("".join(f"{cell:>12}" for cell in line.split(",")) + "\n" for line in LINES),
+    "spaces around cells": CLEAN.replace(",", " , "),
+    "byte order mark": "\ufeff" + CLEAN,
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "windows code page": ("t,u [°C],y [µm]\n" + BODY).encode("cp1252"),
+    "no final newline": CLEAN.strip(),
+    "title": "Test drive, 3 March\n\n" + CLEAN,
+    "padded metadata": "Rate,10,\nChannels,2,\n10,20,\n,,\n" + CLEAN,
+    "title and decimal commas": "Fahrt 12, Prüfstand\nsep=;\n" + EUROPEAN,
+    "commented header": "# made by a script\n# " + CLEAN,
+    "units row": "t,u,y\ns,N,m/s\n" + BODY,
+    "rare units": "Time,u,y\nsec,counts,furlongs\n" + BODY,
+    "group row": "Clock,Engine,Wheels\n" + CLEAN,
+    "header case and units": "TIME (s), U [N] ,Y_mps\n" + BODY,
+    "empty rows": "\n".join([*LINES[:5], "", ",,", "   ", *LINES[5:], "", ",,", ""]),
+    "trailing separators": CLEAN.replace("\n", ",\n"),
+    "trailing separators on rows only": "t,u,y\n" + BODY.replace("\n", ",\n"),
+    "typographic minus": CLEAN.replace("-", "−"),
+    "header again": "\n".join([*LINES[:100], *LINES[:1], *LINES[100:]]),
+    "header again, reordered": "\n".join(LINES[:101]) + "\n" + csv_text(TABLE[100:, [0, 2, 1]], "t,y,u"),
+    "comments in cells": "t,u,y,note\n" + BODY.replace("\n", ',"a, b\nc"\n'),
+    "milliseconds": "Time (ms),u,y\n" + "".join(f"{round(t * 1000)},{u},{y}\n" for t, u, y in TABLE.tolist()),
+    "units in cells": "t,u,y\n" + "".join(f"{t},{u}%,{y} km/h\n" for t, u, y in TABLE.tolist()),
+    "long": long_text(LONG),
+    "long, signal by signal": long_text(sorted(LONG, key=lambda row: row[1])),
+    "json lines": JSONL,
+    "json lines from windows": "\ufeff" + JSONL.replace("\n", "\r\n\r\n"),
+    "json lines with a title": "Test drive\n" + JSONL,
+    "json array": json.dumps(RECORDS, indent=1),
+    "json texts": "".join(json.dumps({k: str(v).replace(".", ",") for k, v in r.items()}) + "\n" for r in RECORDS),
+    "json nested": "".join(json.dumps({"ts": r["t"], "data": {"U": r["u"], "Y": r["y"]}}) + "\n" for r in RECORDS),
+    "json long": "".join(json.dumps({"timestamp": t, "name": n, "value": v}) + "\n" for t, n, v in LONG),
+    "json a key a line": "".join(json.dumps({"t": t, name: value}) + "\n" for t, name, value in LONG),
+}
+
+
+@pytest.mark.parametrize("piece_bytes", [text.PIECE_BYTES, 1500])
+@pytest.mark.parametrize("way", SAVED_OTHERWISE)
+def test_a_file_saved_another_way_gives_the_same_samples(tmp_path, monkeypatch, way, piece_bytes):
+    monkeypatch.setattr(text, "PIECE_BYTES", piece_bytes)
+    rows, _ = aligned(write(tmp_path / "log.txt", SAVED_OTHERWISE[way]))
+    assert_array_equal(rows[:, [2, 0, 1]], TABLE)
+
+
+def test_parquet_compressed_and_utf16_files_give_the_same_samples(tmp_path):
+    pl.DataFrame(RECORDS).write_parquet(tmp_path / "wide [1].parquet")
+    long = pl.DataFrame(LONG, {"t": pl.Float64, "name": pl.Categorical, "value": pl.Float64}, orient="row")
+    long.write_parquet(tmp_path / "long.parquet")
+    write(tmp_path / "log.csv.gz", gzip.compress(CLEAN.encode()))
+    for path in list(tmp_path.iterdir()):
+        assert_array_equal(aligned(path)[0][:, [2, 0, 1]], TABLE)
+    rows, _ = aligned(write(tmp_path / "log.txt", CLEAN.encode("utf-16")), encoding="utf-16")
+    assert_array_equal(rows[:, [2, 0, 1]], TABLE)
+
+
+def test_mdf_channels_at_their_own_rates_are_merged(tmp_path):
+    from asammdf import MDF, Signal
+
+    t, u, y = TABLE.T
+    with MDF() as file:
+        file.append([Signal(u[::10], t[::10], name="U", unit="N")])
+        file.append([Signal(y, t, name="Y", unit="m/s")])
+        file.save(tmp_path / "log.mf4")
+    rows, source = aligned(tmp_path / "log.mf4")
+    assert_array_equal(rows[:, [2, 0, 1]], TABLE)
+    assert source.signals(bool) == [("U", "N"), ("Y", "m/s")]
+
+
+START = datetime(2026, 3, 29, 23, 59, 50, tzinfo=UTC)
+
+
+def dated(spell, header="time;u;y", start=START):
+    moments = (start + timedelta(seconds=t) for t in TABLE[:, 0])
+    return header + "\n" + "".join(f"{spell(m)};{u};{y}\n" for m, (_, u, y) in zip(moments, TABLE, strict=True))
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "%Y-%m-%dT%H:%M:%S.%fZ",
+        "%Y-%m-%d %H:%M:%S,%f",
+        "%Y/%m/%d %H:%M:%S.%f",
+        "%d.%m.%Y %H:%M:%S.%f",
+        "%d/%m/%Y %H:%M:%S.%f",
+        "%m/%d/%y %I:%M:%S.%f %p",
+        "%d-%b-%Y %H:%M:%S.%f",
+        "%B %d, %Y %H:%M:%S.%f",
+        "%a %b %d %H:%M:%S.%f GMT+00:00 %Y",
+        "%Y%m%dT%H%M%S.%f",
+        "%Y年%m月%d日 %H:%M:%S.%f",
+        lambda moment: moment.astimezone(timezone(timedelta(hours=-5.5))).isoformat(),
+        lambda moment: moment.timestamp(),
+        lambda moment: round(moment.timestamp() * 1000),
+    ],
+)
+def test_date_spellings_give_the_same_times(tmp_path, spelling):
+    spell = spelling if callable(spelling) else lambda moment: moment.strftime(spelling)
+    rows, _ = aligned(write(tmp_path / "log.csv", dated(spell)))
+    assert_array_equal(rows[:, 2], START.timestamp() + TABLE[:, 0])
+
+
+def test_a_date_column_joins_its_time_column(tmp_path):
+    rows, _ = aligned(write(tmp_path / "log.csv", dated(lambda m: f"{m:%d.%m.%Y;%H:%M:%S.%f}", "Date;Time;u;y")))
+    assert_array_equal(rows[:, 2], START.timestamp() + TABLE[:, 0])
+
+
+@pytest.mark.parametrize("spelling", ["%H:%M:%S.%f", "%I:%M:%S.%f %p", "%M:%S.%f"])
+def test_a_clock_without_a_date_runs_on_past_midnight(tmp_path, spelling):
+    rows, _ = aligned(write(tmp_path / "log.csv", dated(lambda moment: moment.strftime(spelling))))
+    assert_allclose(rows[:, 2] - rows[0, 2], TABLE[:, 0], atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("content", "message", "option", "column", "expected"),
+    [
+        (
+            "time,u,y\n01/02/2026 00:00:00,1,2\n01/02/2026 00:00:01,2,3\n",
+            "'01/02/2026'.*--dates",
+            {"dates": "day-first"},
+            2,
+            1769904000,
+        ),
+        ("t;u;y\n0;1,234;2\n1;2,345;3\n", "'1,234' in column 'u'.*--decimal", {"decimal": "comma"}, 0, 1.234),
+        ("t;u;y\n0;1.234;2\n1;999;3\n", "'1.234' in column 'u'.*--decimal", {"decimal": "comma"}, 0, 1234),
+        ('t,u,y\n0,"1,234",2\n1,999,3\n', "--decimal", {"decimal": "point"}, 0, 1234),
+        ("time,u,y\n10:01,1,2\n10:02,2,3\n", "hours:minutes or minutes:seconds", {"time_unit": "min"}, 2, 36060),
+        ("time,u,y\n0,1,2\n100,2,3\n200,2,3\n", "goes up by 100.*--time-unit", {"time_unit": "ms"}, 2, 0),
+        (
+            "time,u,y\n46000.5,1,2\n46000.50001,2,3\n46000.50002,2,3\n",
+            "spreadsheet's days",
+            {"time_unit": "d"},
+            2,
+            46000.5 * 86400,
+        ),
+    ],
+)
+def test_what_is_ambiguous_is_refused_until_an_option_settles_it(tmp_path, content, message, option, column, expected):
+    path = write(tmp_path / "log.csv", content)
+    with pytest.raises(ValueError, match=message):
+        aligned(path)
+    assert aligned(path, **option)[0][0, column] == expected
+
+
+def test_other_cells_settle_what_a_separator_of_thousands_is(tmp_path):
+    rows, _ = aligned(write(tmp_path / "log.csv", "t;u;y\n0;1.234;2,5\n0,5;1.234.567,5;1,250\n"))
+    assert rows[:, :2].tolist() == [[1234, 2.5], [1234567.5, 1.25]]
+
+
+@pytest.mark.parametrize("cell", ["1.2.3", "12abc", "28-mar", "08:28", "0x1F", "1,2,3", "(5", "1e", "5k"])
+def test_a_cell_that_only_begins_like_a_number_is_not_one(cell):
+    assert not readings(cell)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "empty"),
+        ("t,u,y\n", "no rows of numbers"),
+        (CLEAN.encode("utf-16"), "--encoding"),
+        (CLEAN.replace(".", ","), "decimal commas"),
+        ("t,u,speed\n" + BODY, "no signal 'y'"),
+        ("t,u,y (GPS),y (OBD)\n0,1,2,3\n", "fits several signals: 'y .GPS.', 'y .OBD.'"),
+        ("t,u,y\n0,first,2\n1,second,3\n", "'u' has no numbers, but text such as 'first'"),
+        ("time,u,y\nnoon,1,2\nlater,2,3\n", "'noon' in column 'time' is not a time"),
+    ],
+)
+def test_a_file_that_cannot_be_used_gets_a_message_with_the_cause(tmp_path, content, message):
+    with pytest.raises(ValueError, match=message):
+        aligned(write(tmp_path / "log.csv", content))
+
+
+def test_a_miss_lists_the_nearest_names_first(tmp_path):
+    path = write(tmp_path / "log.csv", "t,Engine RPM,Vehicle Speed [km/h],u\n0,1,2,3\n")
+    with pytest.raises(ValueError, match="nearest are: 'Vehicle Speed"):
+        aligned(path, outputs=["sped"])
+
+
+def test_every_row_is_used_or_skipped_for_a_reason(tmp_path):
+    odd = ["", "t,u,y", "0.45,1,2,3", "soon,1,2", "0.46,-,-", "0.47,#DIV/0!,2"]
+    rows, source = aligned(write(tmp_path / "log.csv", "\n".join([*LINES[:6], *odd, *LINES[6:], "30,1"])))
+    assert (source.tally.read, source.tally.used, len(rows)) == (307, 301, 301)
+    assert set(source.tally.skipped) == {
+        "empty",
+        "the header again",
+        "more cells than the header has",
+        "no readable time",
+        "none of the wanted signals",
+        "the last line is cut short",
+    }
+    assert source.tally.examples == {"u": "#DIV/0!"}
+
+
+@pytest.mark.parametrize("name", ["T", "Injection time (ms)", "t (°C)"])
+def test_a_signal_that_is_only_named_like_a_time_is_not_the_clock(tmp_path, name):
+    table = np.column_stack([np.random.default_rng(0).normal(size=len(TABLE)), TABLE[:, 1:]])
+    assert aligned(write(tmp_path / "log.csv", csv_text(table, f"{name},u,y")))[1].clock is None
