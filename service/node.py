@@ -107,7 +107,7 @@ class FleetSplitter:
                 return
 
     def _split(self, batch: Batch) -> dict[int, Batch]:
-        parts: dict[int, Any] = defaultdict(lambda: Batch(batch.binary, parts=[]))
+        parts: dict[int, Any] = defaultdict(lambda: Batch(batch.binary, parts=[], timed=batch.timed))
         for name in batch.open:
             parts[self._node.index_of(name)].open.append(name)
         for name in batch.resume:

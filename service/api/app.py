@@ -20,11 +20,16 @@ DESCRIPTION = """Stream a system's inputs and outputs in; get predictions, param
 Besides these calls there are three websockets: `/v1/sessions/{id}/stream`, `/v1/fleet` and `/v1/watch`."""
 REFUSALS = (ServiceError, RequestValidationError, WebSocketRequestValidationError, HTTPException, ClientDisconnect)
 
+REFUSED = {
+    "description": "Refused",
+    "content": {"application/json": {"schema": {"$ref": "#/components/schemas/Error"}}},
+}
+
 
 class App(FastAPI):
     def openapi(self) -> dict[str, Any]:
         document = super().openapi()
-        document["components"]["schemas"].update(bodies.REQUEST_SCHEMAS)
+        document["components"]["schemas"].update(bodies.REQUEST_SCHEMAS, Error=bodies.Error.model_json_schema())
         document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
         document["security"] = [{"token": []}, {}]
         return document
@@ -57,7 +62,7 @@ def create_app(node: Node, keyring: Keyring) -> FastAPI:
         docs_url=None,
         redoc_url=None,
         separate_input_output_schemas=False,
-        responses={status: {"model": bodies.Error, "description": "Refused"} for status in ("4XX", 503)},
+        responses={"4XX": REFUSED, 503: REFUSED},
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.node, app.state.keyring, app.state.summaries = node, keyring, sockets.Summaries(node)

@@ -3,12 +3,15 @@
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import PlainTextResponse
 
 from thetahat.kernels import reports
+from thetahat.kernels.presets import preset_names, preset_text
 from thetahat.service.api import bodies
 from thetahat.service.api.bodies import json_response, read_body, takes
 from thetahat.service.api.guard import READ, SessionId
 from thetahat.service.api.sessions import Tags, answer, node_of
+from thetahat.service.errors import ServiceError
 from thetahat.service.protocol import requests
 from thetahat.service.protocol.messages import encode
 from thetahat.service.tokens import Grant
@@ -89,3 +92,18 @@ async def parameter(
 ) -> Response:
     """One parameter in every session that has it."""
     return json_response(encode(await node_of(request).parameter(name, grant.narrow(prefix), tag)))
+
+
+@router.get("/presets")
+async def presets() -> dict[str, list[str]]:
+    """The names of the ready-made specs."""
+    return {"presets": preset_names()}
+
+
+@router.get("/presets/{name}", response_class=PlainTextResponse)
+async def preset(name: str) -> str:
+    """A ready-made spec, as TOML to edit."""
+    try:
+        return preset_text(name)
+    except ValueError as error:
+        raise ServiceError("not_found", str(error)) from None

@@ -25,6 +25,7 @@ class Batch(Struct):
     open: list[str] = []
     resume: list[str] = []
     opened: bool = False
+    timed: bool = True
 
     def split(self, size: int) -> list["Batch"]:
         def cuts(items: Sequence[Any]) -> list[slice]:
@@ -33,7 +34,7 @@ class Batch(Struct):
         return [
             *(Batch(False, open=self.open[cut]) for cut in cuts(self.open)),
             *(Batch(False, resume=self.resume[cut]) for cut in cuts(self.resume)),
-            *(Batch(self.binary, self.sessions[cut], self.parts[cut]) for cut in cuts(self.sessions)),
+            *(Batch(self.binary, self.sessions[cut], self.parts[cut], timed=self.timed) for cut in cuts(self.sessions)),
         ]
 
     def payload(self) -> bytes:
@@ -41,9 +42,10 @@ class Batch(Struct):
             return encode({"open": self.open, "resume": self.resume, "samples": self.parts})
         seqs, cursors, blocks = map(list, zip(*self.parts, strict=True))
         header = frames.FleetHeader(
-            sessions=self.sessions, rows=list(map(len, blocks)), seq=seqs, cursors=cursors, t=True, learn=True
+            sessions=self.sessions, rows=list(map(len, blocks)), seq=seqs, cursors=cursors, t=self.timed, learn=True
         )
-        return frames.pack(header, np.concatenate(blocks).data)
+        rows = np.concatenate(blocks)
+        return frames.pack(header, (rows if self.timed else np.delete(rows, -2, axis=1)).tobytes())
 
 
 def read_batch(binary: bool, payload: bytes) -> Batch:
@@ -63,9 +65,8 @@ def read_batch(binary: bool, payload: bytes) -> Batch:
     rows = frames.widen(values, header, width - header.t - header.learn)
     blocks = map(rows.__getitem__, map(slice, edges, edges[1:]))
     nothing = [None] * count
-    return Batch(
-        True, header.sessions, list(zip(header.seq or nothing, header.cursors or nothing, blocks, strict=True))
-    )
+    parts = list(zip(header.seq or nothing, header.cursors or nothing, blocks, strict=True))
+    return Batch(True, header.sessions, parts, timed=header.t)
 
 
 def _check_count(count: int) -> None:

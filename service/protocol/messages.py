@@ -61,6 +61,7 @@ class Hello(Struct, tag="hello"):
     inputs: list[str]
     outputs: list[str]
     held: list[float | None]
+    needs_time: bool
 
 
 class Predictions(Struct, tag="predictions", gc=False):

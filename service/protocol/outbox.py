@@ -26,7 +26,7 @@ class Outbox:
 
     def __init__(self, session: str, hello: Hello) -> None:
         self.session = session
-        self.layout = Layout(hello.inputs, hello.outputs)
+        self.layout = Layout(hello.inputs, hello.outputs, hello.needs_time)
         self.epoch = hello.epoch
         self.next_seq = self.acked = hello.next_seq
         self.cursor = None if hello.cursor is None else encode_cursor(hello.cursor)
@@ -57,6 +57,8 @@ class Outbox:
 
     def _plain_row(self, u: Any, y: Any, t: Any, learn: Any) -> bytes | None:
         """One complete sample by position, packed ten times as fast as the general way."""
+        if t is None and self.layout.needs_time:
+            return None
         try:
             if len(u) != self.layout.n_inputs or len(y) != self.layout.n_outputs or type(learn) is not bool:
                 return None

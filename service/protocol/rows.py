@@ -15,9 +15,10 @@ Rows = NDArray[np.float64]
 class Layout:
     """The columns of one session's rows."""
 
-    __slots__ = ("inputs", "n_inputs", "n_outputs", "outputs", "width")
+    __slots__ = ("inputs", "n_inputs", "n_outputs", "needs_time", "outputs", "width")
 
-    def __init__(self, inputs: Sequence[str], outputs: Sequence[str]) -> None:
+    def __init__(self, inputs: Sequence[str], outputs: Sequence[str], needs_time: bool = False) -> None:
+        self.needs_time = needs_time
         self.inputs, self.outputs = list(inputs), list(outputs)
         self.n_inputs, self.n_outputs = len(inputs), len(outputs)
         self.width = self.n_inputs + self.n_outputs + 2
@@ -31,6 +32,10 @@ class Layout:
             raise ServiceError("bad_message", "A block needs at least one sample")
         if count > self.longest_block:
             raise ServiceError("too_large", f"A block holds at most {self.longest_block} samples, not {count}")
+
+    def check_time(self, given: bool) -> None:
+        if self.needs_time and not given:
+            raise ServiceError("bad_message", "This model integrates over time: send t, or give dt in the spec")
 
     def check_block(self, rows: Rows) -> None:
         self.check_length(len(rows))
@@ -53,6 +58,7 @@ class Layout:
         count = len(parts[0][2])
         if on_wire:
             self.check_length(count)
+        self.check_time(t is not None)
         if t is not None:
             parts.append(("t", self.width - 2, _column("t", t)))
         flags = _column("learn", learn)

@@ -33,7 +33,7 @@ class Session:
         self.id = session_id
         self.estimator = estimator
         self.epoch, self.created = snapshot.epoch, snapshot.created
-        self.layout = Layout(estimator.spec.inputs, estimator.spec.outputs)
+        self.layout = Layout(estimator.spec.inputs, estimator.spec.outputs, estimator._needs_time)
         self.row_bytes = 8 * self.layout.width
 
         self.step = snapshot.step
@@ -224,7 +224,8 @@ class Session:
 
     def hello(self) -> Hello:
         layout = self.layout
-        return Hello(**self.position(), inputs=layout.inputs, outputs=layout.outputs, held=self.held.tolist())
+        signals: dict[str, Any] = {"inputs": layout.inputs, "outputs": layout.outputs, "held": self.held.tolist()}
+        return Hello(**self.position(), **signals, needs_time=layout.needs_time)
 
     def snapshot(self) -> Snapshot:
         """What was accepted may be ahead of the estimator here; replaying the entries between sets it again."""

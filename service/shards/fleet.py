@@ -111,6 +111,8 @@ class Fleet(Feed):
                     given_seq, cursor, rows = part
                     if len(rows) != 1 or rows.size != session.layout.width:
                         session.layout.check_block(rows)
+                    if not batch.timed:
+                        session.layout.check_time(False)
                     if given_seq != session.next_seq:
                         rows = rows[duplicates(given_seq, session.next_seq) :]
                 else:

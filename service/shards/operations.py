@@ -16,7 +16,7 @@ from thetahat.service import limits
 from thetahat.service.errors import ServiceError, explain
 from thetahat.service.protocol import requests
 from thetahat.service.protocol.messages import Predictions, Samples, decode, encode, encode_cursor
-from thetahat.service.protocol.rows import Rows
+from thetahat.service.protocol.rows import Layout, Rows
 from thetahat.service.sessions.checkpoints import document_name
 from thetahat.service.sessions.history import History, as_csv
 from thetahat.service.sessions.sealing import seal, unseal
@@ -172,7 +172,7 @@ class Operations:
         request = decode(body, requests.Forecast, "bad_request")
 
         def work(loaded: Session) -> bytes:
-            layout, steps = loaded.layout, len(request.u)
+            layout, steps = Layout(loaded.layout.inputs, loaded.layout.outputs), len(request.u)
             if layout.n_inputs:
                 u = layout.rows(request.u, None, None, True, loaded.held)[:, : layout.n_inputs]
             else:

@@ -78,6 +78,7 @@ class Stream(Feed):
             header, values = frames.unpack(payload, frames.BlockHeader)
             rows = frames.widen(values, header, session.layout.width - 2)
             session.layout.check_length(len(rows))
+            session.layout.check_time(header.t)
             rows, cursor = rows[duplicates(header.seq, session.next_seq) :], encode_cursor(header.cursor)
         elif joined := self._join_plain_samples(session):
             rows = np.array(joined)
@@ -102,6 +103,8 @@ class Stream(Feed):
                 break
             u, y, seq = sample.u, sample.y, sample.seq
             if len(u) != layout.n_inputs or len(y) != layout.n_outputs:
+                break
+            if layout.needs_time and sample.t != sample.t:
                 break
             if seq is not None and seq != session.next_seq + len(joined):
                 break

@@ -1,0 +1,16 @@
+"""kill -9 at random moments under load, 200 times. It takes about a quarter of an hour."""
+
+import tempfile
+from collections.abc import Iterator
+
+from benchmarks.rows import Row
+from tests.service.endurance import kill_repeatedly
+
+ROUNDS = 200
+
+
+def measure() -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as folder:
+        samples = kill_repeatedly(folder, ROUNDS)  # raises if a sample is lost or a bit differs
+    outcome = f"{samples:,} samples in 8 sessions, with the bits of an unbroken run"
+    yield Row(f"{ROUNDS} rounds of kill -9 under load", outcome, target="nothing lost", met=True)
