@@ -55,6 +55,7 @@ class Assembly:
         spec, model = self.spec, self.model
         parts = {*_COMMON_PARTS, *model.parts, self.learner.part}
         parts |= {name for name, wanted in (("archive", self.scaled), ("gram", spec.diagnostics)) if wanted}
+        parts |= self.learner.diagnostic_parts if spec.diagnostics else set()
         s = State.allocate(self._sizes(), parts, MAX_BYTES)
         s.inputs, s.outputs, s.states, s.parameters = (
             len(spec.inputs),

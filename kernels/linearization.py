@@ -1,7 +1,7 @@
 """(A, B, C, D) of any model at an operating point, by central differences of the loop's own step.
 
-The state is the model's, followed by as many past inputs as it reads. Where u(k) reaches x(k) at once, the linear model's
-state is the one before that step, so that the direct path shows in D.
+The state is the model's, followed by as many past inputs as it reads. Where u(k) reaches x(k) at once, the linear
+model's state is the one before that step, so that the direct path shows in D.
 """
 
 import numpy as np

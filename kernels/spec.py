@@ -18,6 +18,7 @@ Seed = Annotated[int, Field(ge=0, lt=2**63)]
 Order = Annotated[int, Field(ge=0, le=64)]
 Delay = Annotated[int, Field(ge=0, le=1000)]
 Rate = Annotated[float, Field(ge=0, lt=1)]
+Normalization = Literal["unit", "filtered", "cumulative", "none"]
 
 
 def unknown_name(name: str, known: Iterable[str], what: str = "name") -> str:
@@ -91,6 +92,12 @@ class NeuralSpec(ChainSpec):
     activation: Literal["tanh", "sigmoid", "softplus", "silu"] = "tanh"
 
 
+class PolynomialSpec(ChainSpec):
+    kind: Literal["polynomial"] = "polynomial"
+    degree: int = Field(2, ge=1, le=12)
+    parameters: Parameters = {}
+
+
 class EquationsSpec(Section):
     kind: Literal["equations"] = "equations"
     states: dict[Name, Text] = Field({}, max_length=32, description="d/dt of each state")
@@ -148,6 +155,29 @@ class AdamSpec(Section):
     decay: bool | Positive = Field(False, description="true: the step is alpha/k. A number N: alpha·N/(N + k − 1)")
 
 
+class GradientSpec(Section):
+    kind: Literal["gradient"] = "gradient"
+    gain: Positive = Field(0.5, description="γ of φ = γ·Φ/√r. The step is γ²·Φ·error/r")
+    decay: bool | Positive = Field(False, description="true: the step falls as 1/k. A number N: as N/(N + k − 1)")
+    normalization: Normalization = "unit"
+    regularization: Positive = Field(1.0, description="The 1 of `unit`'s r = 1 + |Φ|², and where the other r start")
+    filter_rate: Positive = Field(0.1, description="At which `filtered` forgets: per sample, or per second")
+    time: Literal["discrete", "continuous"] = "discrete"
+    window: Positive | None = Field(None, description="Of the bound: samples, or seconds in continuous time")
+    level: Positive | None = Field(None, description="Close each window when its Gram matrix's λmin reaches this")
+    accuracy: float = Field(0.01, gt=0, lt=1, description="The bound for which the remaining time is reported")
+
+    @model_validator(mode="after")
+    def _check_step(self) -> Self:
+        if self.window is not None and self.level is not None:
+            raise ValueError("give window or level, not both")
+        if self.time == "discrete" and self.normalization != "none" and self.gain**2 >= 2:
+            raise ValueError(f"in discrete time gain must be below √2, or the error can grow; got {self.gain}")
+        if self.time == "discrete" and self.filter_rate > 1:
+            raise ValueError(f"in discrete time filter_rate is a share of r, so at most 1; got {self.filter_rate}")
+        return self
+
+
 class RlsSpec(Section):
     kind: Literal["rls"] = "rls"
     forgetting: float = Field(1.0, gt=0, le=1)
@@ -173,8 +203,10 @@ class Alert(Section):
     hold: NotNegative = Field(0.0, description="Seconds for which it must have held")
 
 
-ModelSpec = AutoSpec | NeuralSpec | EquationsSpec | RegressionSpec | ArxSpec | ArmaxSpec | OeSpec | BjSpec
-LearnerSpec = AdamSpec | RlsSpec | KalmanSpec
+ModelSpec = (
+    AutoSpec | NeuralSpec | PolynomialSpec | EquationsSpec | RegressionSpec | ArxSpec | ArmaxSpec | OeSpec | BjSpec
+)
+LearnerSpec = AdamSpec | GradientSpec | RlsSpec | KalmanSpec
 
 
 class Spec(Section):
@@ -208,8 +240,10 @@ class Spec(Section):
         if isinstance(model, dict):
             model = {"kind": "auto"} | model
         kind = model["kind"] if isinstance(model, dict) else getattr(model, "kind", None)
+        order = model.get("order") if isinstance(model, dict) else getattr(model, "order", None)
+        linear = kind in ("regression", "arx") or (kind == "polynomial" and order == 0)
         if isinstance(learner, dict):
-            learner = {"kind": "rls" if kind in ("regression", "arx") else "kalman"} | learner
+            learner = {"kind": "rls" if linear else "kalman"} | learner
         return given | {"model": model, "learner": learner}
 
     @model_validator(mode="after")

@@ -2,19 +2,23 @@
 
 from thetahat.kernels.diagnostics.alerts import Alerts
 from thetahat.kernels.diagnostics.change import Change
+from thetahat.kernels.diagnostics.contraction import Contraction
 from thetahat.kernels.diagnostics.events import Counters, Events
 from thetahat.kernels.diagnostics.excitation import Gram
 from thetahat.kernels.diagnostics.fit import FitSums
+from thetahat.kernels.diagnostics.symmetry import Symmetry
 from thetahat.kernels.diagnostics.verdicts import Verdicts
 from thetahat.kernels.expressions.evaluation import Instructions
 from thetahat.kernels.guards import Guards
 from thetahat.kernels.learners.adam import Adam
+from thetahat.kernels.learners.gradient import Gradient
 from thetahat.kernels.learners.kalman import Kalman
 from thetahat.kernels.learners.rls import Rls
 from thetahat.kernels.models.chain import Chain
 from thetahat.kernels.models.equations import Equations
 from thetahat.kernels.models.integration import Integration
 from thetahat.kernels.models.network import Network
+from thetahat.kernels.models.polynomial import Polynomial
 from thetahat.kernels.models.regression import Regression
 from thetahat.kernels.models.transfer import Transfer
 from thetahat.kernels.native import Block, Matrix, Vector, part, scratch, setting, stored
@@ -99,15 +103,19 @@ class State(Block, root=True):
     change: Change = part(Change)
     verdicts: Verdicts = part(Verdicts)
     alerts: Alerts = part(Alerts)
+    contraction: Contraction = part(Contraction)
+    symmetry: Symmetry = part(Symmetry)
 
     chain: Chain = part(Chain)
     network: Network = part(Network)
+    polynomial: Polynomial = part(Polynomial)
     equations: Equations = part(Equations)
     integration: Integration = part(Integration)
     regression: Regression = part(Regression)
     transfer: Transfer = part(Transfer)
 
     adam: Adam = part(Adam)
+    gradient: Gradient = part(Gradient)
     kalman: Kalman = part(Kalman)
     rls: Rls = part(Rls)
 

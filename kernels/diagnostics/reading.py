@@ -6,9 +6,11 @@ from typing import cast
 import numpy as np
 
 from thetahat.kernels.assembly import Assembly
+from thetahat.kernels.diagnostics.convergence import convergence
 from thetahat.kernels.diagnostics.directions import excitation, weak_directions
 from thetahat.kernels.diagnostics.events import KEPT, Counters, Happening
 from thetahat.kernels.diagnostics.fit import CROSS_ROWS
+from thetahat.kernels.diagnostics.symmetry import asymmetry
 from thetahat.kernels.diagnostics.verdicts import Reason
 from thetahat.kernels.diagnostics.wording import EVENTS, MODEL_REASONS, PARAMETER_REASONS, status_of
 from thetahat.kernels.reports import (
@@ -102,8 +104,10 @@ def alerts(assembly: Assembly, s: State) -> dict[str, bool]:
 def diagnostics(assembly: Assembly, s: State) -> Diagnostics:
     outputs = assembly.spec.outputs
     fits = {name: _output_fit(s, j) for j, name in enumerate(outputs)}
+    guarantee = convergence(assembly.spec, s)
+    theory = {"convergence": guarantee, "bound": guarantee and guarantee.bound, "asymmetry": asymmetry(s.symmetry)}
     return Diagnostics(
-        excitation=excitation(assembly, s),
+        excitation=excitation(assembly, s).model_copy(update=theory),
         fit=Fit(**dict(fits[outputs[_worst_output(s)]]), outputs=fits),
         counts=Counts(**{name: getattr(s.counts, name) for name in Counters.fields}),
         stuck=[name for name, stuck in zip(outputs, s.sensors.stuck, strict=True) if stuck],

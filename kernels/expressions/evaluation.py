@@ -1,7 +1,7 @@
 """Runs a tape, with forward-mode derivatives.
 
-Each instruction gives a value v = op(a, b) and its partials, and its tangent is ∂v/∂a · tangent(a) + ∂v/∂b · tangent(b).
-A truth value is 1 or 0. Where a function has no derivative, it counts as 0.
+Each instruction gives a value v = op(a, b) and its partials, and its tangent is ∂v/∂a · tangent(a) + ∂v/∂b ·
+tangent(b). A truth value is 1 or 0. Where a function has no derivative, it counts as 0.
 """
 
 import math

@@ -3,15 +3,20 @@
 import math
 from typing import TYPE_CHECKING
 
-from thetahat.kernels.learners import adam, kalman, rls
+from thetahat.kernels.learners import adam, gradient, kalman, rls
 from thetahat.kernels.learners.base import Learner
 from thetahat.kernels.native import Vector, inline, kernel
 
 if TYPE_CHECKING:
     from thetahat.kernels.state import State
 
-LEARNERS: dict[str, type[Learner]] = {"adam": adam.AdamLearner, "kalman": kalman.KalmanLearner, "rls": rls.RlsLearner}
-ADAM, KALMAN, RLS = range(len(LEARNERS))
+LEARNERS: dict[str, type[Learner]] = {
+    "adam": adam.AdamLearner,
+    "kalman": kalman.KalmanLearner,
+    "rls": rls.RlsLearner,
+    "gradient": gradient.GradientLearner,
+}
+ADAM, KALMAN, RLS, GRADIENT = range(len(LEARNERS))
 
 
 @kernel
@@ -23,6 +28,8 @@ def start(s: "State") -> None:
         kalman.start(s)
     elif s.learner == RLS:
         rls.start(s)
+    elif s.learner == GRADIENT:
+        gradient.start(s)
 
 
 @inline
@@ -44,6 +51,8 @@ def absorb(s: "State", j: int, psi: Vector, measured: float, predicted: float, v
         kalman.absorb(s, measured - predicted, variance, doubt)
     elif s.learner == RLS:
         rls.absorb(s, j, psi, measured, predicted, variance, doubt)
+    elif s.learner == GRADIENT:
+        gradient.absorb(s, j, psi, measured - predicted, variance)
 
 
 @inline
@@ -53,6 +62,8 @@ def finish(s: "State") -> None:
         adam.finish(s)
     elif s.learner == KALMAN and s.kalman.drifts:
         kalman.finish(s)
+    elif s.learner == GRADIENT:
+        gradient.finish(s)
 
 
 @kernel
@@ -60,6 +71,8 @@ def accept_theta(s: "State") -> None:
     """θ was set from outside."""
     if s.learner == RLS:
         rls.accept_theta(s)
+    elif s.learner == GRADIENT:
+        gradient.accept_theta(s)
 
 
 @kernel
@@ -71,6 +84,8 @@ def reopen(s: "State") -> None:
         kalman.widen(s, 0.1 if s.black_box else 0.5)
     elif s.learner == RLS:
         rls.reopen(s)
+    elif s.learner == GRADIENT:
+        gradient.start(s)
 
 
 @kernel

@@ -9,6 +9,7 @@ and 0/0 is 0. Outside `literal`, θ and y are measured in their own scales.
 import math
 from typing import TYPE_CHECKING, cast
 
+from thetahat.kernels.diagnostics.symmetry import MEMORY, average_gradient
 from thetahat.kernels.learners.base import Learner
 from thetahat.kernels.native import Block, Vector, add_scaled, clear, inline, kernel, lanes, scratch, setting, stored
 from thetahat.kernels.native.lanes import broadcast, square_root, total, where_less
@@ -38,10 +39,16 @@ class AdamLearner(Learner):
     most_parameters = 100_000
     has_covariance = False
 
+    @property
+    def diagnostic_parts(self) -> set[str]:
+        spec = cast(AdamSpec, self.spec.learner)
+        return {"symmetry"} if spec.beta1 == spec.beta2 == 0 else set()
+
     def configure(self, s: "State") -> None:
         spec, adam = cast(AdamSpec, self.spec.learner), s.adam
         adam.alpha, adam.beta1, adam.beta2, adam.epsilon = spec.alpha, spec.beta1, spec.beta2, spec.epsilon
         adam.decay = 1.0 / spec.decay if spec.decay else 0.0
+        s.symmetry.active, s.symmetry.memory = s.symmetry.mean.size > 0, MEMORY
 
 
 @kernel
@@ -62,6 +69,8 @@ def absorb(s: "State", j: int, psi: Vector, error: float, variance: float) -> No
 @inline
 def finish(s: "State") -> None:
     adam = s.adam
+    if s.symmetry.active:
+        average_gradient(s)
     beta1, beta2 = adam.beta1, adam.beta2
     adam.beta1_power *= beta1 * (adam.beta1_power > 1e-30)
     adam.beta2_power *= beta2 * (adam.beta2_power > 1e-30)

@@ -24,6 +24,11 @@ class Learner:
         """Whether it must know the parameters' sizes even for a model that is linear in them."""
         return True
 
+    @property
+    def diagnostic_parts(self) -> set[str]:
+        """The blocks of the state for diagnostics that only this learner has."""
+        return set()
+
     def configure(self, s: "State") -> None:
         raise NotImplementedError
 

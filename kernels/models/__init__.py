@@ -5,17 +5,24 @@ A model keeps no state of its own. `advance` gives x_next with A and B, and `obs
 
 from typing import TYPE_CHECKING
 
-from thetahat.kernels.models import chain, equations, network, regression, transfer
+from thetahat.kernels.models import chain, equations, network, polynomial, regression, transfer
 from thetahat.kernels.models.base import Model
 from thetahat.kernels.native import inline, kernel
 
 if TYPE_CHECKING:
     from thetahat.kernels.state import State
 
-CLASSES = (network.NeuralModel, equations.EquationsModel, regression.RegressionModel, transfer.TransferModel)
-NEURAL, EQUATIONS, REGRESSION, TRANSFER = range(len(CLASSES))
+CLASSES = (
+    network.NeuralModel,
+    equations.EquationsModel,
+    regression.RegressionModel,
+    transfer.TransferModel,
+    polynomial.PolynomialModel,
+)
+NEURAL, EQUATIONS, REGRESSION, TRANSFER, POLYNOMIAL = range(len(CLASSES))
 MODELS: dict[str, type[Model]] = {
     "neural": network.NeuralModel,
+    "polynomial": polynomial.PolynomialModel,
     "equations": equations.EquationsModel,
     "regression": regression.RegressionModel,
     **dict.fromkeys(("arx", "armax", "oe", "bj"), transfer.TransferModel),
@@ -25,7 +32,10 @@ MODELS: dict[str, type[Model]] = {
 @kernel
 def _drive_chain(s: "State", step: float) -> None:
     chain.prepare(s, step)
-    network.evaluate(s)
+    if s.model == POLYNOMIAL:
+        polynomial.evaluate(s)
+    else:
+        network.evaluate(s)
     if s.states:
         chain.integrate(s, step)
 

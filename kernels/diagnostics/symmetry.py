@@ -1,0 +1,49 @@
+"""Running averages of Adam's gradient g = −ψε: what its associated ODE is made of, and how symmetric g is.
+
+Sign-sign follows E[sign g], which points downhill only if g is symmetric about its mean (assumption A5 of Wigren, Zhang
+and Mattsson). The asymmetry is |E[sign(g − E[g])]|: 0 for a symmetric g, and near 1 where rare values make the mean.
+"""
+
+from typing import TYPE_CHECKING
+
+from thetahat.kernels.native import Block, Vector, kernel, lanes, setting, stored
+from thetahat.kernels.native.lanes import where_less
+
+if TYPE_CHECKING:
+    from thetahat.kernels.state import State
+
+MEMORY = 4096.0
+_FEWEST = 500
+
+
+class Symmetry(Block):
+    active: bool = setting()
+    memory: float = setting()  # in samples
+    count: float = stored()
+    mean: Vector = stored("d")
+    square: Vector = stored("d")
+    sign: Vector = stored("d")
+    balance: Vector = stored("d")  # E[sign(g − E[g])]
+
+
+@kernel
+def average_gradient(s: "State") -> None:
+    symmetry = s.symmetry
+    symmetry.count += 1.0
+    gain = 1.0 / min(symmetry.count, symmetry.memory)
+    gradient, mean, square = lanes(s.adam.gradient), lanes(symmetry.mean), lanes(symmetry.square)
+    sign, balance = lanes(symmetry.sign), lanes(symmetry.balance)
+    for g in range(s.groups):
+        slope = where_less(gradient[g] * gradient[g], 1e300, gradient[g], 0.0)
+        apart = slope - mean[g]
+        mean[g] += gain * apart
+        square[g] += gain * (slope * slope - square[g])
+        sign[g] += gain * (where_less(slope, 0.0, -1.0, where_less(-1.0 * slope, 0.0, 1.0, 0.0 * slope)) - sign[g])
+        balance[g] += gain * (
+            where_less(apart, 0.0, -1.0, where_less(-1.0 * apart, 0.0, 1.0, 0.0 * apart)) - balance[g]
+        )
+
+
+def asymmetry(symmetry: Symmetry) -> float | None:
+    """The largest over the parameters. None where it is not measured."""
+    return float(abs(symmetry.balance).max()) if symmetry.active and symmetry.count >= _FEWEST else None

@@ -1,0 +1,174 @@
+"""f as a polynomial: a parameter for each product of up to `degree` states and inputs.
+
+The terms are in the user's units, so that θ is too. Outside `literal` the chain keeps its states at unit size; f undoes
+that on the way in and redoes it on the way out. Each term is an earlier term times one argument, which gives all the
+values in one pass, and ∂f/∂x in one pass back.
+"""
+
+import math
+from collections import Counter
+from itertools import combinations_with_replacement
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+from scipy.special import comb
+
+from thetahat.kernels.expressions.compiler import Tape
+from thetahat.kernels.models.base import centres_and_scales, or_size
+from thetahat.kernels.models.chain import ChainModel, gradient_row
+from thetahat.kernels.models.regression import WIDE_PRIOR
+from thetahat.kernels.native import Block, Indices, Vector, kernel, scratch, setting, stored
+from thetahat.kernels.spec import PolynomialSpec, Spec
+
+if TYPE_CHECKING:
+    from thetahat.kernels.state import State
+
+MOST_PARAMETERS = 2000
+# The prior std of a curved term, beside 1 for a straight one, were the signals centred and scaled.
+_CURVED_STD = 0.3
+
+
+class Polynomial(Block):
+    terms: int = setting()
+    parent: Indices = setting("terms")
+    argument: Indices = setting("terms")  # by which the parent is multiplied
+    centre: Vector = stored("states")  # a state in the user's units is centre + scale · x
+    scale: Vector = stored("states")
+    size: Vector = stored("chains")  # of each output of f, in the user's units
+    values: Vector = scratch("terms")
+    adjoints: Vector = scratch("terms")
+    slopes: Vector = scratch("arguments")
+
+
+class PolynomialModel(ChainModel):
+    parts = ("chain", "polynomial")
+    passes = 2
+
+    def __init__(self, spec: Spec, tape: Tape) -> None:
+        super().__init__(spec, tape)
+        self.polynomial = polynomial = cast(PolynomialSpec, spec.model)
+        self.count_features()
+        self.arguments = self.state_names + [feature.name for feature in self.features]
+        self.size = self.count * math.comb(len(self.arguments) + polynomial.degree, polynomial.degree)
+        if self.size > MOST_PARAMETERS:
+            raise ValueError(f"this polynomial has {self.size} parameters; the limit is {MOST_PARAMETERS}")
+        self.terms = [
+            term
+            for degree in range(polynomial.degree + 1)
+            for term in combinations_with_replacement(range(len(self.arguments)), degree)
+        ]
+        self.sizes["terms"] = len(self.terms)
+        self.linear = not self.length
+        # Differences in the user's units need the period, which without dt only the stream can tell.
+        self.needs_scales &= bool(self.length or (polynomial.input_derivatives and spec.dt is None))
+        self.memory = max(self.length, polynomial.input_derivatives)
+        name, uses = Counter(self.names).most_common(1)[0]
+        if uses > 1:
+            raise ValueError(f"two terms would both be named {name!r}; rename a signal")
+        if polynomial.initial is not None and len(polynomial.initial) != self.size:
+            raise ValueError(f"initial needs this polynomial's {self.size} parameters, not {len(polynomial.initial)}")
+        self.describe(polynomial.parameters)
+
+    @property
+    def names(self) -> list[str]:
+        powers = (Counter(term).items() for term in self.terms)
+        names = ["*".join(self.arguments[i] + f"^{n}" * (n > 1) for i, n in each) or "offset" for each in powers]
+        return names if self.count == 1 else [f"{output}.{name}" for output in self.spec.outputs for name in names]
+
+    def configure(self, s: "State") -> None:
+        super().configure(s)
+        polynomial, places = s.polynomial, {term: k for k, term in enumerate(self.terms)}
+        polynomial.terms, polynomial.scale, polynomial.size = len(self.terms), 1.0, 1.0
+        polynomial.parent[1:] = [places[term[:-1]] for term in self.terms[1:]]
+        polynomial.argument[1:] = [term[-1] for term in self.terms[1:]]
+        self._keep_features_raw(s, self.spec.dt or 1.0)
+        if self.spec.literal and self.length:
+            s.prior_std[:] = 1.0
+        if self.polynomial.initial is not None:
+            s.theta[:] = self.polynomial.initial
+
+    def _keep_features_raw(self, s: "State", period: float) -> None:
+        self._weigh_taps(s, [period ** -max(feature.taps) for feature in self.features])
+        s.chain.feature_offset[:] = 0.0
+
+    def build(self, s: "State", rows: np.ndarray, variant: Any) -> None:
+        super().build(s, rows, variant)
+        self._keep_features_raw(s, s.period)
+        if self.length:
+            self._read_state_scales(s)
+        else:
+            s.chain.centre[:] = 0.0
+        u, y = self.signals_of(rows)
+        centres, spreads = list(s.polynomial.centre), list(s.polynomial.scale)
+        for feature in self.features:
+            order = max(feature.taps)
+            centre, spread = centres_and_scales(np.diff(u[:, [feature.source]], order, axis=0) / s.period**order)
+            centres, spreads = [*centres, *centre], [*spreads, *or_size(spread, centre)]
+        sizes = s.polynomial.size if self.length else np.hypot(s.output_scale, centres_and_scales(y)[0])
+        unit, std = self._term_scales(np.abs(centres), np.array(spreads))
+        s.unit[:] = np.clip(np.outer(sizes, unit), 1e-100, 1e50).ravel()
+        s.prior_std[:] = np.clip(np.outer(sizes, std) * (WIDE_PRIOR if self.linear else 1.0), 1e-100, 1e50).ravel()
+
+    def _read_state_scales(self, s: "State") -> None:
+        """What the chain's scaling amounts to in the user's units."""
+        steps = s.chain.coupling.reshape(self.count, self.length) / s.period
+        ratios = np.cumprod(np.c_[np.ones(self.count), steps], axis=1)
+        for c in range(self.count):
+            first = c * self.length
+            block = self.measurement[:, first : first + self.length]
+            j, i = np.unravel_index(np.argmax(np.abs(block)), block.shape)
+            scales = ratios[c] * s.chain.observation[j, first + i] / (block[j, i] * ratios[c, i])
+            s.polynomial.scale[first : first + self.length], s.polynomial.size[c] = scales[:-1], scales[-1]
+        s.polynomial.centre[:: self.length] = np.linalg.pinv(self.measurement[:, :: self.length]) @ s.chain.centre
+
+    def _term_scales(self, centres: np.ndarray, spreads: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each term, the coefficient at which it is of size 1, and the coefficient's prior std.
+
+        The prior is that of a polynomial in (z − centre)/spread, multiplied out.
+        """
+        powers = np.array([np.bincount(np.array(term, int), minlength=len(centres)) for term in self.terms])
+        degrees = powers.sum(axis=1)
+        shares = np.tile(np.where(degrees > 1, _CURVED_STD, 1.0), (len(powers), 1))
+        with np.errstate(over="ignore", divide="ignore", invalid="ignore"):
+            for power, ratio in zip(powers.T, centres / spreads, strict=True):
+                small = np.arange(self.polynomial.degree + 1)
+                binomial = comb(small, small[:, None]) * ratio ** np.maximum(small - small[:, None], 0)
+                shares *= binomial[np.ix_(power, power)]
+            std = np.linalg.norm(shares, axis=1) / np.prod(spreads**powers, axis=1)
+            unit = 1 / np.prod(np.hypot(centres, spreads) ** powers, axis=1)
+            return np.nan_to_num(unit, posinf=1e100), np.nan_to_num(std, posinf=1e100)
+
+    def scaling(self, s: "State") -> dict[str, list[float]]:
+        return {"state_centre": s.polynomial.centre.tolist(), "state_scale": s.polynomial.scale.tolist()}
+
+
+@kernel
+def evaluate(s: "State") -> None:
+    """f, ∂f/∂x and factor · ∂f/∂θ at z."""
+    polynomial, chain, z, terms = s.polynomial, s.chain, s.chain.z, s.polynomial.terms
+    values, adjoints, slopes = polynomial.values, polynomial.adjoints, polynomial.slopes
+    for i in range(s.states):
+        z[i] = polynomial.centre[i] + polynomial.scale[i] * z[i]
+    values[0] = 1.0
+    for k in range(1, terms):
+        values[k] = values[polynomial.parent[k]] * z[polynomial.argument[k]]
+
+    for q in range(chain.count):
+        if s.states == 0:
+            chain.factor[q] = 1.0
+        weights, free, gradient = s.theta[q * terms :], s.free[q * terms :], gradient_row(s, q)[q * terms :]
+        shrink, value = 1.0 / polynomial.size[q], 0.0
+        factor = shrink * chain.factor[q]
+        for k in range(terms):
+            value += weights[k] * values[k]
+            gradient[k], adjoints[k] = factor * values[k] * free[k], weights[k]
+        chain.f[q] = shrink * value
+        for i in range(s.states):
+            slopes[i] = 0.0
+        for k in range(terms - 1 if s.states else 0, 0, -1):
+            parent, i = polynomial.parent[k], polynomial.argument[k]
+            adjoints[parent] += adjoints[k] * z[i]
+            if i < s.states:
+                slopes[i] += adjoints[k] * values[parent]
+        for i in range(s.states):
+            chain.slope[q, i] = shrink * slopes[i] * polynomial.scale[i]
