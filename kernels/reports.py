@@ -66,7 +66,7 @@ class Convergence(BaseModel):
     bound: float = Field(1.0, description="The tightest: from the product of the steps that were applied")
     window_bound: float = Field(1.0, description="From each window's Gram matrix alone")
     praly_bound: float = Field(1.0, description="The same, by Praly's inequality")
-    since: int = Field(0, description="The sample whose error is the initial one: 0, or the last change or reset")
+    since: int = Field(0, description="The first sample that counts: it moves on at a change or a reset")
     windows: int = 0
     rate: float = Field(0.0, description="At the present excitation, the least by which log(error) falls a sample")
     rate_per_second: Measure = None

@@ -35,7 +35,7 @@ MARKS_PER_DOUBLING = 4
 _MARKS = 48 * MARKS_PER_DOUBLING
 # What rounding may add to the error in a step, for each parameter, where the initial error is of θ's own size.
 _ROUNDING = 1e-15
-_RECENT = 1 / 8
+RECENT = 1 / 8
 
 
 class Contraction(Block):
@@ -46,7 +46,7 @@ class Contraction(Block):
     level: float = setting()  # at which λmin(G) closes a window; 0 for windows of a fixed width
     running: bool = stored()  # if not, the next step starts afresh
     void: bool = stored()  # a step was applied that the theory does not cover
-    since: int = stored()  # the sample from whose error the bounds count
+    since: int = stored()  # the sample of the first step that the bounds count
     samples: int = stored()
     seconds: float = stored()
     praly: float = stored()
@@ -99,7 +99,7 @@ def add_step(s: "State", regressor: Vector, square: float, size: float, share: f
     """`square` is |Φ|², and `size` is |φ|² or its integral."""
     c = s.contraction
     if not c.running:
-        c.running, c.since = True, s.counts.samples * (c.marked > 0)
+        c.running, c.since = True, s.counts.samples
         c.samples = c.marked = c.windows = 0
         c.praly = c.windowed = c.banked = c.next_mark = 1.0
         c.seconds = c.rounding = c.progress = c.recent_progress = c.recent_samples = 0.0
@@ -163,8 +163,8 @@ def _close_window(s: "State") -> None:
     fresh = min(_ROUNDING * (s.parameters + 1) * c.steps, c.rounding)
     c.rounding = fresh + (c.rounding - fresh) * math.exp(-progress)
     c.progress += progress
-    c.recent_progress = (1.0 - _RECENT) * c.recent_progress * (c.recent_progress > 1e-100) + progress
-    c.recent_samples = (1.0 - _RECENT) * c.recent_samples + c.window_samples
+    c.recent_progress = (1.0 - RECENT) * c.recent_progress * (c.recent_progress > 1e-100) + progress
+    c.recent_samples = (1.0 - RECENT) * c.recent_samples + c.window_samples
     c.windows += 1
     for i in range(s.parameters):
         flush_tiny(c.transition[i], s.groups)

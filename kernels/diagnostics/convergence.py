@@ -5,7 +5,7 @@ from typing import cast
 
 import numpy as np
 
-from thetahat.kernels.diagnostics.contraction import MARKS_PER_DOUBLING, Contraction
+from thetahat.kernels.diagnostics.contraction import MARKS_PER_DOUBLING, RECENT, Contraction
 from thetahat.kernels.diagnostics.verdicts import Reason
 from thetahat.kernels.reports import Convergence
 from thetahat.kernels.spec import GradientSpec, Spec
@@ -17,6 +17,8 @@ _SUSTAINED = 0.88
 # At p = 1 the present π, held for k samples, gives 1.4 times Σπ over [k/2, k]. Far less means that it has just died.
 _ALIVE = 0.1
 _FEWEST_WINDOWS = 64
+# In lengths of the recent windows.
+_OVERDUE = 16
 
 
 def _progress_at(c: Contraction, samples: float) -> float:
@@ -26,14 +28,13 @@ def _progress_at(c: Contraction, samples: float) -> float:
 
 def _is_assured(c: Contraction, rate: float) -> bool | None:
     """Whether Σπ diverges if its trend goes on, by Cauchy's condensation test. None while it is too early to say."""
-    # The open window has had no chance to count yet, unless it is overdue.
-    overdue = c.window_samples > 8 * max(c.samples - c.window_samples, c.width) / max(c.windows, 1)
-    end = c.samples if overdue else c.samples - c.window_samples
-    if c.windows < _FEWEST_WINDOWS and not overdue:
-        return False if c.windows >= 8 and c.progress == _progress_at(c, end / 2) else None
-    late = c.progress - _progress_at(c, end / 2)
-    early = _progress_at(c, end / 4) - _progress_at(c, end / 8)
-    return late > _SUSTAINED * early and rate * end > _ALIVE * late and not overdue
+    late = c.progress - _progress_at(c, c.samples / 2)
+    sustained = late > _SUSTAINED * (_progress_at(c, c.samples / 4) - _progress_at(c, c.samples / 8))
+    if c.windows < _FEWEST_WINDOWS:
+        started = c.windows >= 8 or (c.level > 0 and c.samples >= 8 * c.width)
+        return False if started and not sustained else None
+    overdue = c.window_samples > _OVERDUE * RECENT * c.recent_samples
+    return sustained and rate * c.samples > _ALIVE * late and not overdue
 
 
 def _message(assured: bool | None, bound: float) -> str:
@@ -52,7 +53,7 @@ def convergence(spec: Spec, s: State) -> Convergence | None:
         return None
     accuracy = cast(GradientSpec, spec.learner).accuracy
     if not c.running:
-        return Convergence(since=s.counts.samples * (c.marked > 0), accuracy=accuracy, message=_message(None, 1.0))
+        return Convergence(since=s.counts.samples, accuracy=accuracy, message=_message(None, 1.0))
     exact = c.banked * float(np.linalg.norm(c.transition, 2))
     bound, windowed, praly = (min(x + c.rounding, 1.0) for x in (min(exact, c.windowed), c.windowed, c.praly))
     rate = c.recent_progress / max(c.recent_samples + c.window_samples, 1.0)

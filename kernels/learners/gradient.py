@@ -31,6 +31,7 @@ class Gradient(Block):
     filter_rate: float = setting()
     continuous: bool = setting()
     steps: int = stored()
+    evidence: Vector = stored("outputs")  # the noise's, at the last step
     power: Vector = stored("outputs")  # r
     # An arx model's regressor is made of measurements alone only after a run of them that were taken whole.
     run: int = stored()
@@ -112,6 +113,10 @@ def absorb(s: "State", j: int, psi: Vector, error: float, variance: float) -> No
     weight = min(s.noise.level[j] / variance, 1.0)
     if s.linear and s.states and not _may_step(s, weight):
         return
+    if s.noise.evidence[j] < gradient.evidence[j]:
+        # The errors have grown for good, which a plant that stayed the same would hardly allow.
+        s.contraction.running = False
+    gradient.evidence[j] = s.noise.evidence[j]
     scale = 1.0 if raw else 1.0 / s.output_scale[j]
     for i in range(s.parameters):
         regressor[i] = psi[i] if raw else psi[i] * s.unit[i] * scale
