@@ -1,6 +1,7 @@
 """Lays out and fills the state that a spec asks for."""
 
 import math
+from collections.abc import Collection
 
 import numpy as np
 
@@ -21,15 +22,15 @@ _SEGMENT = 256
 _NETWORK_WEIGHT_LIMIT = 1e3
 _COMMON_PARTS = {
     *("signals", "clock", "admission", "sensors", "history", "tape", "noise", "observer", "guards", "review"),
-    *("counts", "events", "fit", "change", "verdicts", "alerts"),
+    *("counts", "events", "fit", "change", "verdicts", "alerts", "residuals"),
 }
 
 
 class Assembly:
     """A spec's model, learner and conditions, checked against each other."""
 
-    def __init__(self, spec: Spec) -> None:
-        self.spec, self.tape = spec, Tape()
+    def __init__(self, spec: Spec, segment: int = _SEGMENT, gram_size: int = _GRAM_OF_NETWORK) -> None:
+        self.spec, self.tape, self.segment, self.gram_size = spec, Tape(), segment, gram_size
         if spec.model.kind not in MODELS:
             raise ValueError(f"model.kind must be one of: {', '.join(MODELS)}")
         self.model = model = MODELS[spec.model.kind](spec, self.tape)
@@ -50,13 +51,13 @@ class Assembly:
             program = Program(self.tape, dict.fromkeys(model.names))
             self.alerts.append((program, program.add(alert.when, f"alerts.{name}")))
 
-    def new_state(self) -> State:
+    def new_state(self, without: Collection[str] = ()) -> State:
         """Nothing is learned yet, and the learner has still to be started."""
         spec, model = self.spec, self.model
         parts = {*_COMMON_PARTS, *model.parts, self.learner.part}
         parts |= {name for name, wanted in (("archive", self.scaled), ("gram", spec.diagnostics)) if wanted}
         parts |= self.learner.diagnostic_parts if spec.diagnostics else set()
-        s = State.allocate(self._sizes(), parts, MAX_BYTES)
+        s = State.allocate(self._sizes(), parts - set(without), MAX_BYTES)
         s.inputs, s.outputs, s.states, s.parameters = (
             len(spec.inputs),
             len(spec.outputs),
@@ -80,13 +81,14 @@ class Assembly:
             s.prior_std = 100.0
         model.configure(s)
         self.apply_parameters(s)
-        self.learner.configure(s)
+        if self.learner.part not in without:
+            self.learner.configure(s)
         s.noise.warms_up &= not s.noise.given
         s.guards.remembers = s.guards.constrained or s.observer.active or s.outputs > 1
         return s
 
     def _gram_first(self) -> int:
-        return 0 if self.model.identifiable else padded(max(self.model.size - _GRAM_OF_NETWORK, 0))
+        return 0 if self.model.identifiable else padded(max(self.model.size - self.gram_size, 0))
 
     def _sizes(self) -> dict[str, int]:
         spec, model = self.spec, self.model
@@ -102,10 +104,9 @@ class Assembly:
             "channels": model.channels,
             "outputs": len(spec.outputs),
             "signals": signals,
-            "row": signals + 2,
             "model_inputs": len(model.inputs),
             "depth": 1 << max(model.lags + 1, INPUT_LAGS).bit_length(),
-            "archive_rows": SEGMENTS * _SEGMENT,
+            "archive_values": SEGMENTS * self.segment * (signals + 2),
             "cross_rows": CROSS_ROWS * len(spec.outputs),
             "gram": gram,
             "gram_rows": (BUCKETS + 1) * padded(gram),
@@ -133,7 +134,7 @@ class Assembly:
         admission.start, admission.stop = self.condition.start, self.condition.stop
         admission.registers = [self.condition.used.get(name, -1) for name in signals]
         admission.hold_off, admission.memory, admission.true_for = spec.hold_off, model.memory, -1.0
-        s.archive.length = _SEGMENT
+        s.archive.length = self.segment
 
     def _configure_noise(self, s: State) -> None:
         noise = s.noise

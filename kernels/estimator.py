@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from thetahat.kernels import snapshot
+from thetahat.kernels.auto.race import Race
 from thetahat.kernels.diagnostics import reading
 from thetahat.kernels.linearization import linearize
 from thetahat.kernels.recursion import Recursion
@@ -38,7 +39,7 @@ class Estimator:
 
     def __init__(self, spec: Spec | Mapping[str, Any]) -> None:
         self.spec = spec if isinstance(spec, Spec) else Spec.model_validate(spec)
-        self._engine = Recursion(self.spec)
+        self._engine = Race(self.spec) if self.spec.model.kind == "auto" else Recursion(self.spec)
         self._inputs, self._outputs = len(self.spec.inputs), len(self.spec.outputs)
         self._needs_time = self._engine.model.needs_seconds and self.spec.dt is None
         self._row = np.empty((1, self._inputs + self._outputs + 2))
@@ -111,13 +112,11 @@ class Estimator:
     @property
     def cost(self) -> float:
         """Roughly, the microseconds that a sample takes."""
-        s = self._engine.state
-        quadratic = s.parameters**2 / 4000 if self._engine.assembly.learner.has_covariance else 0.0
-        return 0.2 + quadratic + (s.parameters + s.states) * (1 + s.states) / 500 + len(s.tape.code) / 40 + s.scaled
+        return self._engine.cost
 
     @property
     def nbytes(self) -> int:
-        return self._engine.state.buffer.nbytes
+        return self._engine.nbytes
 
     @property
     def event_count(self) -> int:
@@ -135,13 +134,13 @@ class Estimator:
         return reading.summary(self._engine.state)
 
     def estimate(self) -> Estimate:
-        return reading.estimate(self._engine.assembly, self._engine.assessed())
+        return self._engine.estimate()
 
     def diagnostics(self) -> Diagnostics:
-        return reading.diagnostics(self._engine.assembly, self._engine.assessed())
+        return self._engine.diagnostics()
 
     def export(self) -> Export:
-        return reading.export(self._engine.assembly, self._engine.assessed())
+        return self._engine.export()
 
     def forecast(self, u: ArrayLike) -> Forecast:
         """The outputs that the next inputs would give, from the present state, with the std of their errors."""
@@ -175,13 +174,13 @@ class Estimator:
         self._engine.adopt(other._engine)
 
     def to_bytes(self) -> bytes:
-        return snapshot.pack(self.spec, self._engine.state.stored_views())
+        return snapshot.pack(self.spec, self._engine.stored())
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
         spec, arrays = snapshot.unpack(bytes(data))
         estimator = cls(spec)
-        snapshot.fill(estimator._engine.state.stored_views(), arrays)
+        estimator._engine.restore(arrays)
         return estimator
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -40,7 +40,7 @@ def recover(s: "State") -> None:
     guards = s.guards
     s.counts.guards += 1
     guards.recent += 1
-    if not is_sound(s.theta, s.parameters):
+    if not (s.frozen or is_sound(s.theta, s.parameters)):
         copy(s.theta, guards.sound_theta, s.groups)
         learners.start(s)
     elif guards.recent == 2 and s.black_box and s.learning and not s.literal:

@@ -9,7 +9,7 @@ import numpy as np
 from thetahat.kernels.diagnostics.reading import step_seconds
 from thetahat.kernels.loop import run
 from thetahat.kernels.recursion import Recursion
-from thetahat.kernels.reports import Linearization
+from thetahat.kernels.reports import Derived, Linearization
 
 _MOST_STATES = 2000
 
@@ -77,4 +77,24 @@ def linearize(recursion: Recursion, u: np.ndarray, x: np.ndarray) -> Linearizati
         u=inputs[0].tolist(),
         x=[*x, *inputs.ravel()[:past]],
         y=_step(recursion, x, inputs, 0.0)[n:].tolist(),
+    )
+
+
+def local_behaviour(recursion: Recursion) -> Derived | None:
+    """Poles, gains and time constants at the present operating point, for a sampled model of one output."""
+    s, model = recursion.state, recursion.model
+    n, dt, u = s.states, step_seconds(recursion.assembly, s), s.signals.value[s.history.columns]
+    if s.outputs > 1 or len(u) > 16:
+        return None
+    try:
+        jacobian = _jacobian(recursion, s.x, u[None], dt)
+        A, B, C, D = jacobian[:n, :n], jacobian[:n, n:], jacobian[n, :n], jacobian[n, n:]
+        poles = np.array(sorted(np.linalg.eigvals(A), key=abs, reverse=True))
+        gains = C @ np.linalg.solve(np.eye(n) - A, B) + D
+    except ValueError:
+        return None
+    return Derived(
+        poles=[(pole.real, pole.imag) for pole in poles],
+        gain=dict(zip(model.inputs, gains.tolist(), strict=True)),
+        time_constants=[-dt / np.log(max(abs(pole), 1e-300)) if abs(pole) < 1 else None for pole in poles],
     )

@@ -33,6 +33,7 @@ from thetahat.kernels.observer import (
     settle_state,
     state_variance,
 )
+from thetahat.kernels.residuals import note_residual
 from thetahat.kernels.review import assess, close_window, judge_anew, wants_building, window_is_full
 from thetahat.kernels.state import State, open_state
 from thetahat.kernels.stream.admission import admit, admit_recorded
@@ -74,8 +75,8 @@ def _predict(s: State) -> bool:
             push(s, step, k < count - 1)
             if s.states:
                 models.advance(s, step)
-                size = propagate_sensitivity(s)
-                if s.observer.active:
+                size = 0.0 if s.coasting else propagate_sensitivity(s)
+                if s.observer.active and not s.coasting:
                     size += propagate_covariance(s, step, step / model_period(s) if s.stretches else 1.0)
                 s.advanced = size < SOUND * SOUND and is_sound(s.x_next, s.states)
                 if not s.advanced:
@@ -162,6 +163,8 @@ def _correct(s: State, j: int, learned: bool) -> bool:
         share = variance / (variance + doubt) if doubt > 0.0 else 1.0
         if not s.frozen:
             tally(s, j, use == Use.LEARN, share)
+            if s.residuals.active:
+                note_residual(s, j, measured - s.prediction[j])
         if surprise > _HUBER and use == Use.LEARN and not s.literal and s.learner != learners.RLS:
             variance += (variance + doubt) * (math.sqrt(surprise / _HUBER) - 1.0)
         if use == Use.LEARN:
@@ -220,6 +223,8 @@ def _step(s: State, out: Vector, with_spread: bool) -> None:
         # While the state is unknown, the last reading is the better guess.
         sure = running and (s.sensors.anchored[j] or not s.states or not s.signals.seen[s.inputs + j] or not s.live)
         out[j] = (s.prediction[j] if sure else s.sensors.accepted[j]) - s.signals.wrapped[s.inputs + j]
+        if s.residuals.active and sure and not s.frozen:
+            out[j] += s.residuals.expected[j]
         if not s.built and s.signals.age[s.inputs + j] == 0:
             believe(s, j)
     if running and with_spread:

@@ -153,7 +153,7 @@ def forget_state(s: "State") -> None:
         observer.covariance[i, i] = observer.start_variance[i]
         observer.deviation[i] = observer.shift[i] = 0.0
     for j in range(s.outputs):
-        s.sensors.anchored[j] = 0
+        s.sensors.anchored[j], s.residuals.expected[j] = 0, 0.0
 
 
 @kernel

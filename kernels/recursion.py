@@ -1,14 +1,17 @@
 """One model under one learner: its state, and the work on it that is too rare to need a kernel."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
+from thetahat.kernels import snapshot
 from thetahat.kernels.assembly import Assembly
+from thetahat.kernels.diagnostics import reading
 from thetahat.kernels.diagnostics.events import KEPT, Happening
 from thetahat.kernels.loop import Task, perform, run
-from thetahat.kernels.models.base import centres_and_scales, or_size
-from thetahat.kernels.noise import FIRST_SAMPLES
+from thetahat.kernels.models.base import Model
+from thetahat.kernels.replay import FreeRuns, build, carry, frozen, replay, started
+from thetahat.kernels.reports import Diagnostics, Estimate, Export
 from thetahat.kernels.spec import Spec, unknown_name
 from thetahat.kernels.state import State
 from thetahat.kernels.stream.archive import archived_rows
@@ -22,26 +25,50 @@ _CLEAR_WIN = 0.9
 _RUN_LENGTH, _RUN_START = 256, 8
 
 
-def carry(source: State, target: State, names: Iterable[str]) -> None:
-    """Copy the named stored fields, and all those of the named parts, where both states have them."""
-    names = set(names)
-    for name, field in State.fields.items():
-        if field.stored and (name in names or name.partition(".")[0] in names):
-            old, new = field.view(source), field.view(target)
-            if old.shape == new.shape:
-                new[...] = old
+def has_grown(s: State) -> bool:
+    """Whether a signal's range has doubled since the model was built."""
+    watched = (s.signals.modelled == 1) | (np.arange(s.inputs + s.outputs) >= s.inputs)
+    return bool((s.signals.high - s.signals.low > 2 * s.review.built_span)[watched].any())
+
+
+def hand_over(live: State, successor: State) -> None:
+    """Put a state that has replayed the archive up to now into the live stream."""
+    carry(live, successor, (*STREAM_PARTS, "review.built_span", "review.grown_at", "sensors"))
+    successor.counts.rebuilds += live.built
+    successor.sensors.anchored, successor.fit.horizon = 1, 0
+
+
+def note_event(s: State, happening: Happening, subject: int) -> None:
+    slot = s.events.count % KEPT
+    s.events.entries[slot], s.events.times[slot] = (s.counts.samples, happening, subject), s.clock.time
+    s.events.count += 1
 
 
 class Recursion:
     def __init__(self, spec: Spec) -> None:
         self.spec, self.assembly = spec, Assembly(spec)
-        self.model = self.assembly.model
-        self.state = self._started(self.assembly.new_state())
+        self.state = started(self.assembly.new_state())
 
-    @staticmethod
-    def _started(s: State) -> State:
-        perform(s.buffer, s.layout, Task.START)
-        return s
+    @property
+    def model(self) -> Model:
+        return self.assembly.model
+
+    @property
+    def cost(self) -> float:
+        """Roughly, the microseconds that a sample takes."""
+        s = self.state
+        quadratic = s.parameters**2 / 4000 if self.assembly.learner.has_covariance else 0.0
+        return 0.2 + quadratic + (s.parameters + s.states) * (1 + s.states) / 500 + len(s.tape.code) / 40 + s.scaled
+
+    @property
+    def nbytes(self) -> int:
+        return self.state.buffer.nbytes
+
+    def stored(self) -> dict[str, np.ndarray]:
+        return self.state.stored_views()
+
+    def restore(self, arrays: Mapping[str, bytes]) -> None:
+        snapshot.fill(self.state.stored_views(), arrays)
 
     def update_rows(self, rows: np.ndarray, out: np.ndarray) -> None:
         s = self.state
@@ -55,11 +82,17 @@ class Recursion:
         perform(s.buffer, s.layout, Task.ASSESS)
         return s
 
-    def frozen(self, source: State | None = None) -> State:
-        """A copy that predicts without learning."""
-        s = (source or self.state).copy()
-        s.live, s.frozen, s.admission.conditional, s.admission.settling = False, True, False, 0
-        return s
+    def estimate(self) -> Estimate:
+        return reading.estimate(self.assembly, self.assessed())
+
+    def diagnostics(self) -> Diagnostics:
+        return reading.diagnostics(self.assembly, self.assessed())
+
+    def export(self) -> Export:
+        return reading.export(self.assembly, self.assessed())
+
+    def frozen(self) -> State:
+        return frozen(self.state)
 
     def run_frozen(self, s: State, u: np.ndarray, y_start: np.ndarray, with_spread: bool = False) -> np.ndarray:
         rows = np.full((len(u), s.inputs + s.outputs + 2), np.nan)
@@ -75,7 +108,9 @@ class Recursion:
         return out[:, : len(self.spec.outputs)], out[:, len(self.spec.outputs) :]
 
     def simulate(self, u: np.ndarray, y_start: np.ndarray) -> np.ndarray:
-        s = self.frozen()
+        return self.simulate_with(self.frozen(), u, y_start)
+
+    def simulate_with(self, s: State, u: np.ndarray, y_start: np.ndarray) -> np.ndarray:
         s.x, s.started, s.signals.seen, s.signals.wrapped = s.guards.x_start, False, 0, 0.0
         s.signals.low, s.signals.high, s.guards.diverged = 0.0, 0.0, False
         # Even a literal model needs the filter here, to find the state that the first outputs imply.
@@ -84,56 +119,21 @@ class Recursion:
             s.observer.active, s.observer.start_variance, s.noise.ratio = True, 1e6 * s.noise.level[0], 0.0
         return self.run_frozen(s, u, y_start)
 
-    def _replay(self, s: State, rows: np.ndarray) -> np.ndarray:
-        out = np.empty((len(rows), s.outputs))
-        s.live, s.replaying = False, True
-        run(s.buffer, s.layout, rows, out)
-        s.live, s.replaying = not s.frozen, False
-        return out
-
-    def _free_run_error(self, s: State, rows: np.ndarray) -> float:
-        """The mean squared error of free runs over the rows, in units of the outputs' scales."""
-        y, blind = rows[:, s.inputs : -2], rows.copy()
-        starts = np.flatnonzero(rows[:, -2] < 0)
-        age = np.arange(len(rows)) - starts[np.searchsorted(starts, np.arange(len(rows)), side="right") - 1]
-        scored = (age % _RUN_LENGTH >= _RUN_START) & (rows[:, -1] != 0)
-        blind[scored, s.inputs : -2], blind[:, -1] = np.nan, 0.0
-        errors = (self._replay(self.frozen(s), blind) - y)[scored] / or_size(*centres_and_scales(y)[::-1])
-        errors = errors[~np.isnan(errors)]
-        return float(np.mean(errors**2)) if errors.size else np.inf
-
-    def built(self, rows: np.ndarray, variant: object) -> State:
-        """A new model, scaled to the rows and trained on them."""
-        s, live = self.assembly.new_state(), self.state
-        carry(live, s, ("clock", "signals"))
-        s.period, s.built = self.spec.dt or live.clock.usual, True
-        s.output_scale = or_size(*centres_and_scales(rows[:, s.inputs : -2])[::-1])
-        s.noise.evidence = FIRST_SAMPLES
-        if not s.noise.given:
-            s.noise.level = 0.1 * s.output_scale**2
-        self.model.build(s, rows, variant)
-        self.assembly.apply_parameters(s)
-        self._started(s)
-        for _ in range(self.model.passes):
-            self._replay(s, rows)
-        return s
-
     def _rebuild(self) -> None:
         live = self.state
-        rows, spans = archived_rows(live.archive), live.signals.high - live.signals.low
-        watched = (live.signals.modelled == 1) | (np.arange(len(spans)) >= live.inputs)
-        grown = bool((spans > 2 * live.review.built_span)[watched].any())
-        best, lowest = live, np.inf if grown else self._free_run_error(live, rows)
+        rows, spans, grown = archived_rows(live.archive), live.signals.high - live.signals.low, has_grown(live)
+        test = FreeRuns(live, rows, _RUN_START, _RUN_LENGTH)
+        best, lowest = live, np.inf if grown else test.mean_square(test.errors(frozen(live)))
         if np.count_nonzero(rows[:, -1]) >= _RUN_START:
             for variant in self.model.variants:
-                challenger = self.built(rows, variant)
-                error = self._free_run_error(challenger, rows)
+                challenger = build(self.assembly, self.assembly.new_state(), live, rows, variant)
+                for _ in range(self.model.passes):
+                    replay(challenger, rows)
+                error = test.mean_square(test.errors(frozen(challenger)))
                 if error < _CLEAR_WIN * lowest or (grown and best is live):
                     best, lowest = challenger, error
         if best is not live:
-            carry(live, best, (*STREAM_PARTS, "review.built_span", "review.grown_at", "sensors"))
-            best.counts.rebuilds += live.built
-            best.sensors.anchored, best.fit.horizon = 1, 0
+            hand_over(live, best)
             if grown:
                 best.review.built_span, best.review.grown_at = spans, best.archive.count
         age = best.archive.count - best.review.grown_at
@@ -155,17 +155,11 @@ class Recursion:
         new.signals.novel_until = new.fit.horizon = 0
         self.state = new
 
-    def _note_reset(self, subject: int) -> None:
-        s = self.state
-        slot = s.events.count % KEPT
-        s.events.entries[slot], s.events.times[slot] = (s.counts.samples, Happening.RESET, subject), s.clock.time
-        s.events.count += 1
-
     def reset(self, parameters: Iterable[str] | None) -> None:
-        fresh = self._started(self.assembly.new_state())
+        fresh = started(self.assembly.new_state())
         if parameters is None:
             self._replace(fresh)
-            self._note_reset(-1)
+            note_event(self.state, Happening.RESET, -1)
             return
         places = dict(zip(self.model.names, self.assembly.places.tolist(), strict=True))
         for name in (parameters := list(parameters)):
@@ -176,10 +170,10 @@ class Recursion:
         self.assembly.learner.reopen(s, chosen)
         perform(s.buffer, s.layout, Task.JUDGE_ANEW)
         for i in chosen:
-            self._note_reset(i)
+            note_event(self.state, Happening.RESET, i)
 
     def adopt(self, other: "Recursion") -> None:
         new = self.assembly.new_state()
         carry(other.state, new, State.fields)
         self._replace(new)
-        self._note_reset(-1)
+        note_event(self.state, Happening.RESET, -1)

@@ -130,12 +130,29 @@ class Event(BaseModel):
     message: str
 
 
+class Candidate(BaseModel):
+    name: str
+    parameters: int
+    free_run_error: Measure = Field(description="RMS on the archive, as a share of the outputs' std")
+    leads: bool
+    forecast_weight: float
+
+
+class Standings(BaseModel):
+    """The race among the candidates of `auto`, the leader first."""
+
+    candidates: list[Candidate]
+    delay: dict[str, Measure] = Field(description="Each input's dead time in seconds, beyond the hold of one sample")
+    settled: bool = Field(description="Whether the search has slowed to its long-run pace")
+
+
 class Diagnostics(BaseModel):
     excitation: Excitation
     fit: Fit
     counts: Counts
     stuck: list[str] = Field([], description="Outputs whose sensor has stopped moving")
     alerts: dict[str, bool] = {}
+    race: Standings | None = None
 
 
 class Summary(BaseModel):

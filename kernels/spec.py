@@ -80,7 +80,12 @@ class AutoSpec(Section):
 
 class ChainSpec(Section):
     order: int = Field(1, ge=0, le=16, description="States per output; 0 is a static model")
+    form: Literal["chain", "full"] = Field("chain", description="full: f drives every state, not only the last")
     input_derivatives: int = Field(0, ge=0, le=8)
+    delay: Delay | list[Delay] | None = Field(
+        None, description="Samples before an input acts. Default: 1, or 0 if better"
+    )
+    saturation: bool = Field(False, description="Take readings that pile up at an extreme for an end stop")
     measurement: list[list[Number]] | None = Field(None, description="C, a row per output, on one shared chain")
     initial: list[Number] | None = None
     seed: Seed = 0
@@ -90,6 +95,8 @@ class NeuralSpec(ChainSpec):
     kind: Literal["neural"] = "neural"
     hidden: list[Annotated[int, Field(ge=1, le=1024)]] = Field([8], max_length=16)
     activation: Literal["tanh", "sigmoid", "softplus", "silu"] = "tanh"
+    input_lags: int | None = Field(None, ge=0, le=16, description="Past inputs on the linear path. Default: the order")
+    hidden_lags: int = Field(0, ge=0, le=16, description="How many of those the hidden units see too")
 
 
 class PolynomialSpec(ChainSpec):
@@ -196,6 +203,9 @@ class KalmanSpec(Section):
     drift: NotNegative | None = Field(None, description="Each parameter's random walk per √second, in units of its std")
     measurement_noise: Positive | list[Positive] | None = Field(None, description="Std of each output's noise")
     process_noise: NotNegative | list[NotNegative] | None = Field(None, description="Std per √second, for each state")
+    noise_ratio: NotNegative | None = Field(None, description="A network's process noise over its measurement noise")
+    noise_floor: NotNegative = Field(0.0, description="The least noise that it assumes, as a share of the output's std")
+    fading: float = Field(0.0, ge=0, le=20, description="Sample i of k weighs (i/k) ** fading")
 
 
 class Alert(Section):

@@ -20,11 +20,13 @@ from thetahat.kernels.models.integration import Integration
 from thetahat.kernels.models.network import Network
 from thetahat.kernels.models.polynomial import Polynomial
 from thetahat.kernels.models.regression import Regression
+from thetahat.kernels.models.stops import Stops
 from thetahat.kernels.models.transfer import Transfer
 from thetahat.kernels.native import Block, Matrix, Vector, part, scratch, setting, stored
 from thetahat.kernels.native.blocks import opener
 from thetahat.kernels.noise import Noise
 from thetahat.kernels.observer import Observer
+from thetahat.kernels.residuals import Residuals
 from thetahat.kernels.review import Review
 from thetahat.kernels.stream.admission import Admission
 from thetahat.kernels.stream.archive import Archive
@@ -60,6 +62,7 @@ class State(Block, root=True):
     frozen: bool = setting()
     reading: bool = scratch()  # this is a copy, made for a report
     learning: bool = scratch()
+    coasting: bool = scratch()  # a replayed free run that needs no derivatives
     advanced: bool = scratch()  # A belongs to this sample
 
     built: bool = stored()  # a scaled model has its scales
@@ -92,6 +95,7 @@ class State(Block, root=True):
     archive: Archive = part(Archive)
     tape: Instructions = part(Instructions)
     noise: Noise = part(Noise)
+    residuals: Residuals = part(Residuals)
     observer: Observer = part(Observer)
     guards: Guards = part(Guards)
     review: Review = part(Review)
@@ -107,6 +111,7 @@ class State(Block, root=True):
     symmetry: Symmetry = part(Symmetry)
 
     chain: Chain = part(Chain)
+    stops: Stops = part(Stops)
     network: Network = part(Network)
     polynomial: Polynomial = part(Polynomial)
     equations: Equations = part(Equations)

@@ -91,7 +91,7 @@ def tally(s: "State", j: int, learning: bool, share: float) -> None:
         return
     error = reading - s.prediction[j]
     fit.count[j] += 1.0
-    fit.square[j] += error * error
+    fit.square[j] += (error - s.residuals.expected[j]) ** 2
     fit.hold[j] += (reading - s.sensors.accepted[j]) ** 2
     if not (learning and s.verdicts.active):
         fit.horizon = 0

@@ -48,7 +48,7 @@ def absorb(s: "State", j: int, psi: Vector, measured: float, predicted: float, v
     if s.learner == ADAM:
         adam.absorb(s, j, psi, measured - predicted, variance)
     elif s.learner == KALMAN:
-        kalman.absorb(s, measured - predicted, variance, doubt)
+        kalman.absorb(s, j, measured - predicted, variance, doubt)
     elif s.learner == RLS:
         rls.absorb(s, j, psi, measured, predicted, variance, doubt)
     elif s.learner == GRADIENT:
@@ -64,6 +64,8 @@ def finish(s: "State") -> None:
         kalman.finish(s)
     elif s.learner == GRADIENT:
         gradient.finish(s)
+    if s.learner == KALMAN and s.kalman.fading > 0.0:
+        kalman.fade(s)
 
 
 @kernel

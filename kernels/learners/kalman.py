@@ -3,7 +3,8 @@
     S′ = S + ψᵀPψ        θ ← θ + Pψ ε/S′        P ← P − Pψ ψᵀP/S′ + drift² Δt
 
 Where the model is not linear in θ, ψᵀPψ counts twice in S′. That stands for the curvature that a first-order filter
-ignores, and keeps a few early samples, linearised at a poor θ, from collapsing P.
+ignores, and keeps a few early samples, linearised at a poor θ, from collapsing P. For a network, `fading`
+forgets those samples as well, and `noise_floor` keeps clean data from being believed more than a linearisation may be.
 """
 
 import math
@@ -37,9 +38,15 @@ if TYPE_CHECKING:
     from thetahat.kernels.state import State
 
 
+_FADE_EVERY, _FADE_START = 16, 200.0
+
+
 class Kalman(Block):
     drifts: bool = setting()
     relative_drift: float = setting()
+    fading: float = setting()
+    floor: float = setting()  # a variance, in units of each output's scale
+    updates: int = stored()
     drift: Vector = setting("d")  # negative where `relative_drift` applies
     # Of P, only the 4×4 tiles on and below the diagonal are kept.
     covariance: Matrix = stored("padded_d", "d")
@@ -62,6 +69,11 @@ class KalmanLearner(Learner):
         for i, parameter in self.model.described.items():
             kalman.drift[i] = -1.0 if parameter.drift is None else parameter.drift
         kalman.drifts = kalman.relative_drift > 0 or bool((kalman.drift > 0).any())
+        kalman.fading, kalman.floor = spec.fading, spec.noise_floor**2
+        if (spec.noise_floor or spec.noise_ratio is not None) and not self.model.needs_scales:
+            raise ValueError("noise_floor and noise_ratio need a `neural` or `polynomial` model that is not literal")
+        if spec.noise_ratio is not None:
+            noise.adaptive[:], s.residuals.active = 0, True
         if spec.measurement_noise is not None:
             noise.given = True
             noise.level[:] = _for_each(spec.measurement_noise, s.outputs, "measurement_noise", "outputs") ** 2
@@ -123,8 +135,10 @@ def doubt(s: "State", psi: Vector) -> float:
 
 
 @kernel
-def absorb(s: "State", error: float, variance: float, doubt: float) -> None:
+def absorb(s: "State", j: int, error: float, variance: float, doubt: float) -> None:
     kalman = s.kalman
+    if kalman.floor > 0.0:
+        variance *= max(kalman.floor * s.output_scale[j] ** 2 / s.noise.level[j], 1.0)
     root = 1.0 / math.sqrt(variance + doubt * (1.0 if s.linear or s.literal else 2.0))
     # Subtracting k kᵀ, with the same k on both sides, keeps P symmetric to the bit.
     k = kalman.spread
@@ -141,6 +155,22 @@ def finish(s: "State") -> None:
         # Without excitation the doubt would grow for ever.
         if kalman.covariance[i, i] < s.prior_std[i] ** 2 or s.literal:
             kalman.covariance[i, i] += drift * drift * s.clock.step * s.free[i]
+
+
+@kernel
+def fade(s: "State") -> None:
+    """P grows by fading/k a sample, so that sample i of k weighs (i/k) ** fading. No variance passes its prior."""
+    kalman, factor = s.kalman, s.kalman.spread
+    kalman.updates += 1
+    if kalman.updates % _FADE_EVERY:
+        return
+    growth = 1.0 + 0.5 * _FADE_EVERY * kalman.fading / (kalman.updates + _FADE_START)
+    for i in range(s.parameters):
+        factor[i] = growth if kalman.covariance[i, i] < s.prior_std[i] ** 2 else 1.0
+    for i in range(s.parameters):
+        row = lanes(kalman.covariance[i])
+        for g in range(i // LANES + 1):
+            row[g] *= factor[i] * lanes(factor)[g]
 
 
 @kernel

@@ -5,7 +5,7 @@ A model keeps no state of its own. `advance` gives x_next with A and B, and `obs
 
 from typing import TYPE_CHECKING
 
-from thetahat.kernels.models import chain, equations, network, polynomial, regression, transfer
+from thetahat.kernels.models import chain, equations, network, polynomial, regression, stops, transfer
 from thetahat.kernels.models.base import Model
 from thetahat.kernels.native import inline, kernel
 
@@ -38,6 +38,8 @@ def _drive_chain(s: "State", step: float) -> None:
         network.evaluate(s)
     if s.states:
         chain.integrate(s, step)
+        if s.stops.active:
+            stops.hold_at_stops(s)
 
 
 @inline

@@ -5,6 +5,8 @@
 As published, u(k) first shows in y(k + n). Outside `literal` each xᵢ therefore takes the new xᵢ₊₁, f may see u(k) itself
 (input lead), and signals and states are scaled to unit size. f's arguments are z = [x; features], and a feature is a
 weighted sum of past inputs (taps): a level, a backward difference, or a lag for the linear path.
+
+The full form is a set of chains of one state each, of which the first are the outputs. So f drives every state.
 """
 
 import math
@@ -14,6 +16,9 @@ import numpy as np
 
 from thetahat.kernels.expressions.compiler import Tape
 from thetahat.kernels.models.base import Model, centres_and_scales, or_size
+from thetahat.kernels.models.batch import filled
+from thetahat.kernels.models.guesses import chain_guess, full_guess
+from thetahat.kernels.models.stops import find_stops, set_stops
 from thetahat.kernels.native import Block, Indices, Matrix, Table, Vector, inline, rescale, scratch, setting, stored
 from thetahat.kernels.spec import ChainSpec, Spec
 from thetahat.kernels.stream.history import lagged
@@ -50,8 +55,18 @@ class Feature(NamedTuple):
     taps: dict[int, float]  # lag: weight
 
 
+def lag_features(inputs: list[str], count: int, order: int) -> list[Feature]:
+    """Past inputs. The first are single samples; the later ones are means over windows that widen."""
+    features, start = [], 1
+    for k in range(count):
+        width = 1 if k < max(order, 4) else round(0.4 * start)
+        taps = dict.fromkeys(range(start, start + width), 1 / width)
+        features += [Feature(f"{name}[-{start}]", i, taps) for i, name in enumerate(inputs)]
+        start += width
+    return features
+
+
 def _rms(values: np.ndarray) -> float:
-    values = values[~np.isnan(values)]
     return math.sqrt(np.mean(values**2)) if values.size else 0.0
 
 
@@ -66,6 +81,13 @@ class ChainModel(Model):
         self.count = len(spec.outputs) if chain.measurement is None else 1
         owners = spec.outputs if chain.measurement is None else ["x"]
         self.state_names = [owner + "'" * k for owner in owners for k in range(self.length)]
+        self.full = chain.form == "full"
+        if (self.full or chain.saturation) and (spec.literal or chain.measurement or not chain.order):
+            raise ValueError('form = "full" and saturation need an order above 0, and no `literal` or `measurement`')
+        if self.full:
+            self.length, self.count = 1, self.count * chain.order
+            self.measurement = np.eye(len(spec.outputs), self.count)
+            self.state_names = spec.outputs + [f"x[{i}]" for i in range(len(spec.outputs), self.count)]
         self.channels = self.count if self.length else 0
         self.needs_scales = not spec.literal
         if spec.literal and chain.input_derivatives and spec.dt is None:
@@ -77,7 +99,11 @@ class ChainModel(Model):
         ]
         # A delay of 1 is the plant that holds its input over a step; 0 is input lead.
         self.variants = (1, 0) if self.length else (0,)
-        self.memory = self.length
+        if chain.delay is not None:
+            if isinstance(chain.delay, list) and len(chain.delay) != len(self.inputs):
+                raise ValueError(f"delay needs one number, or one for each of the {len(self.inputs)} inputs")
+            self.variants = (chain.delay,)
+        self.memory = chain.order
 
     def _measurement(self, chain: ChainSpec) -> np.ndarray:
         outputs = len(self.spec.outputs)
@@ -91,7 +117,8 @@ class ChainModel(Model):
 
     def count_features(self) -> None:
         """Call this once `features` is complete."""
-        self.lags = max((max(feature.taps) for feature in self.features), default=0) + 1
+        self.lags = max((max(feature.taps) for feature in self.features), default=0)
+        self.lags += int(np.max(self.variants, initial=1))
         self.sizes |= {
             "features": len(self.features),
             "taps": sum(len(feature.taps) for feature in self.features),
@@ -125,39 +152,66 @@ class ChainModel(Model):
                 direction[own.stop - 1] = 1.0
             else:
                 direction[own] = np.cumprod(s.chain.coupling[own][::-1])[::-1]
-                effects = s.chain.observation @ direction
-                s.noise.owner[c] = np.argmax(np.abs(effects) / s.output_scale)
-                direction /= abs(effects[s.noise.owner[c]]) or 1.0
+                effects = np.abs(s.chain.observation @ direction)
+                s.noise.owner[c] = owner = np.argmax(effects / s.output_scale) if effects.any() else c % s.outputs
+                # A hidden state of the full form is taken to be as large as an output.
+                effect = effects[owner] or direction[own.start] * s.output_scale[owner]
+                direction /= effect
+                if (ratio := getattr(self.spec.learner, "noise_ratio", None)) is not None:
+                    s.noise.ratio[c] = (ratio * effect / s.output_scale[owner]) ** 2
 
     def build(self, s: "State", rows: np.ndarray, variant: Any) -> None:
         u, y = self.signals_of(rows)
         s.chain.delay[:] = variant
-        self._scale_features(s, u)
+        features = self._scale_features(s, u)
         s.chain.centre[:] = centres = centres_and_scales(y)[0]
-        if self.length:
-            self._scale_states(s, np.where(rows[:, -2:-1] < 0, np.nan, y - centres))
-            self._aim_noise(s)
+        if not self.length:
+            return
+        chain, series = cast(ChainSpec, self.spec.model), filled(y - centres)
+        # A difference across a gap, or across a stretch that is not to be learned from, is not the plant's.
+        clean = np.convolve((rows[:, -2] < 0) | (rows[:, -1] == 0), np.ones(self.length))[: len(y)] == 0
+        if self.full:
+            s.chain.observation[:] = self.measurement * s.output_scale[:, None]
+            sources = [feature.source for feature in self.features]
+            s.chain.coupling[:], guess = full_guess(series / s.output_scale, features, sources, clean, self.count)
+        else:
+            self._scale_states(s, series, clean)
+            guess = (
+                None if chain.measurement else chain_guess(series / s.output_scale, features, clean, s.chain.coupling)
+            )
+        self._aim_noise(s)
+        if guess is not None and chain.initial is None:
+            self.start_linear(s, guess)
+        if chain.saturation:
+            set_stops(s.stops, find_stops(y))
 
-    def _scale_features(self, s: "State", u: np.ndarray) -> None:
-        past = np.vstack([np.repeat(u[:1], self.lags, axis=0), u])
-        values = np.zeros((len(u), len(self.features)))
-        for i, feature in enumerate(self.features):
+    def draw(self, s: "State", seed: int) -> None:
+        """Set θ and its prior, with this seed for what is random in them."""
+
+    def start_linear(self, s: "State", guess: np.ndarray) -> None:
+        """Start f as guess · [z; 1]."""
+
+    def _scale_features(self, s: "State", u: np.ndarray) -> np.ndarray:
+        """Returns their scaled values."""
+        past = np.vstack([np.repeat(u[:1], self.lags, axis=0), u]).T.copy()
+        values, delay = np.zeros((len(self.features), len(u))), s.chain.delay.tolist()
+        for value, feature in zip(values, self.features, strict=True):
             for lag, weight in feature.taps.items():
-                values[:, i] += weight * past[self.lags - lag :][: len(u), feature.source]
-        centres, scales = centres_and_scales(values)
+                start = self.lags - lag - delay[feature.source]
+                value += weight * past[feature.source, start : start + len(u)]
+        centres, scales = centres_and_scales(values.T)
         # A feature that has not moved is left out until it does.
         gains = np.where(scales > 1e-60, 1 / or_size(scales, centres), 0.0)
         self._weigh_taps(s, gains)
         s.chain.feature_offset[:] = -centres * gains
+        return (values.T - centres) * gains
 
-    def _scale_states(self, s: "State", y: np.ndarray) -> None:
+    def _scale_states(self, s: "State", y: np.ndarray, clean: np.ndarray) -> None:
         """Each state is sized like the difference of the output that it stands for, in units per period."""
         seconds = np.tile(s.period ** np.arange(self.length), self.count)
         sizes = []
         for c in range(self.count):
-            known = np.flatnonzero(~np.isnan(y[:, c]))
-            series = np.interp(np.arange(len(y)), known, y[known, c]) if known.size else np.zeros(len(y))
-            differences = [_rms(np.diff(series, k)) for k in range(1, self.length + 1)]
+            differences = [_rms(np.diff(y[:, c], k)[clean[k:]]) for k in range(1, self.length + 1)]
             sizes.append(np.maximum([s.output_scale[c], *differences], 1e-6 * s.output_scale[c]))
         if cast(ChainSpec, self.spec.model).measurement is not None:
             # One rate of change links the sizes, and the first output fixes the whole.
@@ -174,6 +228,7 @@ class ChainModel(Model):
         return {name: getattr(s.chain, name).ravel().tolist() for name in names} | {
             "output_scale": s.output_scale.tolist(),
             "period": [s.period],
+            "stops": np.r_[s.stops.low, s.stops.high].tolist() if s.stops.active else [],
         }
 
 
@@ -207,7 +262,7 @@ def integrate(s: "State", step: float) -> None:
     for q in range(chain.count):
         top = (q + 1) * chain.length - 1
         x_next[top] = x[top] + chain.factor[q] * chain.f[q]
-        for j in range(s.states):
+        for j in range(0 if s.coasting else s.states):
             A[top, j] = chain.factor[q] * chain.slope[q, j] + (j == top)
         for i in range(top - 1, top - chain.length, -1):
             coupling = step / s.period * chain.coupling[i]
@@ -216,6 +271,8 @@ def integrate(s: "State", step: float) -> None:
                 A[i, i], A[i, i + 1] = 1.0, coupling
             else:
                 x_next[i] = x[i] + coupling * x_next[i + 1]
+                if s.coasting:
+                    continue
                 rescale(A[i], coupling, A[i + 1], s.state_groups)
                 A[i, i] += 1.0
                 rescale(s.B[i], coupling, s.B[i + 1], s.groups)

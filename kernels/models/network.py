@@ -12,7 +12,7 @@ import numpy as np
 
 from thetahat.kernels.expressions.compiler import Tape
 from thetahat.kernels.models.activations import ACTIVATIONS, activate
-from thetahat.kernels.models.chain import ChainModel, Feature, gradient_row
+from thetahat.kernels.models.chain import ChainModel, gradient_row, lag_features
 from thetahat.kernels.native import Block, Indices, Matrix, dot, inline, lanes, rescale, scratch, setting
 from thetahat.kernels.spec import NeuralSpec, Spec
 
@@ -37,7 +37,7 @@ class Network(Block):
 
 
 class NeuralModel(ChainModel):
-    parts = ("chain", "network")
+    parts = ("chain", "stops", "network")
     identifiable = False
     passes = 2
 
@@ -45,9 +45,13 @@ class NeuralModel(ChainModel):
         super().__init__(spec, tape)
         self.neural = neural = cast(NeuralSpec, spec.model)
         self.widths = [len(self.state_names) + len(self.features), *neural.hidden]
-        if not spec.literal:
-            lags = range(1, self.length + 1)
-            self.features += [Feature(f"{name}[-{k}]", i, {k: 1.0}) for i, name in enumerate(self.inputs) for k in lags]
+        lags = neural.input_lags
+        if lags is None:
+            lags = 0 if spec.literal or self.full else neural.order
+        if neural.hidden_lags > lags or (lags and spec.literal):
+            raise ValueError("hidden_lags cannot exceed input_lags, and a literal model has neither")
+        self.features += lag_features(self.inputs, lags, neural.order)
+        self.widths[0] += neural.hidden_lags * len(self.inputs)
         self.count_features()
         self.linear_size = 0 if spec.literal else self.sizes["arguments"]
         if not neural.hidden:
@@ -91,7 +95,10 @@ class NeuralModel(ChainModel):
             self.starts,
         )
         network.masks[:] = np.arange(self.sizes["widest"]) < np.array(self.widths)[:, None]
-        random = np.random.default_rng(self.neural.seed)
+        self.draw(s, self.neural.seed)
+
+    def draw(self, s: "State", seed: int) -> None:
+        random = np.random.default_rng(seed)
         for layer, (before, width) in enumerate(pairwise(self.widths)):
             stds = np.repeat([0.7 / np.sqrt(max(before, 1))] * before + [0.7], width)
             s.theta[self.starts[layer] : self.starts[layer + 1]] = stds * random.standard_normal(len(stds))
@@ -101,6 +108,10 @@ class NeuralModel(ChainModel):
         stds[:] = np.where(np.arange(self.row) < self.widths[-1], _OUTPUT_STD, _LINEAR_STD)
         if self.neural.initial is not None:
             s.theta[self.places] = self.neural.initial
+
+    def start_linear(self, s: "State", guess: np.ndarray) -> None:
+        rows = s.theta[self.starts[-1] :].reshape(self.count, self.row)
+        rows[:, self.widths[-1] :] = np.roll(guess, 1, axis=1)
 
 
 @inline
@@ -130,6 +141,8 @@ def evaluate(s: "State") -> None:
         for i in range(network.linear):
             value += weights[last + 1 + i] * chain.z[i]
         chain.f[q] = value
+        if s.coasting:
+            continue
         for i in range(s.states):
             chain.slope[q, i] = weights[last + 1 + i] if network.linear else 0.0
 

@@ -41,7 +41,7 @@ class Polynomial(Block):
 
 
 class PolynomialModel(ChainModel):
-    parts = ("chain", "polynomial")
+    parts = ("chain", "stops", "polynomial")
     passes = 2
 
     def __init__(self, spec: Spec, tape: Tape) -> None:
@@ -73,7 +73,8 @@ class PolynomialModel(ChainModel):
     def names(self) -> list[str]:
         powers = (Counter(term).items() for term in self.terms)
         names = ["*".join(self.arguments[i] + f"^{n}" * (n > 1) for i, n in each) or "offset" for each in powers]
-        return names if self.count == 1 else [f"{output}.{name}" for output in self.spec.outputs for name in names]
+        owners = self.state_names if self.full else self.spec.outputs
+        return names if self.count == 1 else [f"{owner}.{name}" for owner in owners for name in names]
 
     def configure(self, s: "State") -> None:
         super().configure(s)
@@ -109,6 +110,17 @@ class PolynomialModel(ChainModel):
         s.unit[:] = np.clip(np.outer(sizes, unit), 1e-100, 1e50).ravel()
         s.prior_std[:] = np.clip(np.outer(sizes, std) * (WIDE_PRIOR if self.linear else 1.0), 1e-100, 1e50).ravel()
 
+    def start_linear(self, s: "State", guess: np.ndarray) -> None:
+        """Only the full form needs a guess, to tell its hidden states apart."""
+        if self.full:
+            self._read_state_scales(s)
+            polynomial, firsts = s.polynomial, np.r_[0, s.chain.tap_ends][:-1]
+            gains = s.chain.tap_weights[firsts] * [s.period ** max(feature.taps) for feature in self.features]
+            slopes = np.r_[1 / polynomial.scale, gains]
+            offsets = np.r_[-polynomial.centre / polynomial.scale, s.chain.feature_offset, 1.0]
+            linear = np.c_[guess @ offsets, guess[:, :-1] * slopes] * polynomial.size[:, None]
+            s.theta.reshape(self.count, -1)[:, : linear.shape[1]] = linear
+
     def _read_state_scales(self, s: "State") -> None:
         """What the chain's scaling amounts to in the user's units."""
         steps = s.chain.coupling.reshape(self.count, self.length) / s.period
@@ -117,7 +129,10 @@ class PolynomialModel(ChainModel):
             first = c * self.length
             block = self.measurement[:, first : first + self.length]
             j, i = np.unravel_index(np.argmax(np.abs(block)), block.shape)
-            scales = ratios[c] * s.chain.observation[j, first + i] / (block[j, i] * ratios[c, i])
+            # A hidden state of the full form has no units.
+            scales = ratios[c] * (
+                s.chain.observation[j, first + i] / (block[j, i] * ratios[c, i]) if block.any() else 1
+            )
             s.polynomial.scale[first : first + self.length], s.polynomial.size[c] = scales[:-1], scales[-1]
         s.polynomial.centre[:: self.length] = np.linalg.pinv(self.measurement[:, :: self.length]) @ s.chain.centre
 

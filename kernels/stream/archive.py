@@ -1,6 +1,7 @@
 """A bounded record of screened samples that covers the operating range, from which models are built.
 
-It has eight segments. When all are full, the older of the two most alike makes room. A row is the inputs, the outputs
+It has eight segments. When all are full, the older of the two most alike makes room, and one with little to learn from
+goes sooner. A row is the inputs, the outputs
 (ABSURD where missing or rejected), the step (negative after a gap), and whether it was learned from.
 """
 
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from thetahat.kernels.native import Block, Indices, Matrix, inline, kernel, setting, stored
+from thetahat.kernels.native import Block, Indices, Matrix, Vector, inline, kernel, setting, stored
 from thetahat.kernels.stream.signals import ABSURD
 
 if TYPE_CHECKING:
@@ -21,23 +22,33 @@ SEGMENTS = 8
 class Archive(Block):
     length: int = setting()  # of a segment
     count: int = stored()  # rows ever written
+    first: int = stored()  # the rows before this one are of a plant that has changed since
     slot: int = stored()
     serials: Indices = stored(SEGMENTS)  # each segment's place in the stream, from 1; 0 while it is empty
-    rows: Matrix = stored("archive_rows", "row")
+    usable: Vector = stored(SEGMENTS)  # the share of its rows that can be learned from
+    values: Vector = stored("archive_values")  # the rows end to end, since a matrix would pad each
     outlines: Matrix = stored(3 * SEGMENTS, "signals")  # each segment's mean, lowest and highest values
+
+
+@inline
+def _row(s: "State", k: int) -> Vector:
+    return s.archive.values[k * (s.inputs + s.outputs + 2) :]
 
 
 @kernel
 def _outline(s: "State", slot: int) -> None:
     archive = s.archive
+    archive.usable[slot] = 0.0
     for i in range(s.inputs + s.outputs):
         low, high, mean, count = ABSURD, -ABSURD, 0.0, 0
         for k in range(slot * archive.length, (slot + 1) * archive.length):
-            value = archive.rows[k, i]
-            if value < ABSURD:
+            value = _row(s, k)[i]
+            if value < ABSURD and _row(s, k)[s.inputs + s.outputs + 1]:
                 low, high, mean, count = min(low, value), max(high, value), mean + value, count + 1
         archive.outlines[3 * slot, i] = mean / max(count, 1)
         archive.outlines[3 * slot + 1, i], archive.outlines[3 * slot + 2, i] = low * (count > 0), high * (count > 0)
+        if i >= s.inputs:
+            archive.usable[slot] += count / (archive.length * s.outputs)
 
 
 @kernel
@@ -45,7 +56,7 @@ def _most_redundant(s: "State") -> int:
     archive, signals = s.archive, s.signals
     nearest, choice = math.inf, 0
     for older in range(SEGMENTS):
-        if archive.serials[older] == 0:
+        if archive.serials[older] == 0 or archive.usable[older] == 0.0:
             return older
         for newer in range(SEGMENTS):
             if archive.serials[older] < archive.serials[newer]:
@@ -55,6 +66,7 @@ def _most_redundant(s: "State") -> int:
                     for k in range(3):
                         apart = (archive.outlines[3 * older + k, i] - archive.outlines[3 * newer + k, i]) / width
                         distance += apart * apart / (s.inputs if i < s.inputs else s.outputs)
+                distance *= archive.usable[older] / max(archive.usable[newer], 1e-9)
                 if distance < nearest:
                     nearest, choice = distance, older
     return choice
@@ -69,7 +81,7 @@ def record(s: "State") -> None:
             _outline(s, archive.slot % SEGMENTS)
         archive.slot = _most_redundant(s)
         archive.serials[archive.slot] = archive.count // archive.length + 1
-    row = archive.rows[archive.slot % SEGMENTS * archive.length + position]
+    row = _row(s, archive.slot % SEGMENTS * archive.length + position)
     for i in range(s.inputs):
         row[i] = signals.value[i]
     for j in range(s.outputs):
@@ -79,15 +91,24 @@ def record(s: "State") -> None:
     archive.count += 1
 
 
-def archived_rows(archive: Archive) -> np.ndarray:
-    """The rows, oldest first, with NaN for what is missing and a gap wherever a segment was dropped."""
-    pieces, before = [archive.rows[:0]], -1
+def archived_rows(archive: Archive, start: int = 0, stop: int | None = None) -> np.ndarray:
+    """What is kept of these rows of the stream, with NaN for what is missing and a gap wherever some were dropped."""
+    length, first, stop = archive.length, max(start, archive.first), archive.count if stop is None else stop
+    segments = archive.values.reshape(SEGMENTS, length, -1)
+    pieces, expected = [segments[0, :0]], start or -1
     for serial, slot in sorted((serial, slot) for slot, serial in enumerate(archive.serials.tolist()) if serial):
-        filled = min(archive.count - (serial - 1) * archive.length, archive.length)
-        pieces.append(archive.rows[slot * archive.length :][: max(filled, 0)].copy())
-        if serial != before + 1:
-            pieces[-1][:1, -2] = -np.maximum(np.abs(pieces[-1][:1, -2]), 1e-300)
-        before = serial
+        origin = (serial - 1) * length
+        low, high = max(first - origin, 0), min(stop - origin, length)
+        if low < high:
+            pieces.append(segments[slot, low:high].copy())
+            if origin + low != expected:
+                pieces[-1][0, -2] = -max(abs(pieces[-1][0, -2]), 1e-300)
+            expected = origin + high
     rows = np.concatenate(pieces)
     rows[rows >= ABSURD] = np.nan
     return rows
+
+
+def forget_before(archive: Archive, first: int) -> None:
+    archive.first = first
+    archive.serials[archive.serials * archive.length <= first] = 0

@@ -1,0 +1,126 @@
+"""The kinds of model that race. Each is an ordinary spec."""
+
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+
+from thetahat.kernels.assembly import Assembly
+from thetahat.kernels.replay import carry, extents, frozen
+from thetahat.kernels.spec import AutoSpec, KalmanSpec, Spec
+from thetahat.kernels.state import State
+
+SEGMENT = 512
+MAX_DELAY = 64
+# Beyond this a kind is too slow to train within the race's budget. The plainest always runs.
+_MOST_PARAMETERS = 300
+_GRAM_SIZE = 16
+_WINDOW = 128
+
+# Name: the model's keys, and the learner's. The plainest come first.
+RECIPES: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
+    "linear 1": ({"order": 1, "hidden": [], "input_lags": 0}, {}),
+    "linear 2": ({"order": 2, "hidden": [], "input_lags": 7}, {"noise_ratio": 0.17}),
+    "network 1": ({"order": 1, "hidden": [4], "input_lags": 1}, {}),
+    "network 2": (
+        {"order": 2, "hidden": [8], "input_lags": 5, "hidden_lags": 2},
+        {"noise_ratio": 0.17, "noise_floor": 0.1, "fading": 1.0},
+    ),
+    "full network 3": ({"form": "full", "order": 3, "hidden": [6]}, {"noise_ratio": 0.3, "noise_floor": 0.1}),
+    "full linear 6": ({"form": "full", "order": 6, "hidden": []}, {"noise_ratio": 0.17, "noise_floor": 0.05}),
+    "full network 6": ({"form": "full", "order": 6, "hidden": [8]}, {"noise_ratio": 0.1, "fading": 6.0}),
+}
+# All that a frozen model needs in order to run.
+ESSENCE = (
+    *("built", "period", "theta", "output_scale", "chain", "stops", "noise", "signals", "clock"),
+    *("started", "x", "history", "observer.covariance", "sensors.anchored"),
+)
+
+
+def candidate_spec(spec: Spec, name: str, delay: list[int], seed: int = 0) -> Spec:
+    model, learner = RECIPES[name]
+    given = spec.learner.model_dump(exclude_defaults=True)
+    model = {"kind": "neural", "saturation": True, "delay": delay, "seed": seed} | model
+    return Spec.model_validate(spec.model_dump() | {"model": model, "learner": learner | given})
+
+
+class Kind:
+    """One recipe, sized for a stream. Sessions share it, and copy their states from its blanks."""
+
+    def __init__(self, spec: Spec, name: str) -> None:
+        self.name = name
+        self.assembly = Assembly(candidate_spec(spec, name, [MAX_DELAY] * len(spec.model_inputs)), SEGMENT, _GRAM_SIZE)
+        self.size, states = self.assembly.model.size, len(self.assembly.model.state_names)
+        self.is_linear = RECIPES[name][0].get("hidden") == []
+        # Rough microseconds a sample. Work is budgeted by these, and never by the clock.
+        self.coast_cost = 0.1 + self.size / 1000
+        self.learn_cost = 0.3 + self.size**2 / 7000 + self.size * states * (states + 4) / 8000
+
+    def _new_state(self, *without: str) -> State:
+        s = self.assembly.new_state(without)
+        # The race has its own test for a change, which a network's loose weights do not mislead.
+        s.change.active, s.review.length = False, _WINDOW
+        return s
+
+    @cached_property
+    def _blank(self) -> State:
+        return self._new_state("archive")
+
+    @cached_property
+    def _blank_leader(self) -> State:
+        return self._new_state()
+
+    @cached_property
+    def _blank_frozen(self) -> State:
+        return frozen(self._new_state("archive", "gram", "kalman"))
+
+    def blank(self, leads: bool = False) -> State:
+        """Only the leader has room for the archive."""
+        return (self._blank_leader if leads else self._blank).copy()
+
+    def recast(self, source: State, leads: bool = False) -> State:
+        s = self.blank(leads)
+        carry(source, s, State.fields)
+        return s
+
+    def pack(self, s: State) -> np.ndarray:
+        """The model and its state, without what it needs to learn."""
+        return s.integers[_essence(s.layout.tobytes())]
+
+    def unpack(self, packed: np.ndarray) -> State:
+        """As a frozen state."""
+        s = self._blank_frozen.copy()
+        s.integers[_essence(s.layout.tobytes())] = packed
+        return s
+
+    def blank_frozen(self) -> State:
+        return self._blank_frozen.copy()
+
+
+@lru_cache(maxsize=256)
+def _essence(layout: bytes) -> np.ndarray:
+    spans = extents(np.frombuffer(layout, np.int64).reshape(-1, 4), ESSENCE)
+    return np.concatenate([np.arange(start, stop) for start, stop, _ in spans])
+
+
+@lru_cache(maxsize=32)
+def _kinds(spec_json: str) -> dict[str, Kind]:
+    spec, kinds = Spec.model_validate_json(spec_json), {}
+    for name in RECIPES:
+        try:
+            kind = Kind(spec, name)
+        except ValueError:
+            if not kinds:
+                raise
+        else:
+            if kind.size <= _MOST_PARAMETERS or not kinds:
+                kinds[name] = kind
+    return kinds
+
+
+def kinds_for(spec: Spec) -> dict[str, Kind]:
+    if spec.literal:
+        raise ValueError("`literal` reproduces a published recursion, so it needs a model: set model.kind")
+    if not isinstance(spec.learner, KalmanSpec):
+        raise ValueError(f"`auto` learns with `kalman`; to use `{spec.learner.kind}`, set model.kind")
+    return _kinds(spec.model_copy(update={"tags": {}, "model": AutoSpec()}).model_dump_json())

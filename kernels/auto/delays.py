@@ -1,0 +1,69 @@
+"""Finds how many samples pass before an input first shows in the outputs."""
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from thetahat.kernels.auto.candidates import MAX_DELAY
+from thetahat.kernels.models.batch import accumulate, filled, products
+
+# Past values enter as means between these lags, which reach far with few terms and average the noise out.
+_EDGES = np.array([0, 1, 2, 3, 4, 6, 10, 18, 34, 66])
+_TAIL = 6
+# What a lag must be worth to be kept, in variances of the residual.
+_LAG_PRICE = 5.0
+_POLES = np.exp(-1 / np.geomspace(0.5, 512, 16))
+
+
+def _window_means(signal: np.ndarray, edges: np.ndarray, first: int) -> np.ndarray:
+    """For each sample from `first` on, the mean of the signal between each pair of lags."""
+    sums = np.r_[0.0, np.cumsum(signal)]
+    behind = np.array([sums[first + 1 - lag : len(sums) - lag] for lag in edges.tolist()])
+    return ((behind[:-1] - behind[1:]) / np.diff(edges)[:, None]).T
+
+
+def _standardised(columns: np.ndarray) -> np.ndarray:
+    columns = filled(columns)
+    return (columns - columns.mean(axis=0)) / np.maximum(columns.std(axis=0), 1e-300)
+
+
+def _by_first_order(u: np.ndarray, y: np.ndarray, first: int, most: int) -> tuple[int, float]:
+    """The delay and residual of the best first-order lag."""
+    responses = np.repeat(u[:, None], len(_POLES), axis=1)
+    accumulate(np.diag(_POLES), responses)
+    y, count, fits = y[first:] - y[first:].mean(), len(y) - first, []
+    for response in responses.T.copy():
+        reach = response[first - most :]
+        sums, squares = (np.r_[0.0, np.cumsum(values)] for values in (reach, reach * reach))
+        spread = squares[count:] - squares[:-count] - (sums[count:] - sums[:-count]) ** 2 / count
+        fits.append((np.correlate(reach, y) ** 2 / np.maximum(spread, 1e-300))[::-1])
+    best = np.max(fits, axis=0)
+    return int(best.argmax()), float(y @ y - best.max())
+
+
+def find_delay(u: np.ndarray, y: np.ndarray, usable: np.ndarray, i: int) -> tuple[int, float]:
+    """Input i's first lag in a long ARX model of the one output y, and how much the input matters to it.
+
+    Lags are dropped from the front while they are not worth their price. Noise hides the start of a slow response from
+    that test, so a first-order lag decides instead wherever it fits about as well.
+    """
+    u, y = _standardised(u), _standardised(y[:, None])[:, 0]
+    most = min(MAX_DELAY, len(y) // 16)
+    first = most + _TAIL
+    edges = _EDGES[first > _EDGES]
+    kept = usable[first:]
+    if np.count_nonzero(kept) < 4 * first:
+        return 1, 0.0
+    others = [_window_means(column, edges[::2], first) for j, column in enumerate(u.T[:8]) if j != i]
+    # The oldest lag stands first, so that the Cholesky factor gives the residual after each one is added.
+    blocks = [np.ones((len(kept), 1)), _window_means(y, edges + 1, first), *others]
+    blocks += [sliding_window_view(u[:, i], first + 1), y[first:, None]]
+    sums = products(*(blocks if kept.all() else [block[kept] for block in blocks]))
+    shares = np.linalg.cholesky(sums + 1e-7 * len(y) * np.eye(len(sums)))[-1, ::-1] ** 2
+    residuals = np.cumsum(shares[: first + 2])
+    prices = kept.sum() * np.log(residuals) - _LAG_PRICE * np.minimum(np.arange(first + 2), most)
+    delay, effect = int(prices[: most + 1].argmin()), float(prices[-1] - prices[: most + 1].min())
+    # The lags that it is found to lack would cost a model nothing, so they say nothing of whether it matters.
+    if effect < 4 * _LAG_PRICE * _TAIL:
+        return 1, 0.0
+    simple, residual = _by_first_order(u[:, i], y, first, most)
+    return simple if residual < 1.2 * residuals[0] * len(kept) / kept.sum() else delay, effect

@@ -1,0 +1,101 @@
+"""Everything that the race remembers, and its way into a snapshot."""
+
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import msgspec
+import numpy as np
+
+from thetahat.kernels import snapshot
+from thetahat.kernels.auto.candidates import ESSENCE, MAX_DELAY, Kind
+from thetahat.kernels.state import State
+
+Count = Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
+Delays = list[Annotated[int, msgspec.Meta(ge=0, le=MAX_DELAY)]]
+Step = Literal["follow", "watch", "find_stops", "rate", "rate_champion", "find_delay", "plan", "train", "offer", "rank"]
+_KEY = "race"
+
+
+class Entry(msgspec.Struct, dict=True, eq=False):
+    """A model in the race. One that still learns has a `state`; a champion is only `packed`."""
+
+    kind: str
+    seed: Count  # also tells it from other builds
+    delay: Delays
+    position: Count = 0  # the archive's count up to which it has run
+    experience: Count = 0  # distinct samples that it has learned from
+    packed_at: Count = 0
+    freedom: float = 0.0  # how many parameters the data have pinned down
+    error: float = math.inf  # of its free run on the archive, squared
+    score: float = math.inf  # that, with what is to be feared on other data
+    risk: float = 0.0  # a factor for running away outside the data; 0 until it is tested
+    typical: float = math.inf  # block of that free run
+    worst: float = math.inf
+
+    if TYPE_CHECKING:
+        state: State = msgspec.field(default_factory=lambda: State.__new__(State))
+        packed: np.ndarray = msgspec.field(default_factory=lambda: np.empty(0))
+
+
+class Ledger(msgspec.Struct):
+    runners: list[Entry]  # at most one of a kind; the first leads
+    champions: list[Entry] = []  # the best first
+    apprentices: list[Entry] = []  # the one in training, if any
+    agenda: list[tuple[Step, Count]] = []
+    stop: Count = 0  # this round works on the archive up to here
+    reviewed: Count = 0
+    learned: Count = 0  # the stream's count of samples learned from, at the last round
+    credit: float = 0.0  # microseconds
+    spent_building: float = 0.0  # beyond what was spent on further training
+    builds: Count = 0
+    outgrown: bool = False  # a range has doubled, or the plant has changed, since the last review
+    surprised: bool = False  # by the last block
+    built_at: dict[str, Count] = {}
+    laps: dict[str, Count] = {}
+    polishes: Count = 0
+    delay: Delays = []
+    delay_found_at: Count = 0
+    delay_effect: float = 0.0
+    stops: list[list[float]] = []
+    scales: list[float] = []  # of the outputs, in which the champions were last rated
+    misses: dict[str, float] = {}  # each kind's recent squared error in short forecasts
+    watched: Count = 0
+    suspect_blocks: Count = 0
+    usual: tuple[float, float] = (1.0, 1.0)  # the typical and the worst block before the suspect ones
+    suspicion: float = 0.0
+
+
+def _essence(s: State) -> dict[str, np.ndarray]:
+    return {name: view for name, view in s.stored_views().items() if {name, name.partition(".")[0]} & set(ESSENCE)}
+
+
+def _named(prefix: str, views: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    return {f"{prefix}/{name}": view for name, view in views.items()}
+
+
+def store(ledger: Ledger, kinds: Mapping[str, Kind]) -> dict[str, np.ndarray]:
+    arrays = {_KEY: np.frombuffer(msgspec.msgpack.encode(ledger), np.uint8)}
+    for i, entry in enumerate(ledger.runners + ledger.apprentices):
+        arrays |= _named(f"runner{i}", entry.state.stored_views()) if i else entry.state.stored_views()
+    for i, entry in enumerate(ledger.runners + ledger.champions):
+        arrays |= _named(f"packed{i}", _essence(kinds[entry.kind].unpack(entry.packed)))
+    return arrays
+
+
+def restore(arrays: Mapping[str, bytes], kinds: Mapping[str, Kind]) -> Ledger:
+    try:
+        ledger = msgspec.msgpack.decode(arrays.get(_KEY, b""), type=Ledger)
+    except msgspec.DecodeError as error:
+        raise ValueError(f"the saved estimator is damaged: {error}") from None
+    names = {entry.kind for entry in ledger.runners + ledger.apprentices + ledger.champions}
+    if not ledger.runners or not names <= kinds.keys():
+        raise ValueError("the saved estimator is damaged: its candidates are not those of this release")
+    for i, entry in enumerate(ledger.runners + ledger.apprentices):
+        entry.state = kinds[entry.kind].blank(leads=not i)
+        snapshot.fill(_named(f"runner{i}", entry.state.stored_views()) if i else entry.state.stored_views(), arrays)
+    for i, entry in enumerate(ledger.runners + ledger.champions):
+        s = kinds[entry.kind].blank_frozen()
+        snapshot.fill(_named(f"packed{i}", _essence(s)), arrays)
+        entry.packed = kinds[entry.kind].pack(s)
+    return ledger

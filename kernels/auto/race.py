@@ -1,0 +1,179 @@
+"""`auto` as the estimator sees it: a recursion whose state is that of whichever candidate leads."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import cast
+
+import numpy as np
+
+from thetahat.kernels.auto import blend, ledger
+from thetahat.kernels.auto.candidates import SEGMENT, candidate_spec, kinds_for
+from thetahat.kernels.auto.ledger import Entry, Ledger
+from thetahat.kernels.auto.rounds import OLD_RATE, Round, earning_rate
+from thetahat.kernels.diagnostics.events import Happening
+from thetahat.kernels.diagnostics.reading import step_seconds
+from thetahat.kernels.linearization import local_behaviour
+from thetahat.kernels.models.stops import set_stops
+from thetahat.kernels.recursion import Recursion, note_event
+from thetahat.kernels.replay import carry, frozen, replay, started
+from thetahat.kernels.reports import Candidate, Diagnostics, Estimate, Export, Standings
+from thetahat.kernels.spec import AutoSpec, Spec
+from thetahat.kernels.state import State
+from thetahat.kernels.stream.archive import archived_rows
+
+_PAUSED_WAIT = 16
+# How far past the outputs' range a simulation may go, in spans. A network knows nothing out there.
+_LINEAR_REACH, _NETWORK_REACH = 100.0, 0.5
+# Beyond the data, a forecast is taken to be wrong by this share of how far out it is.
+_EXTRAPOLATION = 0.5
+
+
+class Race(Recursion):
+    def __init__(self, spec: Spec) -> None:
+        self.spec, self.kinds = spec, kinds_for(spec)
+        self._take(self._new_ledger())
+
+    def _new_ledger(self) -> Ledger:
+        kind, delay = next(iter(self.kinds.values())), [1] * len(self.spec.model_inputs)
+        entry = Entry(kind.name, 0, delay)
+        entry.state = started(kind.blank(leads=True))
+        entry.packed = kind.pack(entry.state)
+        return Ledger([entry], delay=delay.copy())
+
+    def _take(self, new: Ledger) -> None:
+        self.ledger, self._round = new, cast(Round | None, None)
+        self._follow_leader()
+
+    def _follow_leader(self) -> None:
+        leader = self.ledger.runners[0]
+        self.state, self.assembly = leader.state, self.kinds[leader.kind].assembly
+
+    def _rebuild(self) -> None:
+        live, work = self.state, self._round
+        if not live.learning:
+            # Nothing may change in a pause, and least of all the model.
+            live.review.build_at = live.archive.count + _PAUSED_WAIT
+            return
+        if work is None or work.segments != live.archive.serials.tobytes():
+            work = Round(self.ledger, self.kinds, cast(AutoSpec, self.spec.model).seed)
+        if not self.ledger.agenda:
+            work.open()
+        work.work()
+        self._follow_leader()
+        self._round = work if self.ledger.agenda else None
+        self.state.review.build_at = self.state.archive.count + (1 if self.ledger.agenda else work.wait())
+
+    @property
+    def cost(self) -> float:
+        runners = sum(self.kinds[entry.kind].learn_cost for entry in self.ledger.runners)
+        return 1.0 + runners + earning_rate(self.state)
+
+    @property
+    def nbytes(self) -> int:
+        learners, packed = self.ledger.runners + self.ledger.apprentices, self.ledger.runners + self.ledger.champions
+        return sum(entry.state.buffer.nbytes for entry in learners) + sum(entry.packed.nbytes for entry in packed)
+
+    def stored(self) -> dict[str, np.ndarray]:
+        return ledger.store(self.ledger, self.kinds)
+
+    def restore(self, arrays: Mapping[str, bytes]) -> None:
+        self._take(ledger.restore(arrays, self.kinds))
+
+    def estimate(self) -> Estimate:
+        estimate = super().estimate()
+        estimate.derived = local_behaviour(self) if self.state.built else None
+        return estimate
+
+    def diagnostics(self) -> Diagnostics:
+        diagnostics, s = super().diagnostics(), self.state
+        candidates = [
+            Candidate(
+                name=entry.kind,
+                parameters=self.kinds[entry.kind].size,
+                free_run_error=math.sqrt(entry.error),
+                leads=entry.state is s,
+                forecast_weight=weight,
+            )
+            for entry, weight in zip(self.ledger.runners, blend.forecast_weights(self.ledger).tolist(), strict=False)
+        ]
+        seconds = step_seconds(self.assembly, s) if self.ledger.delay_found_at else math.nan
+        delay: dict[str, float | None] = {
+            name: max(lag - 1, 0) * seconds for name, lag in zip(self.model.inputs, self.ledger.delay, strict=True)
+        }
+        diagnostics.race = Standings(candidates=candidates, delay=delay, settled=earning_rate(s) == OLD_RATE)
+        return diagnostics
+
+    def export(self) -> Export:
+        export, leader = super().export(), self.ledger.runners[0]
+        export.spec = candidate_spec(self.spec, leader.kind, leader.delay, leader.seed)
+        return export
+
+    def _present(self, entry: Entry) -> State:
+        """A frozen copy of a runner that has seen every sample."""
+        live, s = self.state, entry.state
+        if s is not live:
+            s = s.copy()
+            replay(s, archived_rows(live.archive, max(entry.position, live.archive.count - 2 * SEGMENT)))
+            carry(live, s, ("signals", "clock"))
+        return frozen(s)
+
+    def forecast(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        live, weights = self.state, blend.forecast_weights(self.ledger)
+        if not live.built:
+            return super().forecast(u)
+        p, used = live.outputs, np.flatnonzero(weights[:-1])
+        runs = np.array(
+            [self.run_frozen(self._present(self.ledger.runners[i]), u, np.empty((0, p)), True) for i in used]
+        )
+        shares = (weights[used] / weights[used].sum())[:, None, None]
+        means, stds = runs[:, :, :p], runs[:, :, p:]
+        mean = (shares * means).sum(axis=0)
+        variance = (shares * (stds**2 + (means - mean) ** 2)).sum(axis=0) + self._beyond_data(u, mean) ** 2
+        held = live.sensors.accepted - live.signals.wrapped[live.inputs :]
+        # Holding helps over the few steps on which it was tested, and must not bend a long forecast.
+        fading = np.exp(-((np.arange(len(u)) / 64.0) ** 2))[:, None]
+        return mean + weights[-1] * fading * (held - mean), np.sqrt(variance)
+
+    def _beyond_data(self, u: np.ndarray, mean: np.ndarray) -> np.ndarray:
+        """A std for what no model can know: it grows with the furthest that a forecast has been outside the ranges."""
+        signals, inputs = self.state.signals, self.state.inputs
+        values, spans = np.nan_to_num(np.c_[u, mean] + signals.wrapped, nan=np.nan), signals.high - signals.low
+        outside = np.fmax(np.fmax(values - signals.high, signals.low - values), 0.0).clip(max=1e30)
+        watched = ((signals.modelled == 1) | (np.arange(len(spans)) >= inputs)) & (signals.period == 0)
+        # An input that has never moved has no span to go by, and any move of it is a leap in the dark.
+        distance = np.where(spans > 0, outside / np.where(spans > 0, spans, 1.0), outside > 0)[:, watched]
+        return _EXTRAPOLATION * np.maximum.accumulate(distance.max(axis=1, initial=0.0))[:, None] * spans[inputs:]
+
+    def simulate(self, u: np.ndarray, y_start: np.ndarray) -> np.ndarray:
+        champions, live = self.ledger.champions, self.state
+        if not champions:
+            return super().simulate(u, y_start)
+        given = np.where(np.abs(y_start) < 1e30, y_start, np.nan)
+        low = np.fmin.reduce(np.vstack([live.signals.low[live.inputs :], given]))
+        high = np.fmax.reduce(np.vstack([live.signals.high[live.inputs :], given]))
+        total = np.zeros((len(u), live.outputs))
+        for champion, weight in zip(champions, blend.simulation_weights(champions), strict=True):
+            if weight:
+                kind = self.kinds[champion.kind]
+                s, reach = kind.unpack(champion.packed), _LINEAR_REACH if kind.is_linear else _NETWORK_REACH
+                margin = np.where(live.signals.period[live.inputs :] > 0, 1e30, reach * (high - low))
+                found = np.array(self.ledger.stops)
+                found[0], found[1] = np.maximum(found[0], low - margin), np.minimum(found[1], high + margin)
+                set_stops(s.stops, found)
+                total += weight * self.simulate_with(s, u, y_start)
+        return total
+
+    def _go_on_with(self, new: Ledger) -> None:
+        self._replace(new.runners[0].state)
+        new.learned = self.state.counts.learned
+        self._take(new)
+        note_event(self.state, Happening.RESET, -1)
+
+    def reset(self, parameters: Iterable[str] | None) -> None:
+        if parameters is not None:
+            raise ValueError("`auto` changes its parameters with its leader, so it can only be reset as a whole")
+        self._go_on_with(self._new_ledger())
+
+    def adopt(self, other: Recursion) -> None:
+        arrays = {name: array.tobytes() for name, array in other.stored().items()}
+        self._go_on_with(ledger.restore(arrays, self.kinds))

@@ -1,0 +1,63 @@
+"""How good a model is: its free run on the archive, what its freedom may hide, and how it behaves outside the data."""
+
+import math
+
+import numpy as np
+
+from thetahat.kernels.auto.candidates import Kind
+from thetahat.kernels.auto.ledger import Entry
+from thetahat.kernels.auto.watch import note_blocks
+from thetahat.kernels.models.stops import set_stops
+from thetahat.kernels.replay import FreeRuns, replay
+from thetahat.kernels.state import State
+
+_RUNAWAY = 4.0
+_PROBE_ROWS = 1024
+_OPTIMISM = 2.0
+
+
+def trial(s: State, rows: np.ndarray) -> FreeRuns:
+    return FreeRuns(s, rows, min(max(len(rows) // 32, 4), 16))
+
+
+def freeze(entry: Entry, kind: Kind, stops: list[list[float]]) -> None:
+    """Pack a runner as it is now."""
+    s = entry.state
+    if stops:
+        set_stops(s.stops, np.array(stops))
+    variances = s.kalman.covariance.diagonal()[: s.parameters]
+    entry.freedom = float(np.clip(1 - variances / s.prior_std**2, 0, 1).sum())
+    entry.packed, entry.packed_at, entry.risk = kind.pack(s), entry.position, 0.0
+
+
+def rate(entry: Entry, kind: Kind, test: FreeRuns) -> None:
+    s = kind.unpack(entry.packed)
+    s.x[:] = 0.0
+    guards = s.counts.guards
+    errors = test.errors(s)
+    entry.error = test.mean_square(errors) if s.counts.guards == guards else math.inf
+    # Akaike's allowance for having been fitted to these very rows.
+    entry.score = entry.error * math.exp(min(_OPTIMISM * entry.freedom / max(len(errors), entry.experience, 1), 50))
+    if not entry.score < math.inf:
+        entry.error = entry.score = math.inf
+    note_blocks(entry, errors)
+
+
+def probe(entry: Entry, kind: Kind, test: FreeRuns) -> None:
+    """Start it outside the outputs' range, with larger inputs in reverse order, and see whether it stays near."""
+    s = kind.unpack(entry.packed)
+    low, high = s.signals.low, s.signals.high
+    rows, outputs = test.rows[: -_PROBE_ROWS - 1 : -1].copy(), slice(s.inputs, s.inputs + s.outputs)
+    middle = rows[:, : s.inputs].mean(axis=0)
+    rows[:, : s.inputs] = middle + 1.25 * (rows[:, : s.inputs] - middle)
+    rows[:, outputs], rows[:, -2], rows[:, -1] = np.nan, s.period, -1.0
+    centre, span = (high + low)[outputs] / 2, (high - low)[outputs]
+    for start, side in ((0, 0.75), (len(rows) // 2, -0.75)):
+        rows[start, outputs], rows[start, -2:] = centre + side * span, (-s.period, 0.0)
+    stays = (np.abs(replay(s, rows) - centre) <= 2.5 * span + 1e-9 * np.abs(centre))[:, span > 0].all()
+    entry.risk = 1.0 if stays else _RUNAWAY
+
+
+def merit(entry: Entry) -> float:
+    """Lower is better."""
+    return entry.score * (entry.risk or 1.0)

@@ -1,0 +1,48 @@
+"""Tells a change in the plant from a champion's ordinary bad patches.
+
+New samples are judged in blocks, by the champion's free run. A block is suspect if it is worse than any in the archive.
+The more the archive's own blocks differ from each other, the more it takes for a row of suspects to count as a change.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from thetahat.kernels.auto.ledger import Entry, Ledger
+
+BLOCK = 256
+_MARGIN = 1.3
+_FEWEST_BLOCKS, _MOST_BLOCKS = 3, 5
+# An error of 3% of the outputs' std is no reason to start again.
+_NEGLIGIBLE = 1e-3
+
+
+def note_blocks(entry: Entry, errors: np.ndarray) -> None:
+    blocks = len(errors) // BLOCK
+    entry.typical = entry.worst = math.inf
+    if blocks >= _FEWEST_BLOCKS:
+        squares = np.sort((errors[len(errors) - blocks * BLOCK :].reshape(blocks, -1) ** 2).mean(axis=1))
+        entry.typical, entry.worst = float(squares[blocks // 2]), float(squares[-1])
+
+
+def is_familiar(u: np.ndarray, earlier: np.ndarray) -> bool:
+    low, high = earlier.min(axis=0), earlier.max(axis=0)
+    return bool((np.abs(u.mean(axis=0) - (low + high) / 2) <= 0.5 * (high - low) + 1e-9 * np.abs(high)).all())
+
+
+def has_changed(ledger: Ledger, champion: Entry, errors: np.ndarray, familiar: Callable[[], bool]) -> bool:
+    """Weigh the errors of one more block. It is `familiar` if its inputs stay within the earlier ones' range."""
+    if not ledger.suspect_blocks:
+        ledger.usual = max(champion.typical, _NEGLIGIBLE), max(champion.worst, _NEGLIGIBLE)
+    (typical, worst), square = ledger.usual, float(np.mean(errors**2))
+    # Noise that has grown is no change. It shows in the differences as much as in the squares.
+    square -= max(0.5 * float(np.mean(np.diff(errors, axis=0) ** 2)) - worst, 0.0) * 1.5
+    ledger.surprised = square > _MARGIN * worst
+    if not (ledger.surprised and familiar()):
+        ledger.suspect_blocks, ledger.suspicion = 0, 0.0
+        return False
+    ledger.suspect_blocks += 1
+    ledger.suspicion += math.log(square / worst)
+    enough = ledger.suspicion > _FEWEST_BLOCKS * math.log(_MARGIN * worst / typical)
+    return ledger.suspect_blocks >= (_FEWEST_BLOCKS if enough else _MOST_BLOCKS)

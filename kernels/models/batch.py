@@ -1,0 +1,56 @@
+"""Batch arithmetic for first guesses. BLAS would do it on several threads, with bits and delays that depend on them."""
+
+import numpy as np
+
+from thetahat.kernels.native import LANES, Matrix, entry, lanes, padded
+from thetahat.kernels.native.pointers import bare
+
+
+@entry("void(f8[:, ::1], f8[:, ::1])")
+def _add_products(rows: Matrix, sums: Matrix) -> None:
+    """The tiles on and below the diagonal. Four rows are taken at a time, to load and store each sum less often."""
+    source, target = bare(rows), bare(sums)
+    for k in range(0, len(rows), 4):
+        a, b, c, d = lanes(source[k]), lanes(source[k + 1]), lanes(source[k + 2]), lanes(source[k + 3])
+        for i in range(len(sums)):
+            row, p, q, r, s = lanes(target[i]), source[k, i], source[k + 1, i], source[k + 2, i], source[k + 3, i]
+            for g in range(i // LANES + 1):
+                row[g] += (p * a[g] + q * b[g]) + (r * c[g] + s * d[g])
+
+
+@entry("void(f8[:, ::1], f8[:, ::1])")
+def accumulate(transition: Matrix, rows: Matrix) -> None:
+    """In place, row k ← row k + transition · row (k − 1)."""
+    A, x = bare(transition), bare(rows)
+    for k in range(1, len(rows)):
+        for i in range(len(transition)):
+            value = x[k, i]
+            for j in range(len(transition)):
+                value += A[i, j] * x[k - 1, j]
+            x[k, i] = value
+
+
+def products(*blocks: np.ndarray) -> np.ndarray:
+    """ZᵀZ, where Z is the blocks side by side."""
+    count, ends = len(blocks[0]), np.cumsum([block.shape[1] for block in blocks])
+    rows, sums = np.zeros((padded(count), padded(ends[-1]))), np.zeros((padded(ends[-1]),) * 2)
+    for block, end in zip(blocks, ends, strict=True):
+        rows[:count, end - block.shape[1] : end] = block
+    _add_products(rows, sums)
+    lower = np.tril(sums[: ends[-1], : ends[-1]])
+    return lower + np.tril(lower, -1).T
+
+
+def ridge(regressors: np.ndarray, targets: np.ndarray, weight: float) -> np.ndarray:
+    """The coefficients, a row for each column of `targets`."""
+    count, sums = regressors.shape[1], products(regressors, targets)
+    return np.linalg.solve(sums[:count, :count] + weight * np.eye(count), sums[:count, count:]).T
+
+
+def filled(columns: np.ndarray) -> np.ndarray:
+    """With straight lines across what is missing, and 0 for a column that has no value at all."""
+    result, places = columns.copy(), np.arange(len(columns))
+    for j in np.flatnonzero(np.isnan(columns).any(axis=0)):
+        known = np.flatnonzero(~np.isnan(columns[:, j]))
+        result[:, j] = np.interp(places, known, columns[known, j]) if known.size else 0.0
+    return result
