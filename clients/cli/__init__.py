@@ -3,7 +3,9 @@
 A command's module imports anything heavy inside the function, so that `--help` answers at once.
 """
 
+import gc
 import importlib
+import os
 import sys
 
 import typer
@@ -35,3 +37,11 @@ def main() -> None:
     except USER_ERRORS as error:
         print(f"Error: {printable(explain(error))}", file=sys.stderr)
         sys.exit(1)
+    except Exception as error:
+        if os.environ.get("THETAHAT_TRACEBACK"):
+            raise
+        fault = printable(f"{type(error).__name__}: {error}".splitlines()[0])
+        sys.exit(f"Error: a fault in thetahat ({fault}). Set THETAHAT_TRACEBACK=1 to see where.")
+    finally:
+        # Spares the exit a search for garbage among all that numba has loaded.
+        gc.freeze()

@@ -4,6 +4,7 @@ import csv
 import re
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 import polars as pl
@@ -42,8 +43,8 @@ class Delimited(TextSource, Table):
         return Numbers(column, mark, points_are_decimal=self._separator != ";")
 
     def _mark_in(self, column: str) -> str | None:
-        cells = self._head[column].drop_nulls()
-        return shown_mark(cells.filter(cells.str.contains("[.,]") & ~cells.str.contains(":")).head(500))
+        marked = (cell for cell in self._head[column].drop_nulls().to_list() if "." in cell or "," in cell)
+        return shown_mark(islice(marked, 500))
 
     @cached_property
     def _file_mark(self) -> str | None:
@@ -94,13 +95,17 @@ class Delimited(TextSource, Table):
         if rest:
             yield rest
 
+    def _places(self, wanted: list[str]) -> dict[str, int]:
+        places = {name: place for place, name in enumerate(self._columns)}
+        return {name: places[name] for name in wanted if name in places}
+
     def _regular(self, piece: str, wanted: list[str], numeric: Collection[str]) -> Frame | None:
         """The fast way, for a piece in which every line has all its cells."""
         data = piece.encode()
         codes = np.frombuffer(data, np.uint8)
         lines = np.count_nonzero(codes == 10) + (not piece.endswith("\n"))
         width = piece.count(self._separator, 0, piece.find("\n") % (len(piece) + 1)) + 1
-        places = {name: self._columns.index(name) for name in wanted if name in self._columns}
+        places = self._places(wanted)
         if (
             np.count_nonzero(codes == ord(self._separator)) != lines * (width - 1)
             or len(places) < len(wanted)
@@ -111,10 +116,11 @@ class Delimited(TextSource, Table):
         types = {places[name]: pl.Float64 for name in numeric}
         schema = {str(place): types.get(place, pl.String) for place in range(width)}
         try:
-            frame = pl.read_csv(data, has_header=False, separator=self._separator, schema=schema)
+            scan = pl.scan_csv(data, has_header=False, separator=self._separator, schema=schema)
+            frame = scan.select(str(place) for place in places.values()).collect()
         except pl.exceptions.PolarsError:
             return None
-        return {name: frame[str(place)] for name, place in places.items()} if len(frame) == lines else None
+        return dict(zip(places, frame.get_columns(), strict=True)) if len(frame) == lines else None
 
     def _between_headers(self, piece: str, wanted: list[str]) -> Iterator[Frame]:
         """Loggers write the header again when they restart, and its columns may have changed."""
@@ -160,7 +166,7 @@ class Delimited(TextSource, Table):
                 kept.append(row if len(row) >= width else row + [""] * (width - len(row)))
             else:
                 self.tally.refuse("empty")
-        places = [self._columns.index(name) if name in self._columns else None for name in wanted]
+        places = list(map(self._places(wanted).get, wanted))
         return {
             name: pl.Series([None if place is None else row[place] or None for row in kept], dtype=pl.String)
             for name, place in zip(wanted, places, strict=True)

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Collection, Iterator, Sequence
 from itertools import chain
+from operator import attrgetter
 from typing import Any
 
 import msgspec
 
-from thetahat.clients.feeds.tables.records import as_frame, decode
+from thetahat.clients.feeds.tables.records import as_column, as_frame, decode
 from thetahat.clients.feeds.tables.table import Frame, Table
 from thetahat.clients.feeds.text import MAX_LINE_CHARACTERS, TextSource
 
@@ -17,6 +18,10 @@ _objects = msgspec.json.Decoder(dict[str, Any])
 
 def is_json(head: str) -> bool:
     return re.match(r'(.*\n){0,10}?[ \t]*(\[\s*)?\{\s*"', head[:10_000]) is not None
+
+
+def _is_flat_key(column: str) -> bool:
+    return not re.search(r'[."\\\x00-\x1f]', column)
 
 
 class JsonLines(TextSource, Table):
@@ -33,7 +38,23 @@ class JsonLines(TextSource, Table):
         return as_frame(records[:2000], None)
 
     def frames(self, columns: Sequence[str] | None, numeric: Collection[str], last_pass: bool) -> Iterator[Frame]:
-        return (as_frame(records, columns) if records else {} for records in self._records(last_pass))
+        if columns is None or self._is_array() or not all(map(_is_flat_key, columns)):
+            yield from (as_frame(records, columns) if records else {} for records in self._records(last_pass))
+            return
+        # Decoding only the wanted keys, into structs, takes half the time of dicts.
+        fields = [(f"f{place}", Any, None) for place in range(len(columns))]
+        keys = {field: column for (field, _, _), column in zip(fields, columns, strict=True)}
+        decoder = msgspec.json.Decoder(msgspec.defstruct("Line", fields, rename=keys, gc=False))
+        for piece in self.text.pieces(last_pass):
+            try:
+                lines = decoder.decode_lines(piece)
+                yield {key: as_column(list(map(attrgetter(field), lines))) for field, key in keys.items() if lines}
+            except (msgspec.DecodeError, RecursionError):
+                records = self._lines(piece)
+                yield as_frame(records, columns) if records else {}
+
+    def _is_array(self) -> bool:
+        return self.text.head(bool).lstrip().startswith("[")
 
     def _records(self, last_pass: bool) -> Iterator[list[dict[str, Any]]]:
         pieces = self.text.pieces(last_pass)

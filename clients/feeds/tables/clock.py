@@ -35,8 +35,10 @@ _SURE_NAME = re.compile(r"t|ts|[@%]?time(stamps?)?|datetime|seconds|secs?|millis
 _LIKELY_NAME = re.compile(r"time|date|stamp|elapsed|zeit|datum|temps$|tiempo|время|时间")
 _CLOCK = r"(?i)(?:T|\b)(\d{1,3}):(\d\d)(?::(\d\d))?(?:[.,:](\d+))?\s*(?:([ap])\.?m\b\.?)?"
 _ZONE = r"(?i)@\s*(?:GMT|UTC|Z\b)?(?:([-+])(\d\d?):?(\d\d)?\b)?"
+_ISO = re.compile(r"\d{4}-\d\d-\d\d([T ])[\d:.]+(Z|[-+][\d:]+)?")
 _DAY_OR_MONTH = re.compile(r"(\d\d?)([/-])(\d\d?)\2\d{2,4}")
 DAY = 86400
+ABSURD = 1e20
 
 
 def time_unit(name: str, unit: str) -> str | None:
@@ -84,9 +86,10 @@ class Clock:
         return self._written(cells)
 
     def _scaled(self, values: Floats) -> Floats:
-        if self.unit is None and (known := values[np.isfinite(values)][:100]).size:
+        if self.unit is None and (known := values[np.abs(values) < ABSURD][:100]).size:
             self.unit = self._unit_by_size(known)
         times, over = TIME_UNITS[self.unit or "s"]
+        values = np.where(np.abs(values) < ABSURD, values, np.nan)
         return values if times == over else values * times / over
 
     def _unit_by_size(self, values: Floats) -> str:
@@ -100,6 +103,14 @@ class Clock:
         return next((unit for unit in ("ns", "us", "ms", "s") if 1e9 < middle / TIME_UNITS[unit][1] < 5e9), "")
 
     def _written(self, cells: pl.Series) -> Floats:
+        if iso := _ISO.fullmatch(cells[0] or "") if len(cells) else None:
+            form = f"%Y-%m-%d{iso[1]}%H:%M:%S%.f{'%#z' if iso[2] else ''}"
+            moments = cells.str.to_datetime(form, time_unit="us", strict=False, cache=False)
+            if not moments.null_count():
+                return moments.dt.epoch("us").to_numpy() / 1e6
+        return self._spelled(cells)
+
+    def _spelled(self, cells: pl.Series) -> Floats:
         cells = cells.str.normalize("NFKC").str.replace(r"^\s*(\d{8})[T_ -]?(\d\d)(\d\d)(\d\d)", "$1 $2:$3:$4")
         first, second, third, fraction, half = cells.str.extract_groups(_CLOCK).struct.unnest()
         marked = cells.str.replace(_CLOCK, " @")

@@ -43,7 +43,7 @@ def column_names(cells: Sequence[str]) -> list[str]:
 
 
 def find_separator(lines: Sequence[str]) -> str:
-    sample = [line[:2000] for line in lines if re.search(r"\w", line)][-20:]
+    sample = [line[:2000].replace("\0", "") for line in lines if re.search(r"\w", line)][-20:]
     present = [mark for mark in SEPARATORS if 3 * sum(mark in line for line in sample) > len(sample)]
     if len(present) > 1:
         import clevercsv

@@ -15,6 +15,7 @@ BLANKS = frozenset({"", "-", "--", "---", "–", "—", "?", "na", "n/a", "#n/a"
 _WORDS = {"true": 1.0, "on": 1.0, "yes": 1.0, "false": 0.0, "off": 0.0, "no": 0.0}
 _WORDS |= {"inf": math.inf, "infinity": math.inf, "∞": math.inf, "-inf": -math.inf, "-infinity": -math.inf}
 _NUMBER = re.compile(r"(\(|[-+])?\s*((?:\d|[.,]\d)[\d.,' ’]*)(e[-+]?\d+)?\s*([-)])?\s*(\S*)", re.ASCII)
+_NO_CELLS = pl.Series([], dtype=pl.String)
 _WITH_MARK = {
     ".": re.compile(r"(\d*|[1-9]\d{0,2}([,' ’]\d{2,3})*[,' ’]\d{3})(\.\d*)?"),
     ",": re.compile(r"(\d*|[1-9]\d{0,2}([.' ’]\d{3})+)(,\d*)?"),
@@ -64,7 +65,7 @@ class Numbers:
     def read(self, cells: pl.Series) -> tuple[Floats, pl.Series]:
         """The values, NaN where there is none, and the cells that are neither numbers nor blank."""
         if cells.dtype != pl.String:
-            return cells.cast(pl.Float64).to_numpy(), pl.Series([], dtype=pl.String)
+            return (cells if cells.dtype == pl.Float64 else cells.cast(pl.Float64)).to_numpy(), _NO_CELLS
         values = self._plain_values(cells)
         odd = values.is_null() & cells.is_not_null()
         if not odd.any():

@@ -6,7 +6,7 @@ import time
 import numpy as np
 import pytest
 
-from tests.commands import run, run_apart, started, wait_until
+from tests.commands import run, run_apart, run_json, started, wait_until
 from tests.datasets import dataset_path, read_columns
 from tests.feeding import assert_learned_exactly, feeding, samples_in
 from tests.logs import csv_text, lag, write
@@ -167,3 +167,10 @@ def test_a_server_that_is_not_there_is_one_line_of_error(tmp_path):
     assert result.returncode == 1
     assert result.stderr.count("\n") == 1
     assert url in result.stderr
+
+
+def test_a_feed_of_signals_at_their_own_rates_ends_with_the_bits_of_a_fit(server, client):
+    log = dataset_path("logs/openxc_trace.jsonl")
+    options = ("--input", "accelerator_pedal_position", "--output", "vehicle_speed", "--model", "neural")
+    assert "resampled" in run("feed", log, "--session", "openxc", "--url", server.url, *options)
+    assert client.theta("openxc")["theta"] == run_json("fit", log, *options)["theta"]
