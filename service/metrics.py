@@ -29,8 +29,8 @@ class Metrics:
 class ShardCollector(Collector):
     """Gauges that are read off the shards at each scrape."""
 
-    def __init__(self, shards: Callable[[], Iterable["Shard"]]) -> None:
-        self._shards = shards
+    def __init__(self, shards: Callable[[], Iterable["Shard"]], ready: Callable[[], bool]) -> None:
+        self._shards, self._ready = shards, ready
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         shards = list(self._shards())
@@ -43,7 +43,7 @@ class ShardCollector(Collector):
         yield sessions
         backlog = sum(shard.journal.added_bytes - shard.journal.committed_bytes for shard in shards)
         yield GaugeMetricFamily("thetahat_uncommitted_bytes", "Accepted and not yet durable", backlog)
-        yield GaugeMetricFamily("thetahat_ready", "1 if the store works", not any(shard.problem for shard in shards))
+        yield GaugeMetricFamily("thetahat_ready", "1 if the store works", self._ready())
         alerts = GaugeMetricFamily("thetahat_alert", "1 while a spec's alert is raised", labels=["session", "alert"])
         for listing in listings:
             for name, raised in listing.alerts.items():

@@ -2,11 +2,11 @@
 
 import asyncio
 import os
-import zlib
 from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
+from operator import itemgetter
 from typing import Any
 
 from msgspec import Raw
@@ -18,7 +18,7 @@ from thetahat.service.protocol.messages import encode
 from thetahat.service.settings import Settings
 from thetahat.service.shards.ports import Frame, Inlet, Opening, Outlet, ShardPort, hang_up
 from thetahat.service.shards.shard import Shard
-from thetahat.service.stores.base import Store
+from thetahat.service.stores.base import Store, shard_of
 
 
 class Node:
@@ -29,7 +29,7 @@ class Node:
         self.metrics = Metrics()
         self.threads = ThreadPoolExecutor(max(2, os.cpu_count() or 1), "learn")
         self.local: dict[int, Shard] = {}
-        self.metrics.registry.register(ShardCollector(self.local.values))
+        self.metrics.registry.register(ShardCollector(self.local.values, lambda: self.problem is None))
 
     async def start(self) -> None:
         for index in range(self.store.shards):
@@ -53,7 +53,7 @@ class Node:
         return self.local[index]
 
     def index_of(self, session: str) -> int:
-        return zlib.crc32(session.encode()) % self.store.shards
+        return shard_of(session, self.store.shards)
 
     async def call(self, operation: str, session: str, **arguments: Any) -> Any:
         return await self.port(self.index_of(session)).call(operation, {"session": session, **arguments})
@@ -64,7 +64,7 @@ class Node:
 
     async def listings(self, prefix: str, tags: list[str], after: str, limit: int) -> dict[str, Any]:
         answers = await self.gather("listings", prefix=prefix, tags=tags, after=after, limit=limit + 1)
-        found = sorted(chain.from_iterable(page for _, page in answers))
+        found = sorted(chain.from_iterable(page for _, page in answers), key=itemgetter(0))
         return {
             "sessions": [Raw(text) for _, text in found[:limit]],
             "next": found[limit - 1][0] if len(found) > limit else None,
@@ -72,7 +72,8 @@ class Node:
         }
 
     async def parameter(self, name: str, prefix: str, tags: list[str]) -> dict[str, Any]:
-        found = sorted(chain.from_iterable(await self.gather("parameter", name=name, prefix=prefix, tags=tags)))
+        answers = await self.gather("parameter", name=name, prefix=prefix, tags=tags)
+        found = sorted(chain.from_iterable(answers), key=itemgetter(0))
         return {"parameter": name, "sessions": [Raw(text) for _, text in found]}
 
     def open(self, opening: Opening, outlet: Outlet) -> Inlet:

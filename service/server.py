@@ -21,18 +21,25 @@ from thetahat.service.api.channel import ChannelProtocol
 from thetahat.service.logs import configure_logging
 from thetahat.service.node import Node
 from thetahat.service.settings import Settings
+from thetahat.service.stores.base import StoreError
+from thetahat.service.stores.opening import require_nats
 from thetahat.service.stores.sqlite import SqliteStore
-from thetahat.service.tokens import Keyring, create_token
+from thetahat.service.tokens import REREAD_SECONDS, Keyring, create_token
 
 logger = logging.getLogger(__name__)
 FIRST_TOKEN_FILE = "admin-token"
 
 
 def make_node(settings: Settings) -> Node:
+    if settings.nats:
+        require_nats()
+        from thetahat.service.cluster.node import ClusterNode
+
+        return ClusterNode(settings)
     return Node(SqliteStore(settings.data_dir), settings)
 
 
-def _bind(settings: Settings) -> socket.socket:
+def bind(settings: Settings) -> socket.socket:
     try:
         family, *_, address = socket.getaddrinfo(settings.host, settings.port, type=socket.SOCK_STREAM)[0]
         return socket.create_server(address, family=family, backlog=2048)
@@ -41,10 +48,8 @@ def _bind(settings: Settings) -> socket.socket:
         raise OSError(f"Cannot listen on {settings.host}, port {settings.port}: {reason}") from None
 
 
-async def _open_keyring(node: Node) -> Keyring:
+async def _fill_keyring(node: Node, keyring: Keyring) -> None:
     settings = node.settings
-    configured = settings.token.get_secret_value() if settings.token else None
-    keyring = Keyring(node.store.tokens, settings.tokens_required, configured)
     await keyring.read()
     if keyring.required and not keyring.grants:
         token, _ = await create_token(node.store.tokens, "admin", name="first")
@@ -55,7 +60,14 @@ async def _open_keyring(node: Node) -> Keyring:
         path.write_text(token + "\n")
         logger.warning(f"This address needs a token. An admin token was made, and is in {path}")
         await keyring.read()
-    return keyring
+
+
+async def _follow_keyring(node: Node, keyring: Keyring) -> None:
+    while not keyring.current:
+        await asyncio.sleep(REREAD_SECONDS)
+        with contextlib.suppress(StoreError):
+            await _fill_keyring(node, keyring)
+    await keyring.follow()
 
 
 class Server(uvicorn.Server):
@@ -93,12 +105,15 @@ class Server(uvicorn.Server):
             raise ValueError("--ssl-keyfile needs --ssl-certfile")
         node = self._node or make_node(settings)
         async with contextlib.AsyncExitStack() as stack:
-            listener = stack.enter_context(sockets[0] if sockets else _bind(settings))
+            listener = stack.enter_context(sockets[0] if sockets else bind(settings))
             compile_kernels(progress=logger.info)
             stack.push_async_callback(node.stop)
             await node.start()
-            keyring = await _open_keyring(node)
-            stack.callback(asyncio.create_task(keyring.follow()).cancel)
+            configured = settings.token.get_secret_value() if settings.token else None
+            keyring = Keyring(node.store.tokens, settings.tokens_required, configured)
+            if node.problem is None:  # a node of a cluster may start before NATS does
+                await _fill_keyring(node, keyring)
+            stack.callback(asyncio.create_task(_follow_keyring(node, keyring)).cancel)
             host, port = listener.getsockname()[:2]
             host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
             self._url = (
@@ -112,22 +127,30 @@ class Server(uvicorn.Server):
         await super().main_loop()
 
 
-def serve(settings: Settings, node: Node | None = None) -> None:
-    """Takes over the process, and serves until SIGTERM or Ctrl-C."""
+def serve(
+    settings: Settings,
+    node: Node | None = None,
+    listener: socket.socket | None = None,
+    on_ready: Callable[[str], None] | None = None,
+) -> None:
+    """Takes over the process, and serves until SIGTERM or Ctrl-C. `on_ready` is given the URL, in place of the log."""
 
     def ready(url: str) -> None:
         # Full collections would pause every feed for as long as it takes to visit all modules and sessions.
         gc.freeze()
         gc.set_threshold(50_000, 20, 100)
-        logger.info(f"Ready at {url}", extra={"url": url, "data_dir": settings.data_dir})
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, server.handle_exit)
+        if on_ready is None:
+            logger.info(f"Ready at {url}", extra={"url": url, "data_dir": settings.data_dir})
+        else:
+            on_ready(url)
 
     configure_logging(settings.log_level)
     sys.setswitchinterval(0.001)
     _allow_many_sockets()
     server = Server(settings, ready, node)
-    server.run()
+    server.run([listener] if listener else None)
     logger.info("Stopped")
 
 

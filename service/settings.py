@@ -2,11 +2,14 @@
 
 import ipaddress
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
 
 from platformdirs import user_data_path
-from pydantic import Field, SecretStr, field_validator
+from pydantic import Field, SecretStr, field_validator, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+DEFAULT_SHARDS = 16
 
 
 def is_loopback(host: str) -> bool:
@@ -36,6 +39,38 @@ class Settings(BaseSettings):
     snapshot_seconds: float = Field(default=30.0, gt=0)
     idle_seconds: float = Field(default=300.0, ge=0)
     log_level: Literal["debug", "info", "warning", "error"] = "info"
+
+    nats: Annotated[list[str], NoDecode] = Field(default=[], repr=False)  # a URL may hold a password
+    nats_name: str = Field(default="thetahat", pattern=r"^[A-Za-z0-9-]{1,32}$")
+    nats_credentials: Path | None = None
+    nats_ca: Path | None = None
+    nats_cert: Path | None = None
+    nats_key: Path | None = None
+    nats_replicas: int | None = Field(default=None, ge=1, le=5)
+    shards: int | None = Field(default=None, ge=1, le=1024)
+    lease_seconds: float = Field(default=4.0, ge=1, le=600)
+    workers: int = Field(default=1, ge=1, le=1024)
+
+    @field_validator("nats", mode="before")
+    @classmethod
+    def _read_urls(cls, value: Any) -> list[str]:
+        items = [value] if isinstance(value, str) else value
+        given = [part.strip() for item in items for part in item.split(",") if part.strip()]
+        urls = [urlsplit(url if "://" in url else f"nats://{url}") for url in given]
+        if (items and not urls) or any(
+            url.scheme not in ("nats", "tls") or not url.hostname or url.port == 0 or url.path.strip("/")
+            for url in urls
+        ):
+            raise ValueError("a NATS URL looks like nats://host:4222 or tls://user:password@host:4222")
+        return [url.geturl() for url in urls]
+
+    @model_validator(mode="after")
+    def _fit_together(self) -> Self:
+        if self.workers > 1 and not self.nats:
+            raise ValueError("--workers needs --nats, because a folder has one writer")
+        if self.nats_key and not self.nats_cert:
+            raise ValueError("--nats-key needs --nats-cert")
+        return self
 
     @field_validator("allowed_hosts", "allowed_origins", mode="before")
     @classmethod

@@ -86,12 +86,18 @@ class Keyring:
     def __init__(self, store: TokenStore, required: bool, configured: str | None) -> None:
         self._store, self.required = store, required
         self._configured = {_digest(configured): Grant("configured", "admin")} if configured else {}
-        self.grants: dict[str, Grant] = {}
+        self.grants: dict[str, Grant] = dict(self._configured)
+        self.current = False
         self.on_revoke: dict[Callable[[], None], Grant] = {}
 
     async def read(self) -> None:
         before = self.grants
-        self.grants = {grant.digest: grant for grant in await list_tokens(self._store)} | self._configured
+        try:
+            self.grants = {grant.digest: grant for grant in await list_tokens(self._store)} | self._configured
+        except StoreError:
+            self.current = False
+            raise
+        self.current = True
         if revoked := {before[digest] for digest in before.keys() - self.grants.keys()}:
             for close, grant in list(self.on_revoke.items()):
                 if grant in revoked:
@@ -100,11 +106,12 @@ class Keyring:
     async def follow(self) -> None:
         while True:
             await asyncio.sleep(REREAD_SECONDS)
+            was_current = self.current
             try:
                 await self.read()
             except StoreError as error:
-                logger.warning("Tokens cannot be read", extra={"error": str(error)})
-                await asyncio.sleep(5)
+                if was_current:
+                    logger.warning("Tokens cannot be read", extra={"error": str(error)})
 
     async def identify(self, token: str | None) -> Grant:
         """A token that is shown is held to its scope, even where none is needed."""
@@ -116,5 +123,7 @@ class Keyring:
         if digest not in self.grants:
             await asyncio.sleep(2 * REREAD_SECONDS)  # it may have been made a moment ago
         if digest not in self.grants:
+            if not self.current:
+                raise ServiceError("unavailable", "Tokens cannot be read now. Try again")
             raise ServiceError("unauthorized", "The token is unknown or was revoked")
         return self.grants[digest]

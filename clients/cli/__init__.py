@@ -12,7 +12,20 @@ import typer
 
 from thetahat.clients.cli.errors import USER_ERRORS, explain, printable
 
-COMMANDS = ("demo", "inspect", "init", "fit", "feed", "sessions", "theta", "watch", "serve", "token", "backup")
+COMMANDS = (
+    "demo",
+    "inspect",
+    "init",
+    "fit",
+    "feed",
+    "sessions",
+    "theta",
+    "watch",
+    "serve",
+    "token",
+    "backup",
+    "migrate",
+)
 
 
 def build_app() -> typer.Typer:

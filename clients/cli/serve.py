@@ -6,6 +6,14 @@ from typing import Annotated
 from typer import Option
 
 DataDir = Annotated[Path | None, Option(help="The server's folder. [default: the user's data folder]", metavar="DIR")]
+Nats = Annotated[list[str] | None, Option(help="The NATS servers of a cluster, in place of a folder.", metavar="URL,…")]
+NatsName = Annotated[str | None, Option(help="Keeps clusters on the same servers apart. [default: thetahat]")]
+NatsCredentials = Annotated[Path | None, Option(help="A .creds file. A password or a token goes in the URL.")]
+NatsCa = Annotated[Path | None, Option(help="Use TLS with NATS, and trust this authority.")]
+NatsCert = Annotated[Path | None, Option(help="A client certificate for NATS.")]
+NatsKey = Annotated[Path | None, Option(help="That certificate's key.")]
+NatsReplicas = Annotated[int | None, Option(help="For a new cluster. [default: 3, or 1 on a single NATS server]")]
+Shards = Annotated[int | None, Option(help="For a new cluster: the most nodes that it can use. [default: 16]")]
 
 
 def serve(
@@ -28,6 +36,16 @@ def serve(
     snapshot_seconds: Annotated[float | None, Option(help="Time between snapshots. [default: 30]")] = None,
     idle_seconds: Annotated[float | None, Option(help="Until a session leaves memory. [default: 300]")] = None,
     log_level: Annotated[str | None, Option(help="debug, info, warning or error. [default: info]")] = None,
+    nats: Nats = None,
+    nats_name: NatsName = None,
+    nats_credentials: NatsCredentials = None,
+    nats_ca: NatsCa = None,
+    nats_cert: NatsCert = None,
+    nats_key: NatsKey = None,
+    nats_replicas: NatsReplicas = None,
+    shards: Shards = None,
+    lease_seconds: Annotated[float | None, Option(help="Until a silent node loses its shards. [default: 4]")] = None,
+    workers: Annotated[int | None, Option(help="With --nats: nodes to run behind this port. [default: 1]")] = None,
 ) -> None:
     """Run the server. Every option is also a variable, such as THETAHAT_DATA_DIR."""
     given = {name: value for name, value in locals().items() if value not in (None, [])}
@@ -36,9 +54,14 @@ def serve(
 
     settings = Settings(**given)
 
-    from thetahat.service import server
+    if settings.workers > 1:
+        from thetahat.service.cluster.workers import supervise
 
-    server.serve(settings)
+        supervise(settings)
+    else:
+        from thetahat.service import server
+
+        server.serve(settings)
 
 
 def data_folder(given: Path | None) -> Path:

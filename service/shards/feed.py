@@ -59,7 +59,11 @@ class Feed(ABC):
         if resume and session.writer != self.opening.writer:
             raise taken_over(session)
         if session.feed is not None and session.feed is not self:
-            session.feed.lose(session, taken_over(session))
+            if self.opening.writer and session.feed.opening.writer == self.opening.writer:
+                # Two sockets of one feed. A node that was stalled may bring the older one last, so neither is final.
+                session.feed.end(ServiceError("unavailable", "This feed has connected a second time"))
+            else:
+                session.feed.lose(session, taken_over(session))
         session.feed = self
         self.shard.runner.name_writer(session, self.opening.writer)
 

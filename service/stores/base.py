@@ -4,12 +4,17 @@ For each shard it keeps a log of records, and named documents for each session. 
 It may be repeated after a failure, and need not be atomic across documents: the shard copes with both.
 """
 
+import zlib
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 
 class StoreError(OSError):
     """The store could not do it now. The caller may try again."""
+
+
+def shard_of(session: str, shards: int) -> int:
+    return zlib.crc32(session.encode()) % shards
 
 
 class Document(NamedTuple):
@@ -39,6 +44,9 @@ class ShardStore(Protocol):
 
     async def scan(self, name: str) -> dict[str, bytes]:
         """The document of that name of every session that has one."""
+
+    async def names(self, session: str) -> list[str]:
+        """The names of a session's documents, in order."""
 
     async def delete(self, session: str) -> None:
         """Removes all of a session's documents."""

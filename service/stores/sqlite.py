@@ -103,6 +103,10 @@ class SqliteShard:
             lambda: dict(self._db.execute("SELECT session, body FROM documents WHERE name = ?", (name,)))
         )
 
+    async def names(self, session: str) -> list[str]:
+        query = "SELECT name FROM documents WHERE session = ? ORDER BY 1"
+        return await self._run(lambda: [name for (name,) in self._db.execute(query, (session,))])
+
     async def delete(self, session: str) -> None:
         await self._run(lambda: self._db.execute("DELETE FROM documents WHERE session = ?", (session,)).rowcount)
 

@@ -69,6 +69,7 @@ class StoreConformance:
         async def read(shard, _):
             assert await shard.load("a", ["three-3", "two", "one", "never"]) == [b"old", None, large, None]
             assert await shard.load("b", ["one"]) == [None]
+            assert (await shard.names("a"), await shard.names("b")) == (["one", "three-3"], [])
 
         lives(write, read)
 

@@ -46,6 +46,9 @@ class MemoryShard:
     async def scan(self, name):
         return {key[0]: body for key, body in self.documents.items() if key[1] == name and body is not None}
 
+    async def names(self, session):
+        return sorted(key[1] for key, body in self.documents.items() if key[0] == session and body is not None)
+
     async def delete(self, session):
         await self._write()
         self.documents = {key: body for key, body in self.documents.items() if key[0] != session}

@@ -1,0 +1,115 @@
+"""The end of a link at the node that has the socket or the request."""
+
+import asyncio
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from thetahat.service.cluster import messages
+from thetahat.service.cluster.links import Link
+from thetahat.service.errors import ServiceError
+from thetahat.service.shards.background import settle
+from thetahat.service.shards.ports import Frame, Inlet, Opening, Outlet, hang_up
+
+BACKLOG_SECONDS = 0.05
+
+
+class NotHere(Exception):
+    """The shard has moved, and the call may be made again at its new owner."""
+
+
+def _lost() -> ServiceError:
+    return ServiceError("unavailable", "The node that runs this session cannot be reached. Try again")
+
+
+class Forwarder(Link):
+    is_owner = False
+    decoder = msgspec.msgpack.Decoder(messages.FromOwner)
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._ids = itertools.count()
+        self._calls: dict[int, asyncio.Future[Any]] = {}
+        self.conversations: dict[int, Forwarded] = {}
+        self.held: set[Forwarded] = set()
+
+    async def call(self, shard: int, operation: str, arguments: dict[str, Any]) -> Any:
+        call = messages.Call(next(self._ids), shard, operation, arguments)
+        self._calls[call.id] = answer = asyncio.get_running_loop().create_future()
+        try:
+            self.send(call)
+            return await answer
+        finally:
+            del self._calls[call.id]
+
+    def open(self, shard: int, opening: Opening, outlet: Outlet) -> Inlet:
+        number = next(self._ids)
+        self.conversations[number] = conversation = Forwarded(self, number, outlet)
+        self.send(messages.Open(number, shard, opening))
+        return conversation
+
+    def deliver(self, message: messages.FromOwner) -> None:
+        if conversation := self.conversations.get(message.id):
+            conversation.deliver(message)
+        elif answer := self._calls.get(message.id):
+            if isinstance(message, messages.Answer):
+                settle(answer, ServiceError.from_body(message.error) if message.error else message.result)
+            else:
+                settle(answer, NotHere())
+
+    def relieved(self) -> None:
+        while self.held:
+            self.held.pop().pace()
+
+    def abandon(self) -> None:
+        for answer in self._calls.values():
+            settle(answer, _lost())
+        while self.conversations:
+            hang_up(self.conversations.popitem()[1].outlet, _lost())
+
+
+class Forwarded:
+    """A socket whose shard is elsewhere. It is not read from while either the shard or the link is behind."""
+
+    def __init__(self, link: Forwarder, number: int, outlet: Outlet) -> None:
+        self._link, self._id, self.outlet = link, number, outlet
+        self._paused_by_shard = False
+        self._unsent = 0
+
+    def receive(self, frames: Sequence[Frame]) -> None:
+        self._link.send(messages.Frames(self._id, list(frames)))
+        if self._link.waiting:
+            self._link.held.add(self)
+            self.pace()
+
+    def pace(self) -> None:
+        if self._paused_by_shard or self in self._link.held:
+            self.outlet.pause()
+        else:
+            self.outlet.resume()
+
+    def deliver(self, message: messages.FromOwner) -> None:
+        if isinstance(message, messages.Send):
+            self.outlet.send(message.payload, message.binary)
+            if not self._unsent and self.outlet.unsent:
+                self._report_backlog()
+        elif isinstance(message, messages.Pause):
+            self._paused_by_shard = message.paused
+            self.pace()
+        elif isinstance(message, messages.Close):
+            self.outlet.close(message.code)
+
+    def _report_backlog(self) -> None:
+        if self._id in self._link.conversations:
+            if self._unsent != self.outlet.unsent:
+                self._unsent = self.outlet.unsent
+                self._link.send(messages.Backlog(self._id, self._unsent))
+            if self._unsent:
+                asyncio.get_running_loop().call_later(BACKLOG_SECONDS, self._report_backlog)
+
+    def close(self) -> None:
+        self._link.held.discard(self)
+        if self._link.conversations.pop(self._id, None):
+            self._link.send(messages.Gone(self._id))

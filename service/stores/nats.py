@@ -1,0 +1,158 @@
+"""The store of a cluster: NATS JetStream, with a stream of tokens and, for each shard, a log and its documents."""
+
+import asyncio
+import contextlib
+from collections.abc import Sequence
+
+import msgspec
+from nats.js.errors import APIError
+
+from thetahat.service.settings import DEFAULT_SHARDS, Settings
+from thetahat.service.stores.base import StoreError
+from thetahat.service.stores.nats_connection import ANSWER_SECONDS, Connection, Misconfigured
+from thetahat.service.stores.nats_documents import Documents
+from thetahat.service.stores.nats_log import Log, Lookout
+from thetahat.service.stores.nats_stream import Stream
+
+FORMAT = 1
+REPLICAS = 3
+NAME_IN_USE, NOT_CLUSTERED = 10058, 10074
+STREAMS_AT_ONCE = 8
+
+
+class Layout(msgspec.Struct):
+    """The description of the stream of tokens, which settles it for all nodes."""
+
+    format: int
+    shards: int
+
+
+class NatsShard:
+    def __init__(self, log: Log, documents: Documents) -> None:
+        self.log, self._documents = log, documents
+        self.append, self.records = log.append, log.records
+        self.save, self.scan, self.delete = documents.save, documents.scan, documents.delete
+        self._renewing = asyncio.create_task(log.keep_leased())
+
+    async def trim(self, position: int) -> None:
+        await self.log.trim(position)
+        await self._documents.move_old_forward()
+
+    async def load(self, session: str, names: Sequence[str]) -> list[bytes | None]:
+        return await asyncio.gather(*(self._documents.load(session, name) for name in names))
+
+    async def names(self, session: str) -> list[str]:
+        return self._documents.names(session)
+
+    async def release(self) -> None:
+        """Lets another claim the shard at once. If that fails, the lease runs out."""
+        self._renewing.cancel()
+        await asyncio.wait([self._renewing])
+        with contextlib.suppress(StoreError, TimeoutError):
+            async with asyncio.timeout(2 * ANSWER_SECONDS):
+                await self.log.release()
+        self.log.lost = True
+
+
+class NatsTokens:
+    """A subject for each token, and an empty message for one that is revoked. Only what is new is read."""
+
+    def __init__(self, stream: Stream) -> None:
+        self._stream = stream
+        self._records: dict[str, bytes] = {}
+        self._read_to = 0
+        self._turn = asyncio.Lock()
+
+    async def scan(self) -> dict[str, bytes]:
+        async with self._turn:
+            while message := await self._stream.next(self._read_to + 1, patience=ANSWER_SECONDS):
+                self._read_to, token_id = message.sequence, message.subject.rpartition(".")[2]
+                if message.data:
+                    self._records[token_id] = message.data
+                else:
+                    self._records.pop(token_id, None)
+        return dict(self._records)
+
+    async def save(self, token_id: str, record: bytes | None) -> None:
+        await self._stream.publish(f"{self._stream.subject}.{token_id}", record or b"", {})
+
+
+class NatsStore:
+    """`shards` is known once it has been opened."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self.connection = Connection(settings)
+        self._root = Stream(self.connection, settings.nats_name, "tokens")
+        self.tokens = NatsTokens(self._root)
+        self.shards = settings.shards or DEFAULT_SHARDS
+        self._lookouts: dict[int, Lookout] = {}
+        self.claimed: dict[int, NatsShard] = {}
+
+    def _stream(self, kind: str, shard: int) -> Stream:
+        return Stream(self.connection, self._settings.nats_name, kind, shard)
+
+    async def open(self, *, create: bool = True) -> None:
+        """Connects, and makes the streams that are missing. It may be repeated after a StoreError."""
+        await self.connection.open()
+        config = await self._root.config()
+        if config is None and not create:
+            raise Misconfigured(f"NATS holds no thetahat cluster named {self._settings.nats_name!r}. See --nats-name")
+        while config is None:
+            await self._settle_layout()
+            config = await self._root.config()
+        layout = msgspec.json.decode(config.description or "", type=Layout)
+        if layout.format != FORMAT:
+            raise Misconfigured(f"The cluster has format {layout.format}, and this version reads format {FORMAT}")
+        if self._settings.shards not in (None, layout.shards):
+            raise Misconfigured(f"The cluster has {layout.shards} shards. Only `thetahat migrate` can change that")
+        self.shards = layout.shards
+        turns = asyncio.Semaphore(STREAMS_AT_ONCE)
+
+        async def make(stream: Stream, **options: int) -> None:
+            async with turns:
+                if await stream.config() is None:
+                    await stream.create(config.num_replicas or 1, **options)
+
+        await asyncio.gather(
+            *(make(self._stream("log", shard)) for shard in range(self.shards)),
+            *(make(self._stream("documents", shard), max_msgs_per_subject=1) for shard in range(self.shards)),
+        )
+
+    async def _settle_layout(self) -> None:
+        description = msgspec.json.encode(Layout(FORMAT, self.shards)).decode()
+        wanted = self._settings.nats_replicas
+        for replicas in [wanted] if wanted else [REPLICAS, 1]:
+            try:
+                return await self._root.create(replicas, description=description, max_msgs_per_subject=1)
+            except StoreError as error:
+                code = error.__cause__.err_code if isinstance(error.__cause__, APIError) else None
+                if code == NAME_IN_USE:
+                    return
+                # A cluster that is short of servers may still be starting, and is not given fewer replicas.
+                if code != NOT_CLUSTERED:
+                    raise
+        raise Misconfigured(f"A single NATS server cannot hold {wanted} replicas")
+
+    async def claim(self, shard: int) -> NatsShard:
+        stream = self._stream("log", shard)
+        after = await self._lookouts.setdefault(shard, Lookout(stream)).vacant_after()
+        log = Log(stream, self._settings.lease_seconds, after)
+        await log.renew()
+        documents = Documents(self._stream("documents", shard), log)
+        self.claimed[shard] = claimed = NatsShard(log, documents)
+        try:
+            await documents.open()
+        except StoreError:
+            await self.release(shard)
+            raise
+        return claimed
+
+    async def release(self, shard: int) -> None:
+        if claimed := self.claimed.get(shard):
+            await claimed.release()
+            self.claimed.pop(shard, None)
+
+    async def close(self) -> None:
+        await asyncio.gather(*map(self.release, list(self.claimed)))
+        await self.connection.close()

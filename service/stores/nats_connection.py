@@ -1,0 +1,185 @@
+"""A connection to NATS that mends itself.
+
+Each connection is a new client, so nothing that was written during an outage is sent after it.
+"""
+
+import asyncio
+import contextlib
+import itertools
+import logging
+import random
+import ssl
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+from nats.errors import Error as NatsError
+from nats.js import JetStreamContext
+from nats.js.errors import APIError
+
+from thetahat.service.settings import Settings
+from thetahat.service.stores.base import StoreError
+
+logger = logging.getLogger(__name__)
+T = TypeVar("T")
+ANSWER_SECONDS = 1.5
+RETRY_SECONDS = 0.1
+# Longer than JetStream takes to elect a leader, so that the death of a server is a delay and not an error.
+PATIENCE_SECONDS = 15.0
+LARGEST_PIECE = 512 << 10
+
+
+class Misconfigured(ValueError):
+    """Trying again will not help."""
+
+
+def _options(settings: Settings) -> dict[str, Any]:
+    for path in (settings.nats_credentials, settings.nats_ca, settings.nats_cert, settings.nats_key):
+        if path is not None:
+            path.stat()
+    options: dict[str, Any] = {"user_credentials": settings.nats_credentials}
+    if settings.nats_ca or settings.nats_cert:
+        options["tls"] = context = ssl.create_default_context(cafile=settings.nats_ca)
+        if settings.nats_cert:
+            context.load_cert_chain(settings.nats_cert, settings.nats_key)
+    return options
+
+
+def _without_password(url: str) -> str:
+    return urlsplit(url).netloc.rpartition("@")[2]
+
+
+class Connection:
+    def __init__(self, settings: Settings) -> None:
+        self._urls = random.sample(settings.nats, len(settings.nats))
+        self._options = _options(settings)
+        self._subscriptions: dict[str, Callable[[Msg], Awaitable[None]]] = {}
+        self._client = Client()
+        self._keeper: asyncio.Task[None] | None = None
+        self._failure = "not yet connected"
+
+    @property
+    def problem(self) -> str | None:
+        return None if self._client.is_connected else f"NATS cannot be reached ({self._failure})"
+
+    @property
+    def piece_bytes(self) -> int:
+        """What one message may carry. Half of the server's limit leaves room for headers and for Base64."""
+        return min(LARGEST_PIECE, self._client.max_payload // 2)
+
+    async def open(self) -> None:
+        """Tries each server once. From then on the connection is kept up."""
+        if self._keeper is not None:
+            return
+        for url in self._urls:
+            if await self._connect(url):
+                self._keeper = asyncio.create_task(self._keep())
+                return
+        raise StoreError(self.problem)
+
+    async def _connect(self, url: str) -> bool:
+        async def note(error: Exception) -> None:
+            if client.is_connected:
+                logger.warning("NATS reports an error", extra={"error": str(error)})
+
+        client = Client()
+        try:
+            async with asyncio.timeout(2 * ANSWER_SECONDS):
+                await client.connect(
+                    [url],
+                    name="thetahat",
+                    error_cb=note,
+                    allow_reconnect=False,
+                    max_reconnect_attempts=1,
+                    reconnect_time_wait=0,
+                    ping_interval=1,
+                    max_outstanding_pings=4,
+                    flush_timeout=ANSWER_SECONDS,
+                    **self._options,
+                )
+                for subject, receive in self._subscriptions.items():
+                    await client.subscribe(subject, cb=receive)
+        except (OSError, NatsError) as error:
+            cause = client.last_error or error
+            self._failure = f"{_without_password(url)}: {str(cause) or type(cause).__name__}"
+            await _discard(client)
+            if isinstance(cause, ssl.SSLError) or any(word in str(cause).lower() for word in ("authoriz", "secure")):
+                raise Misconfigured(f"Cannot use NATS at {self._failure}. Check its credentials and TLS") from None
+            return False
+        self._client = client
+        return True
+
+    async def _keep(self) -> None:
+        urls = itertools.cycle(self._urls)
+        while True:
+            while self._client.is_connected:
+                await asyncio.sleep(RETRY_SECONDS)
+            self._failure = "the connection was lost"
+            logger.warning("The connection to NATS was lost")
+            while not self._client.is_connected:
+                with contextlib.suppress(Misconfigured):
+                    await self._connect(next(urls))
+                await asyncio.sleep(RETRY_SECONDS)
+            logger.info("NATS is back")
+
+    async def close(self) -> None:
+        if self._keeper is not None:
+            self._keeper.cancel()
+            await asyncio.wait([self._keeper])
+        await _discard(self._client)
+
+    def listen(self, subject: str, receive: Callable[[bytes], None]) -> None:
+        """To be called before `open`."""
+
+        async def deliver(message: Msg) -> None:
+            receive(message.data)
+
+        self._subscriptions[subject] = deliver
+
+    async def tell(self, subject: str, payload: bytes) -> None:
+        """Sends at most once, and gives no word of a loss."""
+        if self._client.is_connected:
+            with contextlib.suppress(OSError, NatsError):
+                await _cancellable(self._client.publish(subject, payload))
+
+    async def ask(self, request: Callable[[JetStreamContext], Awaitable[T]], patience: float = PATIENCE_SECONDS) -> T:
+        """Repeats a request until JetStream answers it. A refusal is an answer, and is raised as APIError."""
+        started = time.monotonic()
+        for attempt in itertools.count():
+            try:
+                if self.problem:
+                    raise StoreError(self.problem)
+                timeout = ANSWER_SECONDS * (1 + attempt % 3 / 2)
+                return await _cancellable(request(self._client.jetstream(timeout=timeout)))
+            except (OSError, NatsError) as error:
+                if isinstance(error, APIError) and error.code in (400, 404, 500):
+                    raise
+                if time.monotonic() - started >= patience:
+                    raise StoreError(self.problem or f"JetStream does not answer ({describe(error)})") from error
+            await asyncio.sleep(RETRY_SECONDS)
+        raise AssertionError
+
+
+def describe(error: Exception) -> str:
+    return getattr(error, "description", None) or str(error) or type(error).__name__
+
+
+async def _cancellable(work: Awaitable[T]) -> T:
+    """nats-py, and `wait_for` before Python 3.12, can swallow a cancellation."""
+    task = asyncio.current_task()
+    assert task is not None
+    before = task.cancelling()
+    try:
+        return await work
+    finally:
+        if task.cancelling() > before:
+            raise asyncio.CancelledError
+
+
+async def _discard(client: Client) -> None:
+    with contextlib.suppress(OSError, NatsError):
+        async with asyncio.timeout(ANSWER_SECONDS):
+            await client.close()

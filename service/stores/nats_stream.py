@@ -1,0 +1,123 @@
+"""The few things that are done to a JetStream stream. All raise StoreError if they cannot be done now."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable, Collection
+from datetime import datetime
+from typing import Any, NamedTuple, TypeVar
+
+from nats.aio.msg import Msg
+from nats.errors import Error as NatsError
+from nats.js import JetStreamContext
+from nats.js.api import ConsumerConfig, DeliverPolicy, StreamConfig
+from nats.js.errors import APIError
+
+from thetahat.service.stores.base import StoreError
+from thetahat.service.stores.nats_connection import ANSWER_SECONDS, PATIENCE_SECONDS, Connection, describe
+
+T = TypeVar("T")
+# JetStream's error codes.
+NO_MESSAGE, NO_SEQUENCE, NOT_DELETED, NO_STREAM, WRONG_SEQUENCE = 10037, 10043, 10057, 10059, 10071
+
+
+class Stored(NamedTuple):
+    sequence: int
+    time: datetime
+    subject: str
+    headers: dict[str, str]
+    data: bytes
+
+
+class Stream:
+    """Its subjects are `subject` and those below it."""
+
+    def __init__(self, connection: Connection, *name: object) -> None:
+        self.connection = connection
+        self.name = "_".join(map(str, name))
+        self.subject = ".".join(map(str, name))
+
+    async def _ask(
+        self,
+        request: Callable[[JetStreamContext], Awaitable[T]],
+        none_if: Collection[int] = (),
+        patience: float = PATIENCE_SECONDS,
+    ) -> T | None:
+        try:
+            return await self.connection.ask(request, patience)
+        except APIError as error:
+            if error.err_code in none_if:
+                return None
+            raise StoreError(f"JetStream refuses, for stream {self.name}: {describe(error)}") from error
+
+    async def create(self, replicas: int, **options: Any) -> None:
+        subjects = [self.subject, f"{self.subject}.>"]
+        config = StreamConfig(name=self.name, subjects=subjects, num_replicas=replicas, **options)
+        await self._ask(lambda js: js.add_stream(config))
+
+    async def config(self) -> StreamConfig | None:
+        info = await self._ask(lambda js: js.stream_info(self.name), [NO_STREAM])
+        return None if info is None else info.config
+
+    async def last_sequence(self) -> int:
+        info = await self._ask(lambda js: js.stream_info(self.name))
+        assert info is not None
+        return info.state.last_seq
+
+    async def publish(self, subject: str, body: bytes, headers: dict[str, str]) -> int | None:
+        """Returns the message's sequence, or None if a header expects another last sequence than there is."""
+        ack = await self._ask(lambda js: js.publish(subject, body, headers=headers or None), [WRONG_SEQUENCE])
+        return None if ack is None else ack.seq
+
+    async def _get(self, patience: float, **which: Any) -> Stored | None:
+        found: Any = await self._ask(lambda js: js.get_msg(self.name, **which), [NO_MESSAGE], patience)
+        return found and Stored(found.seq, found.time, found.subject, found.headers or {}, found.data or b"")
+
+    async def last(self, subject: str) -> Stored | None:
+        return await self._get(PATIENCE_SECONDS, subject=subject)
+
+    async def next(self, sequence: int, patience: float) -> Stored | None:
+        """The first message from `sequence` on."""
+        return await self._get(patience, seq=sequence, subject=f"{self.subject}.>", next=True)
+
+    async def remove(self, sequence: int) -> None:
+        await self._ask(lambda js: js.delete_msg(self.name, sequence), [NO_MESSAGE, NO_SEQUENCE, NOT_DELETED])
+
+    async def remove_before(self, sequence: int) -> None:
+        await self._ask(lambda js: js.purge_stream(self.name, seq=sequence))
+
+    async def replay(self, until: int, take: Callable[[int, Msg], None], *, headers_only: bool = False) -> None:
+        """Hands over each message in order, up to one that the caller wrote: a replica that lags cannot end early."""
+        reached = 0
+        finished = asyncio.Event()
+
+        async def receive(message: Msg) -> None:
+            nonlocal reached
+            sequence = message.metadata.sequence.stream
+            if reached < sequence <= until:
+                take(sequence, message)
+            reached = max(reached, sequence)
+            if reached >= until:
+                finished.set()
+
+        async def read_on(js: JetStreamContext) -> None:
+            subscription = await js.subscribe(
+                "",
+                cb=receive,
+                stream=self.name,
+                config=ConsumerConfig(deliver_policy=DeliverPolicy.BY_START_SEQUENCE, opt_start_seq=reached + 1),
+                ordered_consumer=True,
+                headers_only=headers_only,
+            )
+            try:
+                while not finished.is_set():
+                    before = reached
+                    with contextlib.suppress(TimeoutError):
+                        async with asyncio.timeout(ANSWER_SECONDS):
+                            await finished.wait()
+                    if reached == before and not finished.is_set():
+                        raise StoreError(f"the reading of {self.name} has stalled")
+            finally:
+                with contextlib.suppress(NatsError):
+                    await subscription.unsubscribe()
+
+        await self._ask(read_on)

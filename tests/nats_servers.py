@@ -1,0 +1,95 @@
+"""Real NATS servers on loopback, each a process of its own."""
+
+import os
+import shutil
+import socket
+import subprocess
+from contextlib import ExitStack
+from pathlib import Path
+
+from tests.servers import wait_until
+
+
+def program(name):
+    path = shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin")
+    assert path, f"the tests need {name}: apt-get install {name}"
+    return path
+
+
+def free_ports(count):
+    """From below the range that the system hands out, so that a port stays free while its server is down."""
+    ports, port = [], 10_000 + os.getpid() * 61 % 20_000
+    with ExitStack() as stack:
+        while len(ports) < count:
+            port += 1
+            if port not in _given:
+                try:
+                    stack.enter_context(socket.create_server(("127.0.0.1", port)))
+                except OSError:
+                    continue
+                ports.append(port)
+    _given.update(ports)
+    return ports
+
+
+_given = set()
+
+
+class NatsServer:
+    """`config` is added to its configuration file. It keeps its port and its data when it is started again."""
+
+    def __init__(self, folder, config=""):
+        self.folder = Path(folder)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        (self.port,) = free_ports(1)
+        self.url = f"nats://127.0.0.1:{self.port}"
+        self.process = None
+        (self.folder / "nats.conf").write_text(
+            f'listen: 127.0.0.1:{self.port}\njetstream {{ store_dir: "{self.folder}" }}\n{config}\n'
+        )
+
+    def start(self):
+        path = self.folder / "nats.log"
+        with path.open("ab") as log:
+            start = log.tell()
+            self.process = subprocess.Popen([program("nats-server"), "-c", self.folder / "nats.conf"], stderr=log)
+
+        def listening():
+            text = path.read_bytes()[start:]
+            assert self.process.poll() is None, text.decode()
+            return b"Server is ready" in text
+
+        try:
+            wait_until(listening)
+        except BaseException:
+            self.kill()
+            raise
+        return self
+
+    def kill(self):
+        if self.process is not None:
+            self.process.kill()
+            self.process.wait()
+
+    def stop(self):
+        self.process.terminate()
+        self.process.wait(60)
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *_):
+        self.kill()
+
+
+def three_servers(folder):
+    """A NATS cluster, not yet started."""
+    ports = free_ports(3)
+    routes = ", ".join(f"nats://127.0.0.1:{port}" for port in ports)
+    return [
+        NatsServer(
+            Path(folder) / f"nats-{k}",
+            f"server_name: nats-{k}\ncluster {{ name: test, listen: 127.0.0.1:{port}, routes: [{routes}] }}",
+        )
+        for k, port in enumerate(ports)
+    ]

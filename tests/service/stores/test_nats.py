@@ -1,0 +1,194 @@
+import asyncio
+import secrets
+from contextlib import ExitStack
+
+import pytest
+
+from tests.nats_servers import NatsServer, three_servers
+from tests.service.stores.conformance import StoreConformance
+from thetahat.service.settings import Settings
+from thetahat.service.stores import nats_documents, nats_log
+from thetahat.service.stores.base import Document, StoreError
+from thetahat.service.stores.nats import NatsStore
+from thetahat.service.stores.nats_log import Taken
+from thetahat.service.stores.nats_stream import Stream
+
+
+@pytest.fixture(scope="module")
+def servers(tmp_path_factory):
+    with ExitStack() as stack:
+        yield [stack.enter_context(server).url for server in three_servers(tmp_path_factory.mktemp("nats"))]
+
+
+async def opened(urls, **options):
+    store = NatsStore(Settings(nats=urls, **options))
+    async with asyncio.timeout(60):
+        while True:
+            try:
+                await store.open()
+                return store
+            except StoreError:  # the servers are still finding each other
+                await asyncio.sleep(0.1)
+            except BaseException:
+                await store.close()
+                raise
+
+
+async def stall(shard):
+    """The owner stops renewing its lease, as if it were frozen."""
+    shard._renewing.cancel()
+    await asyncio.wait([shard._renewing])
+
+
+async def claim_when_free(store):
+    async with asyncio.timeout(30):
+        while True:
+            try:
+                return await store.claim(0)
+            except Taken:
+                await asyncio.sleep(0.05)
+
+
+async def state(store, kind):
+    name = f"{store._settings.nats_name}_{kind}"
+    return await store.connection.ask(lambda js: js.stream_info(name))
+
+
+class TestNats(StoreConformance):
+    @pytest.fixture
+    def open_store(self, servers):
+        name = secrets.token_hex(4)
+        return lambda **options: opened(servers, **{"nats_name": name, "shards": 1, "lease_seconds": 30} | options)
+
+    def test_three_servers_hold_three_replicas(self, lives):
+        async def check(_, store):
+            for kind in ("tokens", "log_0", "documents_0"):
+                assert (await state(store, kind)).config.num_replicas == 3
+
+        lives(check)
+
+    @pytest.mark.parametrize("first", ["append", "save", "remove", "delete", "trim"])
+    def test_jetstream_refuses_whatever_a_stale_owner_writes(self, open_store, first):
+        async def run():
+            old_store, new_store = await open_store(lease_seconds=1), await open_store()
+            old = await old_store.claim(0)
+            position = await old.append(b"old")
+            await old.save([Document("a", "one", b"old")])
+            await stall(old)
+            new = await claim_when_free(new_store)
+            assert not old.log.leased
+            assert not old.log.lost  # it does not know, so it will really ask
+            writes = {
+                "append": lambda: old.append(b"stale"),
+                "save": lambda: old.save([Document("a", "one", b"stale")]),
+                "remove": lambda: old.save([Document("a", "one", None)]),
+                "delete": lambda: old.delete("a"),
+                "trim": lambda: old.trim(position),
+            }
+            for write in (writes[first], *writes.values()):
+                with pytest.raises(Taken):
+                    await write()
+            await old_store.close()
+            later = await new.append(b"new")
+            assert await new.records() == [(position, b"old"), (later, b"new")]
+            assert await new.load("a", ["one"]) == [b"old"]
+            await new_store.close()
+
+        asyncio.run(run())
+
+    def test_an_idle_owner_keeps_its_lease_and_its_log_stays_short(self, open_store, monkeypatch):
+        monkeypatch.setattr(nats_log, "IDLE_MESSAGES", 2)
+
+        async def run():
+            store, rival = await open_store(lease_seconds=2), await open_store()
+            shard = await store.claim(0)
+            assert await shard.records() == []
+            async with asyncio.timeout(30):
+                while (info := (await state(store, "log_0")).state).last_seq < 9:
+                    with pytest.raises(Taken):
+                        await rival.claim(0)
+                    await asyncio.sleep(0.2)
+            assert info.messages <= 5
+            await store.close()
+            await rival.close()
+
+        asyncio.run(run())
+
+    def test_a_write_whose_acknowledgement_is_lost_lands_once(self, lives, monkeypatch):
+        publish = Stream.publish
+
+        async def twice(self, *message):
+            await publish(self, *message)
+            monkeypatch.setattr(Stream, "publish", publish)
+            return await publish(self, *message)
+
+        async def write(shard, _):
+            monkeypatch.setattr(Stream, "publish", twice)
+            position = await shard.append(b"once")
+            monkeypatch.setattr(Stream, "publish", twice)
+            await shard.save([Document("a", "one", b"1"), Document("a", "two", b"2")])
+            assert await shard.records() == [(position, b"once")]
+            assert await shard.load("a", ["one", "two"]) == [b"1", b"2"]
+
+        lives(write)
+
+    def test_a_large_write_that_stops_half_way_leaves_what_was_there(self, lives, monkeypatch):
+        publish, calls = Stream.publish, []
+
+        async def fails_at_the_third(self, *message):
+            calls.append(message)
+            if len(calls) == 3:
+                calls.clear()
+                raise StoreError("cut")
+            return await publish(self, *message)
+
+        async def write(shard, _):
+            await shard.save([Document("a", "one", b"1" * 2_000_000)])
+            with monkeypatch.context() as patch:
+                patch.setattr(Stream, "publish", fails_at_the_third)
+                with pytest.raises(StoreError):
+                    await shard.append(b"2" * 2_000_000)
+                with pytest.raises(StoreError):
+                    await shard.save([Document("a", "one", b"2" * 2_000_000)])
+            await shard.append(b"3" * 1_000_000)
+
+        async def read(shard, store):
+            assert [record for _, record in await shard.records()] == [b"3" * 1_000_000]
+            assert await shard.load("a", ["one"]) == [b"1" * 2_000_000]
+            await shard.delete("a")
+            assert (await state(store, "documents_0")).state.messages == 1
+
+        lives(write, read)
+
+    def test_an_idle_session_does_not_hold_back_the_front_of_the_stream(self, lives, monkeypatch):
+        monkeypatch.setattr(nats_documents, "SLACK_MESSAGES", 20)
+
+        async def write(shard, store):
+            await shard.save([Document("idle", "one", b"kept")])
+            await shard.save([Document("busy", "one", b"%d" % k) for k in range(100)])
+            await shard.trim(await shard.append(b"x"))
+            info = (await state(store, "documents_0")).state
+            assert info.last_seq - info.first_seq < 30
+
+        async def read(shard, _):
+            assert await shard.scan("one") == {"idle": b"kept", "busy": b"99"}
+
+        lives(write, read)
+
+    def test_the_number_of_shards_is_the_clusters_own(self, open_store):
+        async def run():
+            await (await open_store(shards=2)).close()
+            store = await open_store(shards=None)
+            assert store.shards == 2
+            await store.close()
+            with pytest.raises(ValueError, match="has 2 shards"):
+                await open_store(shards=3)
+
+        asyncio.run(run())
+
+
+class TestOneNatsServerWithSmallMessages(StoreConformance):
+    @pytest.fixture
+    def open_store(self, tmp_path):
+        with NatsServer(tmp_path, "max_payload: 65536") as server:
+            yield lambda: opened([server.url], shards=1)
