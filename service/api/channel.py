@@ -39,7 +39,7 @@ class Channel:
         if self.is_open:
             connection = self._protocol.conn
             (connection.send_binary if binary else connection.send_text)(payload)
-            self._transport.writelines(connection.data_to_send())
+            self._transport.write(b"".join(connection.data_to_send()))
 
     def pause(self) -> None:
         if not self.paused and self.is_open:

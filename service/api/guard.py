@@ -3,6 +3,7 @@
 import re
 from collections.abc import Awaitable, Callable
 from typing import Annotated, Any
+from urllib.parse import unquote
 
 from fastapi import Depends, Path, Response
 from starlette.datastructures import Headers
@@ -59,7 +60,7 @@ def _token(connection: HTTPConnection) -> str | None:
     # A browser cannot set a header on a websocket, but it can offer subprotocols.
     for offered in connection.scope.get("subprotocols", ()):
         if offered.startswith(TOKEN_SUBPROTOCOL):
-            return offered.removeprefix(TOKEN_SUBPROTOCOL)
+            return unquote(offered.removeprefix(TOKEN_SUBPROTOCOL))
     return None
 
 

@@ -1,6 +1,5 @@
 """The JSON messages, and how they are read."""
 
-import math
 import re
 from typing import Annotated, Any, TypeVar
 
@@ -33,9 +32,9 @@ class Samples(Struct, forbid_unknown_fields=True, gc=False):
 class PlainSample(Struct, forbid_unknown_fields=True, gc=False):
     """The commonest form of `Samples`, whose shape the decoder alone can check."""
 
-    u: list[float]
-    y: list[float]
-    t: float = math.nan
+    u: list[float] | dict[str, float] | None = None
+    y: list[float] | dict[str, float] | None = None
+    t: float | None = None
     seq: Seq | None = None
     learn: bool = True
 

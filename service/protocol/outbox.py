@@ -1,6 +1,5 @@
 """A feed's side of the protocol: which samples are yet to be sent, and which must be kept for sending again."""
 
-import math
 import struct
 from collections import deque
 from typing import Any, NamedTuple
@@ -21,6 +20,12 @@ class Block(NamedTuple):
     cursor: bytes | None
 
 
+def _listed(values: Any) -> Any:
+    if type(values) is np.ndarray:
+        return values.tolist() if values.ndim == 1 and len(values) <= 1000 else values
+    return list(values) if type(values) is tuple else [values] if isinstance(values, float) else values
+
+
 class Outbox:
     """Holds one session's samples until they are acknowledged. Not thread-safe."""
 
@@ -32,8 +37,8 @@ class Outbox:
         self.cursor = None if hello.cursor is None else encode_cursor(hello.cursor)
         self.cursor_seq = hello.cursor_seq
         self.row_bytes = 8 * self.layout.width
-        self._pack = struct.Struct(f"<{self.layout.width}d").pack
-        self._last_row = np.array(hello.held, dtype="<f8").tobytes()
+        self._row = struct.Struct(f"<{self.layout.width}d")
+        self._last_row = np.array(hello.held + [None] * (self.layout.n_outputs + 2), dtype="<f8").tobytes()
         self._open = bytearray()
         self._unsent: deque[Block] = deque()
         self._unacked: deque[Block] = deque()
@@ -43,8 +48,7 @@ class Outbox:
         bookmark = None if cursor is None else encode_cursor(cursor)
         rows = self._plain_row(u, y, t, learn)
         if rows is None:
-            held = np.frombuffer(self._last_row, "<f8", self.layout.n_inputs)
-            rows = self.layout.rows(u, y, t, learn, held, on_wire=False).tobytes()
+            rows = self.layout.rows(u, y, t, learn, self._held(), on_wire=False).tobytes()
             if not rows:
                 return 0
         count = len(rows) // self.row_bytes
@@ -56,19 +60,20 @@ class Outbox:
         return count
 
     def _plain_row(self, u: Any, y: Any, t: Any, learn: Any) -> bytes | None:
-        """One complete sample by position, packed ten times as fast as the general way."""
-        if t is None and self.layout.needs_time:
+        if type(learn) is not bool:
             return None
+        if type(u) is not list:
+            u = _listed(u)
+        if type(y) is not list:
+            y = _listed(y)
+        row = self.layout.plain_row(u, y, t, learn, self._held)
         try:
-            if len(u) != self.layout.n_inputs or len(y) != self.layout.n_outputs or type(learn) is not bool:
-                return None
-            if type(u) is np.ndarray:
-                u = u.tolist()
-            if type(y) is np.ndarray:
-                y = y.tolist()
-            return self._pack(*u, *y, math.nan if t is None else t, learn)
-        except (TypeError, struct.error):
+            return None if row is None else self._row.pack(*row)
+        except (TypeError, struct.error):  # a block, or None for a missing value
             return None
+
+    def _held(self) -> tuple[float, ...]:
+        return self._row.unpack(self._last_row)[: self.layout.n_inputs]
 
     def _seal(self, cursor: bytes | None) -> None:
         rows = memoryview(self._open)

@@ -1,6 +1,8 @@
 """Samples in any of their forms become rows: float64, with columns u…, y…, t, learn."""
 
-from collections.abc import Mapping, Sequence
+import itertools
+import math
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,13 +17,12 @@ Rows = NDArray[np.float64]
 class Layout:
     """The columns of one session's rows."""
 
-    __slots__ = ("inputs", "n_inputs", "n_outputs", "needs_time", "outputs", "width")
-
     def __init__(self, inputs: Sequence[str], outputs: Sequence[str], needs_time: bool = False) -> None:
         self.needs_time = needs_time
         self.inputs, self.outputs = list(inputs), list(outputs)
         self.n_inputs, self.n_outputs = len(inputs), len(outputs)
         self.width = self.n_inputs + self.n_outputs + 2
+        self._input_names, self._output_names = frozenset(inputs), frozenset(outputs)
 
     @property
     def longest_block(self) -> int:
@@ -43,6 +44,24 @@ class Layout:
             raise ServiceError(
                 "bad_message", f"Expected the signals {self.inputs + self.outputs}, not {rows.shape[1] - 2} values"
             )
+
+    def plain_row(
+        self, u: Any, y: Any, t: float | None, learn: bool, held: Callable[[], Sequence[float]]
+    ) -> list[Any] | None:
+        """What `rows` gives for one faultless sample, ten times as fast. None leaves the matter to `rows`."""
+        if t is None:
+            if self.needs_time:
+                return None
+            t = math.nan
+        if type(u) is list and type(y) is list:
+            return [*u, *y, t, learn] if len(u) == self.n_inputs and len(y) == self.n_outputs else None
+        u, y = {} if u is None else u, {} if y is None else y
+        if type(u) is not dict or type(y) is not dict or not (u or y):
+            return None
+        if not (self._input_names.issuperset(u) and self._output_names.issuperset(y)):
+            return None
+        inputs = map(u.get, self.inputs) if len(u) == self.n_inputs else map(u.get, self.inputs, held())
+        return [*inputs, *map(y.get, self.outputs, itertools.repeat(math.nan)), t, learn]
 
     def rows(self, u: Any, y: Any, t: Any, learn: Any, held: Any, *, on_wire: bool = True) -> Rows:
         """An input that is left out keeps its value in `held`; an output that is left out is not measured.

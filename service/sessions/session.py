@@ -81,7 +81,7 @@ class Session:
     def accept(self, raw: bytes, count: int, cursor: bytes | None, now: float) -> None:
         self.step += count
         self.next_seq += count
-        self.last_row = raw[-self.row_bytes :]
+        self.last_row = raw if count == 1 else bytes(raw[-self.row_bytes :])
         self.last_seen = now
         self.stale_snapshots = 2
         if cursor is not None:
@@ -97,7 +97,7 @@ class Session:
 
     def piece_length(self) -> int:
         """Long blocks are learned in pieces, so that the history shows what happened inside them."""
-        return max(MARK_SAMPLES, self.learned // MARK_SAMPLES)
+        return max(MARK_SAMPLES, self.learned // 16)
 
     def note(self, rows: Rows, raw: bytes | memoryview, yhat: Rows) -> None:
         """Follows every update of the estimator."""

@@ -27,6 +27,7 @@ class Entry(Struct, array_like=True, omit_defaults=True, gc=False):
     rows: bytes
     cursor: bytes | None = None
     command: Command | None = None
+    bare: bool = False  # the rows lack t and learn
 
 
 class Record(Struct, array_like=True):

@@ -50,6 +50,10 @@ class Trace:
     def add(self, raw: bytes | memoryview, yhat: Rows, now: float) -> None:
         if not self._pending_rows:
             self._time = now
+        if len(yhat) > self.capacity:
+            self.fold(now)
+            self._take(np.frombuffer(raw), yhat, now)
+            return
         self._pending_rows += raw
         self._pending_yhat += yhat.tobytes()
         if len(self._pending_rows) > PENDING_BYTES:
@@ -57,15 +61,16 @@ class Trace:
 
     def fold(self, now: float) -> None:
         """Moves the waiting samples into `points`. `now` is when the last of them came."""
-        if not self._pending_rows:
-            return
+        if self._pending_rows:
+            self._take(np.frombuffer(self._pending_rows), np.frombuffer(self._pending_yhat), now)
+            self._pending_rows, self._pending_yhat = bytearray(), bytearray()
+
+    def _take(self, rows: Rows, yhat: Rows, now: float) -> None:
         layout = self._layout
-        rows = np.frombuffer(self._pending_rows).reshape(-1, layout.width)
-        yhat = np.frombuffer(self._pending_yhat).reshape(-1, layout.n_outputs)
-        self._pending_rows, self._pending_yhat = bytearray(), bytearray()
+        rows, yhat = rows.reshape(-1, layout.width), yhat.reshape(-1, layout.n_outputs)
         count = len(rows)
         if count > self.capacity:
-            starts = np.arange(0, count, -(-count // self._stretches(self.capacity // 2)))
+            starts = np.arange(0, count, -(-count // self._stretches(self.capacity // 8)))
             index = extremes(rows[:, layout.n_inputs : -2], yhat, starts)
         else:
             index = np.arange(count)

@@ -4,9 +4,11 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterator
 
+import numpy as np
 from msgspec.structs import replace
 
 from thetahat.kernels import Estimator
+from thetahat.service.protocol.frames import Columns, widen
 from thetahat.service.sessions.history import History
 from thetahat.service.sessions.sealing import Damaged, unseal
 from thetahat.service.sessions.session import Session
@@ -54,11 +56,18 @@ def rebuild(session_id: str, documents: list[bytes | None], tail: Tail) -> Sessi
         session.unsaved[SET_ASIDE] = None
     if tail or len(snapshots) < 2 or snapshots[0].step != snapshots[1].step:
         session.stale_snapshots = 2
-    for time, entry in _joined(tail, session.row_bytes):
+    for time, entry in _joined([(time, _widened(entry, session)) for time, entry in tail], session.row_bytes):
         if entry.step > session.step:
             logger.error("The log has a gap", extra={"session": session_id, "lost": entry.step - session.step})
         session.replay(entry, time)
     return session
+
+
+def _widened(entry: Entry, session: Session) -> Entry:
+    if not entry.bare:
+        return entry
+    rows = widen(np.frombuffer(entry.rows, "<f8"), Columns(), session.layout.width - 2)
+    return replace(entry, rows=rows.tobytes(), bare=False)
 
 
 def _joined(tail: Tail, row_bytes: int) -> Iterator[tuple[float, Entry]]:

@@ -4,7 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Executor
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -20,7 +20,7 @@ T = TypeVar("T")
 INLINE_MICROSECONDS = 1000
 # An estimator as slow as this may also stop now and then for a longer job of its own.
 SLOW_MICROSECONDS = 50
-PIECE_MICROSECONDS = 4000
+PIECE_MICROSECONDS = 8000
 
 
 def is_behind(session: Session) -> bool:
@@ -71,12 +71,22 @@ class Runner:
         cursor: bytes | None,
         now: float,
         later: Callable[[Session, int, Rows], None],
+        bare: memoryview | None = None,
     ) -> Rows | None:
-        """Returns the predictions, or None if they will be handed to `later` with the seq of their first row."""
+        """Returns the predictions, or None if they will be handed to `later` with the seq of their first row.
+
+        `bare` is the rows without t and learn, if those say nothing. It spares the disk up to half of its work.
+        """
         if session.paused:
-            rows[:, -1] = 0.0
-        raw, count = rows.tobytes(), len(rows)
-        self._journal.add(session, Entry(session.epoch, session.step, raw, cursor))
+            rows[:, -1], bare = 0.0, None
+        count = len(rows)
+        raw: Any = rows.tobytes() if count < 64 else rows.data.cast("B")
+        if bare is None:
+            self._journal.add(session, Entry(session.epoch, session.step, raw, cursor))
+        else:
+            self._journal.add(
+                session, Entry(session.epoch, session.step, cast(bytes, bare.cast("B")), cursor, bare=True)
+            )
         session.accept(raw, count, cursor, now)
         if session.jobs is None and session.cost < SLOW_MICROSECONDS and count * session.cost < INLINE_MICROSECONDS:
             try:

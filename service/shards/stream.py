@@ -72,16 +72,19 @@ class Stream(Feed):
         session = self._session
         assert session is not None
         binary, payload = self.waiting[0]
-        cursor = None
+        cursor = bare = None
         if binary:
             self.waiting.popleft()
             header, values = frames.unpack(payload, frames.BlockHeader)
             rows = frames.widen(values, header, session.layout.width - 2)
             session.layout.check_length(len(rows))
             session.layout.check_time(header.t)
-            rows, cursor = rows[duplicates(header.seq, session.next_seq) :], encode_cursor(header.cursor)
+            known, cursor = duplicates(header.seq, session.next_seq), encode_cursor(header.cursor)
+            rows = rows[known:]
+            if not (header.t or header.learn or known):
+                bare = values.data
         elif joined := self._join_plain_samples(session):
-            rows = np.array(joined)
+            rows = np.array(joined, np.float64)
         else:
             message = decode(self.waiting.popleft()[1], Samples)
             rows, cursor = fresh_rows(session, message), encode_cursor(message.cursor)
@@ -89,26 +92,25 @@ class Stream(Feed):
             self.acknowledge([session])
             return
         seq, reply = session.next_seq, self._reply_binary if binary else self._reply
-        yhat = self.shard.runner.submit(session, rows, cursor, now, reply)
+        yhat = self.shard.runner.submit(session, rows, cursor, now, reply, bare)
         if yhat is not None:
             reply(session, seq, yhat)
 
     def _join_plain_samples(self, session: Session) -> list[list[float]]:
         """Takes the run of flawless single samples at the front, so that they cost one update and one reply."""
-        waiting, layout, joined = self.waiting, session.layout, list[list[float]]()
+        waiting, plain_row = self.waiting, session.layout.plain_row
+        joined: list[list[float]] = []
         while waiting and not waiting[0][0] and len(joined) < MOST_JOINED:
             try:
                 sample = _decode_plain(waiting[0][1])
             except ValueError:
                 break
-            u, y, seq = sample.u, sample.y, sample.seq
-            if len(u) != layout.n_inputs or len(y) != layout.n_outputs:
+            row = plain_row(
+                sample.u, sample.y, sample.t, sample.learn, lambda: joined[-1] if joined else session.held.tolist()
+            )
+            if row is None or (sample.seq is not None and sample.seq != session.next_seq + len(joined)):
                 break
-            if layout.needs_time and sample.t != sample.t:
-                break
-            if seq is not None and seq != session.next_seq + len(joined):
-                break
-            joined.append([*u, *y, sample.t, 1.0 if sample.learn else 0.0])
+            joined.append(row)
             waiting.popleft()
         return joined
 

@@ -62,7 +62,7 @@ class SqliteShard:
             raise StoreError(f"{self._path.name}: {error}") from error
 
     async def open(self) -> None:
-        pragmas = ("page_size=8192", "journal_mode=WAL", "journal_size_limit=33554432", "fullfsync=ON")
+        pragmas = ("page_size=16384", "journal_mode=WAL", "journal_size_limit=33554432", "fullfsync=ON")
         self._db = await self._run(lambda: _connect(self._path, SESSIONS_SCHEMA, *pragmas, "secure_delete=FAST"))
 
     async def append(self, record: bytes) -> int:

@@ -4,12 +4,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 
 import httpx
+import numpy as np
 import pytest
 
 from tests.servers import Server, thetahat, wait_until
 from tests.service.endurance import kill_repeatedly, soak
 from tests.service.stores.memory import MemoryStore
-from tests.service.support import SPEC, assert_same_state, drive, open_stream, reference
+from tests.service.support import SPEC, assert_same_state, binary_frame, drive, open_stream, reference
 from thetahat.clients import Client, ServiceError
 from thetahat.kernels import Estimator
 from thetahat.service.node import Node
@@ -173,7 +174,9 @@ def test_the_log_of_a_deleted_session_does_not_leak_into_its_successor(tmp_path)
         client.post_samples("car", U[100:], Y[100:])
         client.delete("car")
         client.create("car", SPEC)
-        client.post_samples("car", U[:100], Y[:100])
+        with open_stream(server.url, "car") as socket:
+            socket.send(binary_frame({}, np.c_[U, Y][:100]))
+            socket.wait_for_ack(100)
         server.kill()
         server.start()
         assert_same_state(client, "car", reference(U[:100], Y[:100])[0])

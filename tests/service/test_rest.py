@@ -113,7 +113,7 @@ def test_a_refused_reset_changes_nothing(client, car):
 def test_history_shows_the_path_inside_one_block_as_json_and_csv(client, car):
     client.post_samples(car, U, Y, t=5 + 0.1 * np.arange(len(U)))
     history = client.history(car)
-    assert len(history["samples"]) > 50
+    assert len(history["samples"]) > 40
     assert history["samples"][-1] == len(U)
     middle = history["samples"][30]
     estimator = reference(U[:middle], Y[:middle], t=5 + 0.1 * np.arange(middle))[0]
