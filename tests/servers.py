@@ -41,6 +41,7 @@ class Server:
         self.data_dir = Path(folder) / "data"
         self.log_path = Path(folder) / "server.log"
         self.options = {"port": 0, "data_dir": self.data_dir} | options
+        self.variables = {}
         self.process = None
         self.url = None
 
@@ -58,7 +59,7 @@ class Server:
             command += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
         with self.log_path.open("ab") as log:
             start = log.tell()
-            self.process = subprocess.Popen(command, stdout=log, stderr=log, env=clean_environment())
+            self.process = subprocess.Popen(command, stdout=log, stderr=log, env=clean_environment(**self.variables))
 
         def announced():
             text = self.log_path.read_bytes()[start:].decode(errors="replace")

@@ -18,10 +18,40 @@ EXTENSION = "thetahat.channel"
 CLOSE_SECONDS = 5.0
 
 
+class Tick:
+    """Serves together the sockets that one poll found readable: all reading, then all learning, then all writing.
+
+    Each stage then runs from a warm cache, and the replies on one socket share a system call.
+    """
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+        self._channels: list[Channel] = []
+
+    def add(self, channel: "Channel") -> None:
+        if not self._channels:
+            self._loop.call_soon(self._run)
+        self._channels.append(channel)
+
+    def _run(self) -> None:
+        try:
+            for channel in self._channels:
+                channel.deliver()
+        finally:
+            channels, self._channels = self._channels, []
+            for channel in channels:
+                channel.flush()
+
+
 class Channel:
     """The `Outlet` of a websocket."""
 
-    def __init__(self, protocol: "ChannelProtocol") -> None:
+    def __init__(self, protocol: "ChannelProtocol", tick: Tick) -> None:
+        self._tick = tick
+        self._due = False
+        self._arrived: list[Frame] = []
+        self._outgoing: list[bytes] = []
+        self._outgoing_bytes = 0
         self._protocol = protocol
         self._transport = protocol.transport
         self.receive: Callable[[Sequence[Frame]], None] | None = None
@@ -33,13 +63,38 @@ class Channel:
 
     @property
     def unsent(self) -> int:
-        return self._transport.get_write_buffer_size() if self.is_open else 0
+        return self._transport.get_write_buffer_size() + self._outgoing_bytes if self.is_open else 0
 
     def send(self, payload: bytes, binary: bool = False) -> None:
         if self.is_open:
             connection = self._protocol.conn
             (connection.send_binary if binary else connection.send_text)(payload)
-            self._transport.write(b"".join(connection.data_to_send()))
+            self._outgoing += connection.data_to_send()
+            self._outgoing_bytes += len(payload)
+            self._schedule()
+
+    def arrive(self, frame: Frame) -> None:
+        self._arrived.append(frame)
+        self._schedule()
+
+    def _schedule(self) -> None:
+        if not self._due:
+            self._due = True
+            self._tick.add(self)
+
+    def deliver(self) -> None:
+        if self._arrived:
+            arrived, self._arrived = self._arrived, []
+            if self.receive is None:  # sent before the handshake was answered
+                self._transport.abort()
+            else:
+                self.receive(arrived)
+
+    def flush(self) -> None:
+        self._due = False
+        if self._outgoing and not self._transport.is_closing():
+            self._transport.write(b"".join(self._outgoing))
+        self._outgoing, self._outgoing_bytes = [], 0
 
     def pause(self) -> None:
         if not self.paused and self.is_open:
@@ -54,6 +109,7 @@ class Channel:
     def close(self, code: int) -> None:
         protocol = self._protocol
         if self.is_open:
+            self.flush()
             self.resume()
             protocol.stop_keepalive()
             protocol.queue.put_nowait({"type": "websocket.disconnect", "code": code})
@@ -66,26 +122,16 @@ class Channel:
 class ChannelProtocol(WebSocketsSansIOProtocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
-        self._channel = Channel(self)
-        self._arrived: list[Frame] = []
+        self._channel = Channel(self, self.app_state.setdefault(EXTENSION, Tick(self.loop)))
 
     def handle_connect(self, event: Request) -> None:
         super().handle_connect(event)
         if hasattr(self, "scope"):
             self.scope["extensions"][EXTENSION] = {"channel": self._channel}
 
-    def data_received(self, data: bytes) -> None:
-        super().data_received(data)
-        if self._arrived:
-            arrived, self._arrived = self._arrived, []
-            if self._channel.receive is None:  # sent before the handshake was answered
-                self.transport.abort()
-            else:
-                self._channel.receive(arrived)
-
     def send_receive_event_to_app(self) -> None:
         if not self.close_sent:
-            self._arrived.append((self.curr_msg_data_type == "bytes", b"".join(self.frames)))
+            self._channel.arrive((self.curr_msg_data_type == "bytes", b"".join(self.frames)))
         self.frames = []
 
     def keepalive_timeout(self) -> None:
@@ -98,6 +144,8 @@ class ChannelProtocol(WebSocketsSansIOProtocol):
             self.transport.abort()
 
     def shutdown(self) -> None:
+        self._channel.deliver()
+        self._channel.flush()
         super().shutdown()
         # Closing waits for the peer to take what is unsent, which a stalled one never does.
         self.loop.call_later(1.0, self.transport.abort)

@@ -46,6 +46,7 @@ async def converse(websocket: WebSocket, grant: Grant, kind: str, start: Callabl
         del state.keyring.on_revoke[revoked]
         node.metrics.sockets.labels(kind).dec()
         if inlet is not None:
+            channel.deliver()
             inlet.close()
 
 

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from thetahat.service.shards.shard import Shard
 
 T = TypeVar("T")
-REFRESH_SECONDS = 0.01
+FRESH_LISTINGS = 1001
 
 
 class _Parameters(Struct):
@@ -246,17 +246,15 @@ class Operations:
         """Returns how many match, and the first `limit` after `after` as (id, JSON)."""
         matching = self._matching(prefix, tags)
         names = sorted(listing.id for listing in matching if listing.id > after)[:limit]
-        deadline = time.perf_counter() + REFRESH_SECONDS
-        page = []
-        pacer = Pacer(share=0.8)
-        for start in range(0, len(names), 500):
-            for name in names[start : start + 500]:
-                if listing := self._catalog.listings.get(name):
-                    loaded = self._catalog.loaded.get(name)
-                    if loaded and time.perf_counter() < deadline:
-                        self._shard.attend(loaded, partial(loaded.describe, listing))
-                    page.append((name, encode(listing)))
-            await pacer.breathe()
+        page, pacer = [], Pacer(share=0.8)
+        for index, name in enumerate(names):
+            if listing := self._catalog.listings.get(name):
+                # A longer page shows what the shard's round last noted, which is a second or so old.
+                if len(names) <= FRESH_LISTINGS and (loaded := self._catalog.loaded.get(name)):
+                    self._shard.attend(loaded, partial(loaded.describe, listing))
+                page.append((name, encode(listing)))
+            if index % 100 == 99:
+                await pacer.breathe()
         return [len(matching), page]
 
     async def parameter(self, name: str, prefix: str, tags: list[str]) -> list[tuple[str, bytes]]:

@@ -27,7 +27,7 @@ from thetahat.service.shards.sweeper import Sweeper
 from thetahat.service.stores.base import ShardStore, StoreError
 
 logger = logging.getLogger(__name__)
-ACK_SECONDS = 0.005
+ACK_SECONDS = 0.007
 TEND_SECONDS = 1.0
 TRACE_POINTS = 2_000_000
 DRAIN_SECONDS = 20.0
