@@ -68,7 +68,7 @@ def demo_fleet() -> list[Vehicle]:
         Vehicle("demo-cruising-car", PHYSICAL, (Scene(1, "only cruises", cruising=True),), 3),
         Vehicle(
             "demo-black-box",
-            SIGNALS | {"model": {"kind": "neural"}},
+            SIGNALS,
             (Scene(1, "the same car, with no equations given"),),
             4,
         ),

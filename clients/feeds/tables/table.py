@@ -214,7 +214,7 @@ class Table(Source):
         places = {_folded(name): place for place, name in enumerate(wanted)}
         owners = labels.replace_strict(spellings, [places.get(_folded(label), -1) for label in spellings]).to_numpy()
         table = np.full((len(wanted), len(labels)), np.nan)
-        for place in np.flatnonzero(np.bincount(owners[owners >= 0])):
+        for place in np.flatnonzero(np.bincount(owners[owners >= 0])).tolist():
             rows = np.flatnonzero(owners == place)
             table[place, rows] = self._read(numbers, cells.gather(rows), wanted[place])
         return list(table)

@@ -34,7 +34,7 @@ def test_a_loggers_file_is_inspected_and_fitted_unedited(name):
     source = [dataset_path(f"logs/{name}")]
     source += ["--dbc", dataset_path("logs/toyota_rav4_2017.dbc")] if "candump" in name else []
     assert f"{used + skipped:,} rows read" in run("inspect", *source)
-    printed = run("fit", *source, "--input", u, "--output", y, "--model", "neural")
+    printed = run("fit", *source, "--input", u, "--output", y)
     assert f"{used:,} used, {skipped:,} skipped" in printed
     assert ("skipped: " in printed) == (skipped > 0)
     if "carscanner" in name:

@@ -12,9 +12,7 @@ from thetahat.clients.feeds.request import Request
 from thetahat.clients.feeds.source import Reading
 from thetahat.kernels import Estimator
 
-RAV4 = Request(
-    ["accel=ACC_CONTROL.ACCEL_CMD"], ["speed=SPEED.SPEED/3.6"], None, "neural", "PCM_CRUISE.CRUISE_ACTIVE", 0.05
-)
+RAV4 = Request(["accel=ACC_CONTROL.ACCEL_CMD"], ["speed=SPEED.SPEED/3.6"], None, None, "PCM_CRUISE.CRUISE_ACTIVE", 0.05)
 J1939 = """VERSION ""
 BU_:
 BO_ 2364540158 EEC1: 8 Vector__XXX
