@@ -18,7 +18,7 @@ from thetahat.service.settings import Settings
 from thetahat.service.stores.sqlite import SqliteStore
 from thetahat.service.tokens import SCOPES, Keyring, create_token
 
-PUBLIC = ["GET /healthz", "GET /readyz", "GET /openapi.json"]
+PUBLIC = ["GET /healthz", "GET /readyz", "GET /openapi.json", "GET /", "GET /dashboard/{name}"]
 NEEDS = {
     "read": [
         "GET /metrics",
@@ -42,6 +42,7 @@ NEEDS = {
     ],
     "feed": [
         "PUT /v1/sessions/{id}",
+        "POST /v1/sessions/{id}/log",
         "POST /v1/sessions/{id}/samples",
         "SOCKET /v1/fleet",
         "SOCKET /v1/sessions/{id}/stream",

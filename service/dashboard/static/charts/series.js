@@ -1,0 +1,59 @@
+// Plotly traces in the page's colours, and the ranges that show them well.
+
+import { h } from "../dom.js";
+
+export const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
+
+export function line(x, y, name, style = {}) {
+  const marker = { color: colour(name), size: 4 };
+  const mode = x.length < 40 && !style.dash ? "lines+markers" : "lines";
+  return { x, y, mode, marker, line: { color: colour(name), width: 1.5, ...style } };
+}
+
+/** The 95% band around `y`. It has holes where the std is unknown. */
+export function band(x, y, std, name) {
+  const outline = { x: [], y: [] };
+  let run = [];
+  for (let index = 0; index <= x.length; index++) {
+    if (y[index] != null && std[index] != null) {
+      run.push(index);
+    } else if (run.length) {
+      const back = run.toReversed();
+      outline.x.push(...run.map((i) => x[i]), ...back.map((i) => x[i]), null);
+      outline.y.push(...run.map((i) => y[i] + 1.96 * std[i]), ...back.map((i) => y[i] - 1.96 * std[i]), null);
+      run = [];
+    }
+  }
+  return { ...outline, mode: "lines", fill: "toself", fillcolor: `${colour(name)}33`, line: { width: 0 } };
+}
+
+export function extent(...lists) {
+  let [low, high] = [Infinity, -Infinity];
+  for (const list of lists) {
+    for (const value of list) {
+      if (value == null) continue;
+      [low, high] = [Math.min(low, value), Math.max(high, value)];
+    }
+  }
+  if (low > high) return [-1, 1];
+  const margin = 0.08 * (high - low) || 0.05 * Math.abs(high) || 1;
+  return [low - margin, high + margin];
+}
+
+export function median(values) {
+  const known = Float64Array.from(values.filter((value) => value != null)).sort();
+  return known[known.length >> 1];
+}
+
+/** The index of the entry of an ascending list that is nearest to `x`. */
+export function nearest(list, x) {
+  let [low, high] = [0, list.length - 1];
+  while (high - low > 1) {
+    const middle = (low + high) >> 1;
+    if (list[middle] < x) low = middle;
+    else high = middle;
+  }
+  return x - list[low] <= list[high] - x ? low : high;
+}
+
+export const key = (kind, label) => h(`span.key.${kind}`, label);

@@ -1,0 +1,91 @@
+// Why the verdict is what it is: excitation, fit, and what was kept out.
+
+import { facts, fill, h, panel } from "../dom.js";
+import { count, figure, percent } from "../format.js";
+import { badge } from "../verdicts.js";
+
+const KEPT_OUT = {
+  missing_inputs: "Missing inputs",
+  missing_outputs: "Missing outputs",
+  invalid: "Absurd values",
+  outliers: "Outliers",
+  stuck: "Stuck readings",
+  gaps: "Gaps",
+  clock_faults: "Clock faults",
+  guards: "Divergences stopped",
+};
+const MOST_NAMED = 8;
+
+function weakDirection({ parameters, message }) {
+  const rest = parameters.length - MOST_NAMED;
+  const names = parameters.slice(0, MOST_NAMED).map((name) => h("span.tag", name));
+  return h("li", h("div", h("b", "Weak direction"), names, rest > 0 && h("span.tag", `+${rest}`)), message);
+}
+
+function livePanel(title, content) {
+  const [state, body] = [h("span.state"), h(".stack.close")];
+  function update(message) {
+    const [mark, ...parts] = content(message);
+    fill(state, mark);
+    fill(body, parts);
+  }
+  return { element: panel(title, state, body), update };
+}
+
+export const excitationPanel = () =>
+  livePanel("Excitation", ({ diagnostics: { excitation }, estimate }) => [
+    excitation.excited != null && (excitation.excited ? badge("trusted", "Varied enough") : badge("unexcited", "Too little")),
+    h("dl.facts", facts([
+      ["λmin", figure(excitation.lambda_min, 2), "the least-excited direction; 0 is none"],
+      ["Effective rank", `${figure(excitation.effective_rank, 2)} of ${count(estimate.theta.length)}`],
+      ["Bound", percent(excitation.bound), excitation.bound == null ? "none is known" : "the most left of the initial error"],
+      excitation.covered != null && ["Operating point", excitation.covered ? "seen before" : "new ground"],
+    ])),
+    excitation.weak_directions.length > 0 && h("ul.weak", excitation.weak_directions.map(weakDirection)),
+  ]);
+
+const againstHold = (error, hold) => [figure(error), hold != null && h("small", `hold: ${figure(hold)}`)];
+
+function outputFit(fit) {
+  return h("dl.facts", facts([
+    ["One-step RMSE", againstHold(fit.rmse, fit.hold_rmse)],
+    ["Free-run RMSE", againstHold(fit.free_run_rmse, fit.free_run_hold_rmse)],
+    ["Noise std", figure(fit.noise_std)],
+    ["Residual", fit.white == null ? "–" : fit.white ? "white" : "correlated"],
+  ]));
+}
+
+export const fitPanel = () =>
+  livePanel("Fit", ({ diagnostics: { fit, counts, stuck } }) => {
+    const outputs = Object.entries(fit.outputs);
+    const faults = Object.entries(KEPT_OUT).filter(([kind]) => counts[kind]);
+    return [
+      fit.poor && badge("invalid", "Poor in a free run"),
+      stuck.map((name) => badge("alert", `Sensor stuck: ${name}`)),
+      outputs.length > 1 ? outputs.map(([name, one]) => [h("h3", name), outputFit(one)]) : outputFit(fit),
+      h("dl.facts.ruled", facts([
+        ["Learned from", `${count(counts.learned)} of ${count(counts.samples)}`],
+        ...faults.map(([kind, label]) => [label, count(counts[kind])]),
+      ])),
+    ];
+  });
+
+/** What a linear model's coefficients amount to. */
+export function dynamicsPanel() {
+  const pole = ([real, imaginary]) => figure(real, 4) + (imaginary ? ` ± ${figure(imaginary)}j` : "");
+  const { element, update } = livePanel("Dynamics", ({ estimate: { derived } }) => [
+    null,
+    derived && h("dl.facts", facts([
+      ...Object.entries(derived.gain).map(([name, gain]) => [`Gain from ${name}`, figure(gain, 4)]),
+      derived.poles.length > 0 && ["Time constants", derived.time_constants.map((one) => (one == null ? "∞" : `${figure(one)} s`)).join(", ")],
+      derived.poles.length > 0 && ["Poles", derived.poles.filter(([, imaginary]) => imaginary >= 0).map(pole).join(", ")],
+    ])),
+  ]);
+  return {
+    element,
+    update(message) {
+      element.hidden = !message.estimate.derived;
+      update(message);
+    },
+  };
+}

@@ -1,0 +1,87 @@
+// A card for each parameter: its value, unit, verdict in words, and its past with the 95% band.
+
+import { band, extent, key, line, median } from "../charts/series.js";
+import { button, fill, h } from "../dom.js";
+import { count, measurement } from "../format.js";
+import { badge } from "../verdicts.js";
+
+const CARDS_AT_A_TIME = 6;
+
+function describe(name) {
+  const pair = (row) => row.values.get(name) ?? [null, null];
+  return (rows, x) => {
+    const [value, std] = [0, 1].map((part) => rows.map((row) => pair(row)[part]));
+    // The first guesses and their wide band would flatten all that was learned, so they may leave the frame.
+    const usual = median(std.filter((_, index) => x[index] >= (3 * x[0] + x.at(-1)) / 4)) ?? Infinity;
+    const framed = value.flatMap((middle, index) => {
+      const settled = index === value.length - 1 || !(std[index] > 8 * usual);
+      const reach = 1.96 * Math.min(std[index] ?? 0, 3 * usual);
+      return middle != null && settled ? [middle - reach, middle + reach] : [];
+    });
+    return {
+      traces: [band(x, value, std, "accent"), { ...line(x, value, "accent"), mode: x.length > 1 ? "lines" : "markers" }],
+      y: { range: extent(framed) },
+      values: (row) => [[name, measurement(...pair(row)).join(" ")]],
+    };
+  };
+}
+
+function card(name, timeline, signal) {
+  const life = new AbortController();
+  const text = h(".reading");
+  const chart = timeline.chart(`${name} over time`, "medium", AbortSignal.any([signal, life.signal]), "history", describe(name));
+
+  function update({ value, std, unit, status, reason }) {
+    const [digits, spread] = measurement(value, std);
+    fill(
+      text,
+      h("header", h("h3", name), badge(status)),
+      h("p.value", h("b", digits), " ", h("span", spread), " ", h("span.unit", unit ?? "")),
+      h("p.reason", reason),
+    );
+  }
+
+  return { element: h("article.panel.parameter", { "aria-label": name }, text, chart.element), update, life };
+}
+
+export function parametersSection(timeline, signal) {
+  const cards = new Map();
+  const grid = h(".parameters");
+  const filter = h("input", { type: "search", placeholder: "Find a parameter", "aria-label": "Find a parameter" });
+  const more = button("", () => {
+    most += 2 * CARDS_AT_A_TIME;
+    render();
+  });
+  const none = h("p.empty", "No parameter matches.");
+  let [parameters, most] = [{}, CARDS_AT_A_TIME];
+
+  function render() {
+    const all = Object.keys(parameters);
+    const matching = all.filter((name) => name.toLowerCase().includes(filter.value.trim().toLowerCase()));
+    const names = matching.slice(0, most);
+    for (const [name, { element, life }] of cards) {
+      if (names.includes(name)) continue;
+      life.abort();
+      element.remove();
+      cards.delete(name);
+    }
+    names.forEach((name, index) => {
+      if (!cards.has(name)) cards.set(name, card(name, timeline, signal));
+      const { element, update } = cards.get(name);
+      update(parameters[name]);
+      if (grid.children[index] !== element) grid.insertBefore(element, grid.children[index] ?? null);
+    });
+    filter.hidden = all.length <= CARDS_AT_A_TIME && !filter.value;
+    [more.hidden, none.hidden] = [names.length === matching.length, names.length > 0 || !filter.value];
+    fill(more, `Show more (${count(matching.length - names.length)} left)`);
+  }
+
+  function update(estimate) {
+    parameters = estimate.parameters;
+    render();
+  }
+
+  filter.addEventListener("input", render);
+  const heading = h("header.section", h("h2", "Parameters"), h(".legend", h("span", "estimate ± 1 std"), key("band", "95% band")), filter);
+  return { element: h("section.stack", { "aria-label": "Parameters" }, heading, grid, none, more), update };
+}

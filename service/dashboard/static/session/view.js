@@ -1,0 +1,96 @@
+// One session: its verdict, plots and evidence, kept up to date from its watch socket.
+
+import { get, now, sessionPath } from "../api.js";
+import { fill, h } from "../dom.js";
+import { feedRecipes } from "../fleet/welcome.js";
+import { sentence } from "../format.js";
+import { every, watch } from "../live.js";
+import { isSilent, tagList } from "../verdicts.js";
+import { actions } from "./actions.js";
+import { eventsPanel } from "./events.js";
+import { dynamicsPanel, excitationPanel, fitPanel } from "./evidence.js";
+import { forecastPanel } from "./forecast.js";
+import { headline } from "./headline.js";
+import { parametersSection } from "./parameters.js";
+import { Recording } from "./recording.js";
+import { signalsPanel } from "./signals.js";
+import { Timeline } from "./timeline.js";
+
+const crumbs = (id, ...rest) => h(".title", h("a", { href: "#/" }, "Fleet"), h("span.muted", "/"), h("h1", id), rest);
+
+/** Builds the page for one life of a session, and returns what takes its messages. */
+function build(root, message, query, signal) {
+  const { id, model } = message.session;
+  const recording = new Recording(id, signal, () => render());
+  const timeline = new Timeline(query, recording);
+  recording.take(message, true);
+
+  const [top, tools, parameters] = [headline(), actions(recording, signal), parametersSection(timeline, signal)];
+  const [events, forecast] = [eventsPanel(recording, timeline), forecastPanel(recording, timeline, signal)];
+  const evidence = [excitationPanel(), fitPanel(), dynamicsPanel()];
+  const specText = h("pre", { tabindex: 0 });
+  const waiting = h("section.panel.welcome", h("h2", "No samples yet"), h("p.muted", "Drop a log file on this page, or connect a feed."), feedRecipes(id, recording));
+  const plots = h(".stack", timeline.element, parameters.element, signalsPanel(recording, timeline, signal), forecast.element);
+  const side = h("aside.stack", evidence.map((one) => one.element), events.element, h("details.panel", h("summary", "Spec"), specText));
+  const body = h(".session", plots, side);
+  root.replaceChildren(
+    h(".heading", crumbs(id, h("span.tag.model", model), tagList(message.session)), tools.element),
+    h(".stack.live", top.element, waiting, body),
+  );
+
+  function showAge() {
+    top.update(message);
+    body.classList.toggle("stale", message.session.samples > 0 && isSilent(message.session, now()));
+  }
+
+  function render() {
+    showAge();
+    waiting.hidden = message.session.samples > 0;
+    body.classList.toggle("unfed", !message.session.samples);
+    timeline.refresh();
+    tools.update(message.session);
+    parameters.update(message.estimate);
+    for (const part of [...evidence, events, forecast]) part.update(message);
+  }
+
+  function take(latest, first) {
+    message = latest;
+    recording.take(message, first);
+    if (!specText.textContent && first) readSpec();
+    render();
+  }
+
+  async function readSpec() {
+    const { spec } = await get(sessionPath(id), signal).catch(() => ({}));
+    if (!spec) return;
+    fill(specText, JSON.stringify(spec, (_, value) => value ?? undefined, 2));
+    timeline.dt = spec.dt;
+    render();
+  }
+
+  readSpec();
+  render();
+  every(1000, signal, showAge);
+  return take;
+}
+
+export function sessionView(id, query, signal) {
+  const root = h(".stack", h(".heading", crumbs(id)), h("p.empty", "Loading…"));
+  let [take, epoch, life] = [];
+
+  function receive(message, first) {
+    if (message.session.epoch === epoch) return take(message, first);
+    // The first message, or the id was deleted and created again while the link was down.
+    life?.abort();
+    [epoch, life] = [message.session.epoch, new AbortController()];
+    take = build(root, message, query, AbortSignal.any([signal, life.signal]));
+  }
+
+  function end({ message }) {
+    life?.abort();
+    root.replaceChildren(h(".heading", crumbs(id)), h(".panel.notice", h("h2", "This session cannot be shown"), h("p", `${sentence(message)}.`)));
+  }
+
+  watch({ session: id, every: 0.5 }, signal, receive, end);
+  return root;
+}

@@ -1,0 +1,25 @@
+// A verdict always has a word and a shape of its own, besides its colour.
+
+import { h } from "./dom.js";
+
+export const VERDICTS = {
+  trusted: { word: "Trusted", symbol: "circle", answer: "You can believe this model" },
+  learning: { word: "Learning", symbol: "circle-open", answer: "Too early to believe this model" },
+  unexcited: { word: "Unexcited", symbol: "triangle-up", answer: "The recent data cannot confirm this model" },
+  invalid: { word: "Invalid", symbol: "x", answer: "Do not believe this model" },
+};
+
+const SILENT_SECONDS = 10;
+
+export const badge = (status, word = VERDICTS[status]?.word) => h(`span.badge.${status}`, word);
+
+export const isSilent = (session, now) => session.last_seen == null || now - session.last_seen > SILENT_SECONDS;
+
+export const raisedAlerts = (session) => Object.keys(session.alerts).filter((name) => session.alerts[name]);
+
+export const sessionNotes = (session) => [
+  raisedAlerts(session).map((name) => badge("alert", `Alert: ${name}`)),
+  session.paused && badge("paused", "Learning paused"),
+];
+
+export const tagList = (session) => Object.entries(session.tags).map((pair) => h("span.tag", pair.join(":")));
