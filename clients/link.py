@@ -26,7 +26,7 @@ from thetahat.service.protocol.rows import Rows
 
 logger = logging.getLogger(__name__)
 PENDING_BYTES = 32 << 20
-FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS = 0.05, 5.0
+FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS = 0.05, 2.0
 BLOCKS_AT_ONCE = 500
 
 
