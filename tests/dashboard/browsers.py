@@ -25,3 +25,13 @@ def chromium():
             yield browser
         finally:
             browser.close()
+
+
+def hasten(page, times):
+    """Has the next session that the page opens send it this many times as many messages, to age it faster."""
+    page.evaluate(
+        """(every) => { window.WebSocket = class extends WebSocket {
+            constructor(url, protocols) { super(String(url).replace("every=0.5", `every=${every}`), protocols); }
+        } }""",
+        0.5 / times,
+    )

@@ -1,7 +1,7 @@
 // Why the verdict is what it is: excitation, fit, and what was kept out.
 
 import { facts, fill, h, panel } from "../dom.js";
-import { count, figure, percent } from "../format.js";
+import { count, counted, duration, figure, percent } from "../format.js";
 import { badge } from "../verdicts.js";
 
 const KEPT_OUT = {
@@ -22,14 +22,23 @@ function weakDirection({ parameters, message }) {
   return h("li", h("div", h("b", "Weak direction"), names, rest > 0 && h("span.tag", `+${rest}`)), message);
 }
 
-function livePanel(title, content) {
+function convergence({ praly_bound, accuracy, seconds_to_accuracy: seconds, samples_to_accuracy: samples, message }) {
+  const wait = samples == null ? "never" : samples === 0 ? "reached" : seconds == null ? counted(Math.ceil(samples), "sample") : duration(seconds);
+  const rows = [["By Praly’s inequality", percent(praly_bound)], [`Until it is ${percent(accuracy)}`, wait]];
+  return [h("dl.facts.ruled", facts(rows)), h("p.reason", message)];
+}
+
+/** `content(message)` gives a badge for the title and then the body, or nothing to hide the panel. */
+export function livePanel(title, content) {
   const [state, body] = [h("span.state"), h(".stack.close")];
+  const element = panel(title, state, body);
   function update(message) {
-    const [mark, ...parts] = content(message);
+    const [mark, ...parts] = content(message) ?? [];
+    element.hidden = !parts.length;
     fill(state, mark);
     fill(body, parts);
   }
-  return { element: panel(title, state, body), update };
+  return { element, update };
 }
 
 export const excitationPanel = () =>
@@ -39,8 +48,10 @@ export const excitationPanel = () =>
       ["λmin", figure(excitation.lambda_min, 2), "the least-excited direction; 0 is none"],
       ["Effective rank", `${figure(excitation.effective_rank, 2)} of ${count(estimate.theta.length)}`],
       ["Bound", percent(excitation.bound), excitation.bound == null ? "none is known" : "the most left of the initial error"],
+      excitation.asymmetry != null && ["Gradient asymmetry", figure(excitation.asymmetry, 2), "sign-sign Adam needs 0"],
       excitation.covered != null && ["Operating point", excitation.covered ? "seen before" : "new ground"],
     ])),
+    excitation.convergence && convergence(excitation.convergence),
     excitation.weak_directions.length > 0 && h("ul.weak", excitation.weak_directions.map(weakDirection)),
   ]);
 
@@ -70,22 +81,16 @@ export const fitPanel = () =>
     ];
   });
 
+const pole = ([real, imaginary]) => figure(real, 4) + (imaginary ? ` ± ${figure(imaginary)}j` : "");
+const timeConstant = (seconds) => (seconds == null ? "∞" : `${figure(seconds)} s`);
+
 /** What a linear model's coefficients amount to. */
-export function dynamicsPanel() {
-  const pole = ([real, imaginary]) => figure(real, 4) + (imaginary ? ` ± ${figure(imaginary)}j` : "");
-  const { element, update } = livePanel("Dynamics", ({ estimate: { derived } }) => [
+export const dynamicsPanel = () =>
+  livePanel("Dynamics", ({ estimate: { derived } }) => derived && [
     null,
-    derived && h("dl.facts", facts([
+    h("dl.facts", facts([
       ...Object.entries(derived.gain).map(([name, gain]) => [`Gain from ${name}`, figure(gain, 4)]),
-      derived.poles.length > 0 && ["Time constants", derived.time_constants.map((one) => (one == null ? "∞" : `${figure(one)} s`)).join(", ")],
+      derived.poles.length > 0 && ["Time constants", derived.time_constants.map(timeConstant).join(", ")],
       derived.poles.length > 0 && ["Poles", derived.poles.filter(([, imaginary]) => imaginary >= 0).map(pole).join(", ")],
     ])),
   ]);
-  return {
-    element,
-    update(message) {
-      element.hidden = !message.estimate.derived;
-      update(message);
-    },
-  };
-}

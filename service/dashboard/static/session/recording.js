@@ -36,6 +36,7 @@ export class Recording {
   history = [];
   events = [];
   #added = 0;
+  #leapt = false;
   #reading = new Set();
 
   constructor(id, signal, onChange) {
@@ -54,8 +55,13 @@ export class Recording {
     const last = this.history.at(-1);
     const seq = Math.max(0, estimate.samples - 1);
     // After a leap, such as a whole log, only the server knows what happened on the way.
-    if (first || seq - (last?.seq ?? 0) > Math.max(256, seq / 4)) this.#readHistory(1);
-    else if (this.#added > HISTORY.mostAdded) this.#readHistory(HISTORY.kept);
+    this.#leapt ||= first || seq - (last?.seq ?? 0) > Math.max(256, seq / 4);
+    if (this.#leapt && !this.#reading.has("/history")) {
+      this.#leapt = false;
+      this.#readHistory(1);
+    } else if (this.#added > HISTORY.mostAdded) {
+      this.#readHistory(HISTORY.kept);
+    }
     const values = new Map(Object.entries(estimate.parameters).map(([name, { value, std }]) => [name, [value, std]]));
     const moved = last?.seq !== seq || [...values].some(([name, [value]]) => last.values.get(name)?.[0] !== value);
     if (moved && estimate.samples) {

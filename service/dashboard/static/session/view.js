@@ -12,6 +12,7 @@ import { dynamicsPanel, excitationPanel, fitPanel } from "./evidence.js";
 import { forecastPanel } from "./forecast.js";
 import { headline } from "./headline.js";
 import { parametersSection } from "./parameters.js";
+import { racePanel } from "./race.js";
 import { Recording } from "./recording.js";
 import { signalsPanel } from "./signals.js";
 import { Timeline } from "./timeline.js";
@@ -27,7 +28,7 @@ function build(root, message, query, signal) {
 
   const [top, tools, parameters] = [headline(), actions(recording, signal), parametersSection(timeline, signal)];
   const [events, forecast] = [eventsPanel(recording, timeline), forecastPanel(recording, timeline, signal)];
-  const evidence = [excitationPanel(), fitPanel(), dynamicsPanel()];
+  const evidence = [excitationPanel(), fitPanel(), racePanel(), dynamicsPanel()];
   const specText = h("pre", { tabindex: 0 });
   const waiting = h("section.panel.welcome", h("h2", "No samples yet"), h("p.muted", "Drop a log file on this page, or connect a feed."), feedRecipes(id, recording));
   const plots = h(".stack", timeline.element, parameters.element, signalsPanel(recording, timeline, signal), forecast.element);

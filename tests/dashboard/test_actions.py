@@ -1,0 +1,116 @@
+import json
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+
+from tests.commands import run
+from tests.dashboard.pages import OUTPUT, drop, fact, number, plotted, press, region
+from tests.datasets import dataset_path
+from tests.plants import Car, car_spec
+from thetahat.clients import ServiceError
+
+
+def test_a_session_is_made_from_a_preset_after_its_mistakes_were_shown_in_place(visit, client):
+    page = visit(refusals=["status of 422"])
+    press(page, "New session")
+    dialog = page.get_by_role("dialog")
+    editor = dialog.get_by_label("Spec, as TOML or JSON")
+    dialog.get_by_label("Session id").fill("made:here")
+    dialog.get_by_label("Preset").select_option("longitudinal")
+    preset = client.preset("longitudinal")
+    expect(editor).to_have_value(preset)
+
+    for good, bad, named in (("learn_when =", "lern_when =", "lern_when"), ('kind = "equations"', "kind = [", "TOML")):
+        editor.fill(preset.replace(good, bad))
+        press(dialog, "Create")
+        expect(dialog.get_by_role("alert")).to_contain_text(named)
+        expect(editor).to_have_value(preset.replace(good, bad))
+        assert editor.evaluate("area => area.selectionEnd > area.selectionStart")
+
+    editor.fill(preset)
+    press(dialog, "Create")
+    expect(page.get_by_role("heading", level=1)).to_have_text("made:here")
+    expect(page.get_by_text("--session made:here")).to_be_visible()
+    assert client.session("made:here")["spec"]["inputs"] == ["force", "grade"]
+
+
+def test_a_dropped_log_gives_what_the_command_line_gives(visit, client, server, car, tmp_path):
+    u, y = Car(0).drive(120)
+    rows = (
+        f"{100 * k};{force:.2f};{3.6 * speed:.3f}".replace(".", ",") for k, (force, speed) in enumerate(np.c_[u, y])
+    )
+    log = tmp_path / "my drive.csv"
+    log.write_text("\n".join(["Drive of Tuesday", "Time (ms);Force [N];v_kmh", *rows]))
+    client.create(f"{car}-fed", car_spec())
+    run("feed", log, "--url", server.url, "--session", f"{car}-fed", "--output", "speed=v_kmh/3.6")
+
+    page = visit(f"sessions/{car}", refusals=["status of 422"])
+    expect(page.get_by_role("button", name="Feed a log…")).to_be_visible()
+    drop(page, log)
+    dialog = page.get_by_role("dialog")
+    press(dialog, "Feed")
+    expect(dialog.get_by_role("alert")).to_contain_text("my_drive.csv: there is no signal 'speed'")
+    expect(dialog.get_by_role("cell", name="v_kmh")).to_be_visible()
+    dialog.get_by_label("speed (output)").fill("v_kmh/3.6")
+    press(dialog, "Feed")
+    expect(page.get_by_text("1,200 rows read: 1,200 used")).to_be_visible()
+    press(page, "Done")
+    assert client.theta(car) == client.theta(f"{car}-fed")
+    plotted(page, OUTPUT, lambda plot: plot["data"][0]["x"][-1:] == [pytest.approx(119.9)])
+
+
+def test_a_can_log_is_fed_together_with_its_database(visit, client):
+    files = [dataset_path(f"logs/{name}") for name in ("comma_rav4_candump.log", "toyota_rav4_2017.dbc")]
+    signals = {"inputs": ["ACC_CONTROL.ACCEL_CMD"], "outputs": ["SPEED.SPEED"]}
+    client.create("rav4", signals | {"dt": 0.05, "model": {"kind": "arx"}})
+    page = visit("sessions/rav4")
+    page.locator("input[type=file]").set_input_files(files)
+    press(page.get_by_role("dialog"), "Feed")
+    expect(page.get_by_role("heading", name="Fed comma_rav4_candump.log")).to_be_visible()
+    assert client.session("rav4")["samples"] > 1000
+
+
+def test_pause_roll_back_export_and_delete(visit, client, car):
+    plant = Car(0)
+    client.post_samples(car, *plant.drive(90))
+    client.checkpoint(car)
+    earlier = client.theta(car)["theta"]
+    plant.mass += 800
+    client.post_samples(car, *plant.drive(200))
+    page = visit(f"sessions/{car}")
+
+    press(page, "Pause learning")
+    expect(region(page, "Verdict")).to_contain_text("Learning paused")
+    assert client.session(car)["paused"]
+    press(page, "Resume learning")
+    expect(region(page, "Verdict")).not_to_contain_text("Learning paused")
+
+    press(page, "Roll back…")
+    page.get_by_label("After 900 samples").first.check()
+    press(page, "Roll back")
+    plotted(page, "mass over time", lambda plot: plot["data"][1]["y"][-1] == earlier[0])
+    assert client.theta(car)["theta"] == earlier
+    assert number(fact(region(page, "Verdict"), "Samples").inner_text()) == 2900
+
+    def exported(choice):
+        press(page, "Export…")
+        page.get_by_role("radio", name=choice).check()
+        with page.expect_download() as download:
+            press(page, "Download")
+        return download.value.path().read_bytes()
+
+    assert json.loads(exported("Model")) == client.export(car)
+    assert exported("Parameter history").startswith(b"samples,time,t,mass,mass_std")
+    client.upload(f"{car}-copy", exported("Whole session"))
+    assert client.theta(f"{car}-copy")["theta"] == earlier
+
+    press(page, "Delete…")
+    page.keyboard.press("Enter")  # the focus is on Cancel
+    expect(page.get_by_role("dialog")).to_have_count(0)
+    assert client.session(car)["id"] == car
+    press(page, "Delete…")
+    press(page, "Delete")
+    expect(page.get_by_role("heading", level=1)).to_have_text("Fleet")
+    with pytest.raises(ServiceError, match="no session"):
+        client.session(car)
