@@ -136,6 +136,11 @@ def measure() -> Iterator[Row]:
                     pass
         line.close()
         yield latency_row(f"`GET …/theta` of a session that is learning blocks of {len(block):,}", taken, 20)
+        rest, body = Rest(server.url), msgspec.json.encode({"u": block[:, :1].tolist(), "y": block[:, 1:].tolist()})
+        with reading_theta(server.url, ["large"]) as taken:
+            for _ in range(4):
+                rest("POST", "/v1/sessions/large/samples", body)
+        yield latency_row("The same, with the blocks posted as JSON", taken, 20)
 
         names, process = create_cars(server.url, SESSIONS), psutil.Process(server.process.pid)
         cpu = sum(process.cpu_times()[:2])

@@ -14,7 +14,7 @@ from websockets.exceptions import WebSocketException
 
 from thetahat.clients.address import Address
 from thetahat.clients.calls import Calls
-from thetahat.clients.dialects import FleetLink, StreamLink, StreamState
+from thetahat.clients.dialects import FleetLink, FleetState, StreamLink, StreamState
 from thetahat.clients.link import PENDING_BYTES, Link
 from thetahat.service.errors import ServiceError
 from thetahat.service.protocol.rows import Rows
@@ -99,7 +99,7 @@ class AsyncStream(StreamState, AsyncFeed):
         return shaped_like(await asyncio.wrap_future(future), u, y)
 
 
-class AsyncFleet(AsyncFeed):
+class AsyncFleet(FleetState, AsyncFeed):
     """See `Fleet`."""
 
     def __init__(self, link: FleetLink) -> None:
@@ -107,9 +107,6 @@ class AsyncFleet(AsyncFeed):
 
     async def open(self, sessions: Iterable[str]) -> None:
         await self._link.open(sessions)
-
-    def position(self, session: str) -> dict[str, Any]:
-        return self._link.position(session)
 
     async def send(
         self, session: str, u: Any = None, y: Any = None, t: Any = None, learn: Any = True, cursor: Any = None

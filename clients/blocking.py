@@ -11,7 +11,7 @@ from typing import Any, Self, TypeVar
 from thetahat.clients import asynchronous
 from thetahat.clients.address import Address
 from thetahat.clients.calls import Calls
-from thetahat.clients.dialects import FleetLink, StreamLink, StreamState
+from thetahat.clients.dialects import FleetLink, FleetState, StreamLink, StreamState
 from thetahat.clients.link import PENDING_BYTES, Link
 from thetahat.service.errors import ServiceError
 from thetahat.service.protocol.rows import Rows
@@ -102,7 +102,7 @@ class Stream(StreamState, Feed):
         return asynchronous.shaped_like(future.result(), u, y)
 
 
-class Fleet(Feed):
+class Fleet(FleetState, Feed):
     """Feeds many sessions on one socket, with a stream's guarantees for each."""
 
     def __init__(self, link: FleetLink, thread: LoopThread) -> None:
@@ -111,10 +111,6 @@ class Fleet(Feed):
     def open(self, sessions: Iterable[str]) -> None:
         """Takes sessions over. `send` does so when needed, but one at a time."""
         self._thread.run(self._link.open(sessions))
-
-    def position(self, session: str) -> dict[str, Any]:
-        """next_seq, acked, cursor and cursor_seq of an open session."""
-        return self._link.position(session)
 
     def send(
         self, session: str, u: Any = None, y: Any = None, t: Any = None, learn: Any = True, cursor: Any = None

@@ -138,6 +138,16 @@ class FleetLink(Link):
             self._acked(session, acked)
 
 
+class FleetState:
+    _link: Link
+
+    def position(self, session: str) -> dict[str, Any]:
+        """next_seq, acked, cursor and cursor_seq of an open session."""
+        outbox = self._link.outboxes[session]
+        cursor = msgspec.json.decode(outbox.cursor or b"null")
+        return {"next_seq": outbox.next_seq, "acked": outbox.acked, "cursor": cursor, "cursor_seq": outbox.cursor_seq}
+
+
 class StreamState:
     """Where a stream stands."""
 

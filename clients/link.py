@@ -9,8 +9,6 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future
-from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
@@ -19,6 +17,7 @@ from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import WebSocketException
 
 from thetahat.clients.address import Address
+from thetahat.clients.awaited import Awaited
 from thetahat.service.errors import ServiceError
 from thetahat.service.protocol.messages import Hello
 from thetahat.service.protocol.outbox import Block, Outbox
@@ -28,22 +27,6 @@ logger = logging.getLogger(__name__)
 PENDING_BYTES = 32 << 20
 FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS = 0.05, 2.0
 BLOCKS_AT_ONCE = 500
-
-
-@dataclass
-class Awaited:
-    """Predictions that a caller waits for. Those that were lost with a socket stay NaN."""
-
-    seq: int
-    yhat: Rows
-    future: Future[Rows] = field(default_factory=Future)
-
-    def finish(self, error: Exception | None = None) -> None:
-        if self.future.set_running_or_notify_cancel():
-            if error is None:
-                self.future.set_result(self.yhat)
-            else:
-                self.future.set_exception(error)
 
 
 class Link(ABC):
@@ -94,11 +77,6 @@ class Link(ABC):
     def closed(self) -> bool:
         return self._task is None
 
-    def position(self, session: str) -> dict[str, Any]:
-        outbox = self.outboxes[session]
-        cursor = msgspec.json.decode(outbox.cursor or b"null")
-        return {"next_seq": outbox.next_seq, "acked": outbox.acked, "cursor": cursor, "cursor_seq": outbox.cursor_seq}
-
     def put(self, session: str, u: Any, y: Any, t: Any, learn: Any, cursor: Any, wait: bool = False) -> Any:
         """Queues samples. With `wait`, returns a future of their predictions."""
         future = None
@@ -110,7 +88,7 @@ class Link(ABC):
             self.pending_bytes += count * outbox.row_bytes
             self._filled[session] = outbox
             if wait:
-                awaited = Awaited(outbox.next_seq - count, np.full((count, outbox.layout.n_outputs), np.nan))
+                awaited = Awaited(outbox.next_seq - count, count, outbox.layout.n_outputs)
                 future = awaited.future
                 if count:
                     self._awaited.setdefault(session, []).append(awaited)
@@ -276,18 +254,12 @@ class Link(ABC):
             self._deliver(session, seq, yhat)
 
     def _deliver(self, session: str, seq: int, yhat: Rows) -> None:
-        """Fills in what callers wait for, and ends the wait of those whose samples all lie before the end of `yhat`."""
-        end = seq + len(yhat)
         with self._lock:
             waiting = self._awaited.pop(session)
-            if later := [one for one in waiting if one.seq + len(one.yhat) > end]:
+            if later := [one for one in waiting if one.end > seq + len(yhat)]:
                 self._awaited[session] = later
         for one in waiting:
-            first, last = max(seq, one.seq), min(end, one.seq + len(one.yhat))
-            if first < last:
-                one.yhat[first - one.seq : last - one.seq] = yhat[first - seq : last - seq]
-            if one.seq + len(one.yhat) <= end:
-                one.finish()
+            one.fill(seq, yhat)
 
     def _acked(self, session: str, acked: int) -> None:
         outbox = self.outboxes.get(session)

@@ -1,10 +1,8 @@
 """One server's view of all shards: it sends each request to the right one, and joins their answers."""
 
 import asyncio
-import os
 from collections import defaultdict
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from operator import itemgetter
 from typing import Any
@@ -16,6 +14,7 @@ from thetahat.service.metrics import Metrics, ShardCollector
 from thetahat.service.protocol.fleet import Batch, read_batch
 from thetahat.service.protocol.messages import encode
 from thetahat.service.settings import Settings
+from thetahat.service.shards.background import Threads
 from thetahat.service.shards.ports import Frame, Inlet, Opening, Outlet, ShardPort, hang_up
 from thetahat.service.shards.shard import Shard
 from thetahat.service.stores.base import Store, shard_of
@@ -27,7 +26,7 @@ class Node:
     def __init__(self, store: Store, settings: Settings) -> None:
         self.store, self.settings = store, settings
         self.metrics = Metrics()
-        self.threads = ThreadPoolExecutor(max(2, os.cpu_count() or 1), "learn")
+        self.threads = Threads()
         self.local: dict[int, Shard] = {}
         self.metrics.registry.register(ShardCollector(self.local.values, lambda: self.problem is None))
 
@@ -43,7 +42,7 @@ class Node:
     async def stop(self) -> None:
         await asyncio.gather(*(shard.stop() for shard in self.local.values()))
         await self.store.close()
-        self.threads.shutdown(cancel_futures=True)
+        self.threads.shutdown()
 
     @property
     def problem(self) -> str | None:

@@ -67,7 +67,7 @@ class Predictions(Struct, tag="predictions", gc=False):
     """`yhat[k]` predicts sample `seq + k` from those before it. `acked` samples are durable."""
 
     seq: int
-    yhat: list[list[float]]
+    yhat: Any
     acked: int
 
 
@@ -75,12 +75,16 @@ class Ack(Struct, tag="ack", gc=False):
     acked: int
 
 
-def decode(text: bytes, kind: type[T], code: str = "bad_message") -> T:
+def check_size(text: bytes) -> None:
     # Counting is a hundred times quicker than building the objects only to refuse them.
     if len(text) > 1 << 20 and (text.count(b"[") > 3 * limits.BLOCK_ROWS or text.count(b",") > limits.BLOCK_VALUES):
         raise ServiceError(
             "too_large", f"A message holds at most {limits.BLOCK_ROWS} samples and {limits.BLOCK_VALUES} values"
         )
+
+
+def decode(text: bytes, kind: type[T], code: str = "bad_message") -> T:
+    check_size(text)
     try:
         try:
             return msgspec.json.decode(text, type=kind)

@@ -160,7 +160,8 @@ class Session:
             self._last_t = t
         if self.estimator.event_count > self.event_count:
             for event in self.estimator.events(self.event_count):
-                self.events.append(encode({**event.model_dump(mode="json"), "time": self.last_seen or self.created}))
+                stamped = {**event.model_dump(mode="json"), "time": self.last_seen or self.created}
+                self.events.append((event.index, encode(stamped)))
             del self.events[:-MOST_EVENTS]
             self.event_count = self.estimator.event_count
         if self.learned <= self.history.samples:
@@ -196,8 +197,7 @@ class Session:
     def events_since(self, index: int) -> list[Raw]:
         if self.estimator.event_count > self.event_count:
             self.mark()
-        count = self.event_count - index
-        return list(map(Raw, self.events[-count:])) if count > 0 else []
+        return [Raw(text) for number, text in self.events if number >= index] if index < self.event_count else []
 
     def describe(self, listing: Listing) -> None:
         """Brings the session's listing up to date."""

@@ -49,7 +49,7 @@ class Snapshot(Struct, kw_only=True):
     cursor_seq: int = 0
     paused: bool = False
     writer: str = ""
-    events: list[bytes] = []
+    events: list[tuple[int, bytes]] = []  # index and JSON
     event_count: int = 0
     checkpoints: Checkpoints | None = None
 

@@ -2,11 +2,14 @@
 
 import asyncio
 import logging
+import os
 import time
-from collections.abc import Coroutine
-from typing import Any
+from collections.abc import Coroutine, Generator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
 
 logger = logging.getLogger(__name__)
+T = TypeVar("T")
 SLICE_SECONDS = 0.002
 
 
@@ -18,6 +21,28 @@ def settle(future: asyncio.Future[Any], outcome: Any) -> None:
         future.set_exception(outcome)
     else:
         future.set_result(outcome)
+
+
+class Threads:
+    """Pieces of learning are short and take turns. Errands, such as a replay or a forecast, may be long."""
+
+    def __init__(self) -> None:
+        self.learning = ThreadPoolExecutor(os.cpu_count() or 1, "learn")
+        self.errands = ThreadPoolExecutor(4 + (os.cpu_count() or 1), "errand")
+
+    def shutdown(self) -> None:
+        for pool in (self.learning, self.errands):
+            pool.shutdown(cancel_futures=True)
+
+
+async def by_turns(steps: Generator[None, None, T]) -> T:
+    """Runs a generator to its result, and lets others run at each of its yields."""
+    while True:
+        try:
+            next(steps)
+        except StopIteration as end:
+            return end.value
+        await asyncio.sleep(0)
 
 
 class Pacer:

@@ -5,7 +5,7 @@ A fault of the frame refuses all of it. A fault in one session's part refuses th
 
 import asyncio
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,7 +13,6 @@ from thetahat.service.errors import ServiceError
 from thetahat.service.protocol import frames
 from thetahat.service.protocol.fleet import Batch, read_batch
 from thetahat.service.protocol.messages import check_session_id, duplicates, encode, encode_cursor
-from thetahat.service.protocol.rows import Rows
 from thetahat.service.sessions.session import Session
 from thetahat.service.shards.feed import Feed
 from thetahat.service.shards.ports import Opening, Outlet
@@ -25,7 +24,7 @@ if TYPE_CHECKING:
 
 PARTS_PER_STEP = 256
 LOADS_AT_ONCE = 32
-Answer = tuple[Session, int, Rows]
+Answer = tuple[Session, int, Any]  # the predictions are an array for a binary reply, and ready for JSON otherwise
 
 
 class Fleet(Feed):
@@ -125,8 +124,8 @@ class Fleet(Feed):
             seq = session.next_seq
             if not len(rows):
                 repeated.append(session)
-            elif (yhat := submit(session, rows, cursor, now, later)) is not None:
-                answers.append((session, seq, yhat))
+            elif (yhat := submit(session, rows, cursor, now, later, not batch.binary)) is not None:
+                answers.append((session, seq, yhat if batch.binary else yhat.tolist()))
             else:
                 self._slow.add(session)
         if answers:
@@ -137,7 +136,7 @@ class Fleet(Feed):
     def _refuse_part(self, name: str, error: ServiceError) -> None:
         self.refuse(ServiceError(error.code, str(error), **{**error.details, "session": name[:200]}))
 
-    def _reply_later(self, binary: bool, session: Session, seq: int, yhat: Rows) -> None:
+    def _reply_later(self, binary: bool, session: Session, seq: int, yhat: Any) -> None:
         self._reply(binary, [(session, seq, yhat)])
 
     def _reply(self, binary: bool, answers: list[Answer]) -> None:
@@ -154,7 +153,7 @@ class Fleet(Feed):
             }
             self.outlet.send(frames.pack(header, np.concatenate(blocks, axis=None).data), True)
         else:
-            parts = [{"session": s.id, "seq": seq, "yhat": yhat.tolist(), "acked": s.told} for s, seq, yhat in answers]
+            parts = [{"session": s.id, "seq": seq, "yhat": yhat, "acked": s.told} for s, seq, yhat in answers]
             self.outlet.send(encode({"type": "predictions", "predictions": parts}))
 
     def acknowledge(self, sessions: list[Session]) -> None:

@@ -15,15 +15,16 @@ from thetahat.kernels import Estimator
 from thetahat.service import limits
 from thetahat.service.errors import ServiceError, explain
 from thetahat.service.protocol import requests
+from thetahat.service.protocol.long_blocks import LONG_BYTES, read_in_slices
 from thetahat.service.protocol.messages import Predictions, Samples, decode, encode, encode_cursor
-from thetahat.service.protocol.rows import Layout, Rows
+from thetahat.service.protocol.rows import Layout
 from thetahat.service.sessions.checkpoints import document_name
 from thetahat.service.sessions.history import History, as_csv
 from thetahat.service.sessions.sealing import seal, unseal
 from thetahat.service.sessions.session import Session
 from thetahat.service.sessions.specs import read_spec
 from thetahat.service.sessions.stored import PARAMETERS, Command, Download, Listing
-from thetahat.service.shards.background import Pacer
+from thetahat.service.shards.background import Pacer, by_turns
 from thetahat.service.shards.feed import taken_over
 from thetahat.service.shards.runner import at_rest, is_behind
 from thetahat.service.shards.stream import fresh_rows
@@ -58,7 +59,7 @@ class Operations:
         self._shard, self._catalog, self._runner, self._journal = shard, shard.catalog, shard.runner, shard.journal
 
     async def _off_loop(self, work: Callable[..., T], *arguments: Any) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._shard.threads, work, *arguments)
+        return await asyncio.get_running_loop().run_in_executor(self._shard.threads.errands, work, *arguments)
 
     async def _read(self, session_id: str, read: Callable[[Session], T]) -> T:
         session = await self._catalog.get(session_id)
@@ -121,7 +122,7 @@ class Operations:
         return await self.describe(session)
 
     async def samples(self, session: str, body: bytes) -> bytes:
-        message = decode(body, Samples)
+        message = await by_turns(read_in_slices(body)) if len(body) > LONG_BYTES else decode(body, Samples)
         loaded = await self._catalog.get(session)
         while is_behind(loaded) or self._journal.overfull:
             await self._runner.caught_up(loaded)
@@ -129,17 +130,17 @@ class Operations:
         self._journal.check()
         loaded = await self._catalog.get(session)
         rows, cursor = fresh_rows(loaded, message), encode_cursor(message.cursor)
-        seq, blocks = loaded.next_seq, list[Rows]()
+        seq, blocks = loaded.next_seq, list[Any]()
         if len(rows):
             # A named feed counts on being the only writer: it would take these samples for its own.
             if loaded.writer and loaded.feed is not None:
                 loaded.feed.lose(loaded, taken_over(loaded))
             self._runner.name_writer(loaded, "")
-            yhat = self._runner.submit(loaded, rows, cursor, time.time(), lambda _, __, late: blocks.append(late))
+            yhat = self._runner.submit(loaded, rows, cursor, time.time(), lambda _, __, late: blocks.append(late), True)
             await self._runner.caught_up(loaded)
-            blocks += [] if yhat is None else [yhat]
+            blocks += [] if yhat is None else [yhat.tolist()]
         await self._durable()
-        return encode(Predictions(seq, blocks[0].tolist() if blocks else [], loaded.acked))
+        return encode(Predictions(seq, blocks[0] if blocks else [], loaded.acked))
 
     async def _durable(self) -> None:
         try:

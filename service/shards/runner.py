@@ -10,10 +10,11 @@ import numpy as np
 
 from thetahat.service import limits
 from thetahat.service.errors import ServiceError
+from thetahat.service.protocol.long_blocks import join_rows, write_rows
 from thetahat.service.protocol.rows import Rows
 from thetahat.service.sessions.session import Session
 from thetahat.service.sessions.stored import Command, Entry
-from thetahat.service.shards.background import Tasks, settle
+from thetahat.service.shards.background import Tasks, Threads, settle
 from thetahat.service.shards.journal import Journal
 
 T = TypeVar("T")
@@ -21,6 +22,8 @@ INLINE_MICROSECONDS = 1000
 # An estimator as slow as this may also stop now and then for a longer job of its own.
 SLOW_MICROSECONDS = 50
 PIECE_MICROSECONDS = 8000
+TEXT_PIECE_VALUES = 8000
+Later = Callable[[Session, int, Any], None]
 
 
 def is_behind(session: Session) -> bool:
@@ -60,7 +63,7 @@ async def at_rest(session: Session, read: Callable[[], T]) -> T:
 
 class Runner:
     def __init__(
-        self, journal: Journal, threads: Executor, tasks: Tasks, on_failure: Callable[[Session, Exception], None]
+        self, journal: Journal, threads: Threads, tasks: Tasks, on_failure: Callable[[Session, Exception], None]
     ) -> None:
         self._journal, self._threads, self._tasks, self._on_failure = journal, threads, tasks, on_failure
 
@@ -70,10 +73,12 @@ class Runner:
         rows: Rows,
         cursor: bytes | None,
         now: float,
-        later: Callable[[Session, int, Rows], None],
+        later: Later,
+        text: bool,
         bare: memoryview | None = None,
     ) -> Rows | None:
-        """Returns the predictions, or None if they will be handed to `later` with the seq of their first row.
+        """Returns the predictions, or None if they will be handed to `later` with the seq of their first row:
+        as JSON if `text`, which is then written piece by piece too.
 
         `bare` is the rows without t and learn, if those say nothing. It spares the disk up to half of its work.
         """
@@ -94,20 +99,22 @@ class Runner:
             except Exception as error:
                 self._on_failure(session, error)
                 return None
-        self._enqueue(session, lambda: self._learn(session, rows, later))
+        self._enqueue(session, lambda: self._learn(session, rows, later, text))
         return None
 
-    async def _learn(self, session: Session, rows: Rows, later: Callable[[Session, int, Rows], None]) -> None:
-        seq, pieces = session.learned, []
+    async def _learn(self, session: Session, rows: Rows, later: Later, text: bool) -> None:
+        seq, pieces = session.learned, list[Any]()
+        longest = TEXT_PIECE_VALUES // session.layout.n_outputs if text else len(rows)
         while len(rows) and not session.gone:
-            length = max(1, min(session.piece_length(), int(PIECE_MICROSECONDS / max(session.cost, 0.01))))
+            length = max(1, min(longest, session.piece_length(), int(PIECE_MICROSECONDS / max(session.cost, 0.01))))
             piece, rows = rows[:length], rows[length:]
-            pieces.append(await self._in_thread(session, session.estimator.update_rows, piece))
-            session.note(piece, piece.data, pieces[-1])
+            yhat = await self._in_thread(session, self._threads.learning, session.estimator.update_rows, piece)
+            session.note(piece, piece.data, yhat)
+            pieces.append(write_rows(yhat) if text else yhat)
             self._rest(session)
         if not session.gone:
             session.predicted = session.learned
-            later(session, seq, np.concatenate(pieces))
+            later(session, seq, join_rows(pieces) if text else np.concatenate(pieces))
 
     def command(self, session: Session, command: Command) -> asyncio.Future[None]:
         """Logs the command at once. The future ends when it has been applied."""
@@ -131,7 +138,7 @@ class Runner:
                 return error
 
         async def job() -> None:
-            settle(result, await self._in_thread(session, act) if slow else act())
+            settle(result, await self._in_thread(session, self._threads.errands, act) if slow else act())
 
         if slow or session.jobs is not None:
             self._enqueue(session, job)
@@ -143,9 +150,9 @@ class Runner:
         if session.jobs is not None or session.gone:
             await self.in_turn(session, lambda: None)
 
-    async def _in_thread(self, session: Session, work: Callable[..., T], *arguments: Any) -> T:
+    async def _in_thread(self, session: Session, pool: Executor, work: Callable[..., T], *arguments: Any) -> T:
         session.in_thread = True
-        return await asyncio.get_running_loop().run_in_executor(self._threads, work, *arguments)
+        return await asyncio.get_running_loop().run_in_executor(pool, work, *arguments)
 
     def _rest(self, session: Session) -> None:
         session.in_thread = False

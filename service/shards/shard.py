@@ -5,7 +5,6 @@ import logging
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from concurrent.futures import Executor
 from functools import partial
 from typing import Any
 
@@ -13,7 +12,7 @@ from thetahat.service.errors import ServiceError
 from thetahat.service.metrics import Metrics
 from thetahat.service.sessions.session import Session
 from thetahat.service.settings import Settings
-from thetahat.service.shards.background import Pacer, Tasks
+from thetahat.service.shards.background import Pacer, Tasks, Threads
 from thetahat.service.shards.catalog import Catalog
 from thetahat.service.shards.feed import Feed
 from thetahat.service.shards.fleet import Fleet
@@ -38,12 +37,12 @@ class Shard:
     """`share` is its part of the limits in `settings`."""
 
     def __init__(
-        self, store: ShardStore, settings: Settings, metrics: Metrics, threads: Executor, share: float = 1.0
+        self, store: ShardStore, settings: Settings, metrics: Metrics, threads: Threads, share: float = 1.0
     ) -> None:
         self.store, self.metrics, self.threads, self._share = store, metrics, threads, share
         self.tasks = Tasks()
         self.conversations: set[Feed | Watch] = set()
-        self.catalog = Catalog(store, settings, threads, self.tasks, share)
+        self.catalog = Catalog(store, settings, threads.errands, self.tasks, share)
         self.journal = Journal(store, metrics, self._committed)
         self.runner = Runner(self.journal, threads, self.tasks, self.catalog.fail)
         self.sweeper = Sweeper(store, self.catalog, self.journal, self.runner, settings)

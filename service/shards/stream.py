@@ -1,13 +1,14 @@
 """The conversation on a session's stream socket."""
 
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
 
 from thetahat.service.errors import ServiceError
 from thetahat.service.protocol import frames
+from thetahat.service.protocol.long_blocks import LONG_BYTES, read_in_slices
 from thetahat.service.protocol.messages import (
     Ack,
     PlainSample,
@@ -20,6 +21,7 @@ from thetahat.service.protocol.messages import (
 )
 from thetahat.service.protocol.rows import Rows
 from thetahat.service.sessions.session import Session
+from thetahat.service.shards.background import by_turns
 from thetahat.service.shards.feed import Feed
 from thetahat.service.shards.ports import Opening, Outlet
 from thetahat.service.shards.publisher import Subscription
@@ -83,24 +85,40 @@ class Stream(Feed):
             rows = rows[known:]
             if not (header.t or header.learn or known):
                 bare = values.data
+        elif isinstance(payload, Samples):
+            self.waiting.popleft()
+            rows, cursor = fresh_rows(session, payload), encode_cursor(payload.cursor)
+        elif len(payload) > LONG_BYTES:
+            self.outlet.pause()
+            self.hold(self._read_long(self.waiting.popleft()[1]))
+            return
         elif joined := self._join_plain_samples(session):
             rows = np.array(joined, np.float64)
         else:
-            message = decode(self.waiting.popleft()[1], Samples)
-            rows, cursor = fresh_rows(session, message), encode_cursor(message.cursor)
+            self.waiting.appendleft((False, decode(self.waiting.popleft()[1], Samples)))
+            return
         if not len(rows):
             self.acknowledge([session])
             return
         seq, reply = session.next_seq, self._reply_binary if binary else self._reply
-        yhat = self.shard.runner.submit(session, rows, cursor, now, reply, bare)
+        yhat = self.shard.runner.submit(session, rows, cursor, now, reply, not binary, bare)
         if yhat is not None:
-            reply(session, seq, yhat)
+            reply(session, seq, yhat if binary else yhat.tolist())
+
+    async def _read_long(self, payload: bytes) -> None:
+        try:
+            message = await by_turns(read_in_slices(payload))
+        except ServiceError as error:
+            self.refuse(error)
+            return
+        if not self.ended:
+            self.waiting.appendleft((False, message))
 
     def _join_plain_samples(self, session: Session) -> list[list[float]]:
         """Takes the run of flawless single samples at the front, so that they cost one update and one reply."""
         waiting, plain_row = self.waiting, session.layout.plain_row
         joined: list[list[float]] = []
-        while waiting and not waiting[0][0] and len(joined) < MOST_JOINED:
+        while waiting and not waiting[0][0] and len(waiting[0][1]) <= LONG_BYTES and len(joined) < MOST_JOINED:
             try:
                 sample = _decode_plain(waiting[0][1])
             except ValueError:
@@ -114,9 +132,9 @@ class Stream(Feed):
             waiting.popleft()
         return joined
 
-    def _reply(self, session: Session, seq: int, yhat: Rows) -> None:
+    def _reply(self, session: Session, seq: int, yhat: Any) -> None:
         session.told = acked = session.answerable
-        self.outlet.send(encode(Predictions(seq, yhat.tolist(), acked)))
+        self.outlet.send(encode(Predictions(seq, yhat, acked)))
 
     def _reply_binary(self, session: Session, seq: int, yhat: Rows) -> None:
         session.told = acked = session.answerable

@@ -66,6 +66,25 @@ def test_a_binary_frame_may_leave_out_t_and_learn(url, client, car, columns):
     assert_same_state(client, car, reference(u, y, **given)[0])
 
 
+@pytest.mark.parametrize("form", ["compact", "indented", "bare NaN", "by name"])
+def test_a_long_json_block_gives_the_same_bits_however_it_is_written(url, client, car, form):
+    u, y = drive(6001)
+    y[3000] = np.nan
+    estimator, expected = reference(u, y)
+    message = {"seq": 0, "u": u[:-1].tolist(), "y": y[:-1].tolist(), "cursor": [[1], [2]]}
+    if form == "by name":
+        message["u"] = {"pedal": u[:-1, 0].tolist(), "slope": u[:-1, 1].tolist()}
+    text = json.dumps(message, indent=1 if form == "indented" else None)
+    with open_stream(url, car) as socket:
+        socket.send(text.replace("NaN", "1, 2"))
+        assert socket.expect("error")["code"] == "bad_message"
+        socket.send(text if form == "bare NaN" else text.replace("NaN", "null"))
+        socket.send(u=u[-1].tolist(), y=y[-1].tolist())
+        assert socket.predictions(len(u)).tobytes() == expected.tobytes()
+    assert client.session(car)["cursor"] == [[1], [2]]
+    assert_same_state(client, car, estimator)
+
+
 def test_by_name_an_absent_input_is_held_and_an_absent_output_is_not_measured(url, client, car):
     with open_stream(url, car) as socket:
         socket.send(u={"pedal": 1.0}, y={"speed": 2.0})
