@@ -13,16 +13,16 @@ from tests.commands import wait_until
 
 
 @contextmanager
-def mosquitto(folder):
+def mosquitto(folder, port=0, anonymous=True):
     program = shutil.which("mosquitto", path=os.environ.get("PATH", "") + ":/usr/sbin:/usr/local/sbin")
     if program is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(
             "install Mosquitto, such as by apt-get install mosquitto"
         )
-    with socket.create_server(("127.0.0.1", 0)) as probe:
+    with socket.create_server(("127.0.0.1", port)) as probe:
         port = probe.getsockname()[1]
     settings = folder / "mosquitto.conf"
-    settings.write_text(f"listener {port} 127.0.0.1\nallow_anonymous true\nmax_queued_messages 1000000\n")
+    settings.write_text(f"listener {port} 127.0.0.1\nallow_anonymous {str(anonymous).lower()}\nmax_queued_messages 0\n")
 
     def listens():
         with suppress(OSError), socket.create_connection(("127.0.0.1", port)):

@@ -5,6 +5,7 @@ A command's module imports anything heavy inside the function, so that `--help` 
 
 import gc
 import importlib
+import io
 import os
 import sys
 
@@ -45,6 +46,8 @@ def build_app() -> typer.Typer:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     try:
         build_app()(prog_name="thetahat")
     except USER_ERRORS as error:

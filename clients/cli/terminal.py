@@ -63,7 +63,8 @@ def estimate_view(estimate: dict[str, Any], fit: dict[str, Any], counts: dict[st
         text(wording.verdict(estimate), "bold " + STYLES[wording.VERDICTS[estimate["status"]]])
     ]
     rows = [wording.parameter_row(*entry) for entry in estimate["parameters"].items()]
-    if every or len(rows) <= SHOWN_PARAMETERS:
+    weights = sum(bool(re.fullmatch(r"\w+\[[\d,]+\]", row[0])) for row in rows)
+    if every or (len(rows) <= SHOWN_PARAMETERS and 2 * weights <= len(rows)):
         parts += ["", table(wording.PARAMETER_HEADINGS, rows, numbers=(1, 2)), ""]
     else:
         parts.append(text(f"{len(rows)} parameters, which --json lists", "dim"))

@@ -1,3 +1,4 @@
+import os
 import tracemalloc
 
 import numpy as np
@@ -112,6 +113,10 @@ def test_a_report_does_not_change_the_fit_or_overwrite_a_log(log, tmp_path):
     assert run_json("fit", path, *OE, "--report", tmp_path / "fit.html") == run_json("fit", path, *OE)
     with pytest.raises(ValueError, match="would be overwritten"):
         run("fit", path, *OE, "--report", path)
+
+
+def test_a_terminal_that_has_only_ascii_still_gets_the_table(log):
+    assert "b1" in run_apart("fit", log(lag()), *OE, env=os.environ | {"PYTHONIOENCODING": "ascii"}, check=True).stdout
 
 
 def test_thinning_keeps_spikes():

@@ -1,6 +1,9 @@
 import json
+import select
+import socket
 import subprocess
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
@@ -139,6 +142,40 @@ def test_a_topics_signals_can_be_surveyed(port):
         publish([("kept", payload(1.0, 2.0, 3.0))], retain=True)
     found = survey(f"mqtt://127.0.0.1:{port}/kept", Reading(), 1, print)
     assert [(signal.name, signal.max) for signal in found.signals] == [("u", 2), ("y", 3)]
+
+
+def test_a_broker_that_refuses_mqtt_5_is_spoken_to_in_3_1_1(port, publish):
+    def old_broker(listener):
+        with listener.accept()[0] as first:
+            assert b"MQTT\x05" in first.recv(1000)
+            first.sendall(b"\x20\x02\x00\x01")
+        with listener.accept()[0] as near, socket.create_connection(("127.0.0.1", port)) as far:
+            while data := (ready := select.select([near, far], [], [], 30)[0][0]).recv(65536):
+                assert b"MQTT\x05" not in data
+                (far if ready is near else near).sendall(data)
+
+    publish([("old", payload(1.0, 2.0, 3.0))], retain=True)
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor(1) as pool:
+        listener.settimeout(30)
+        served = pool.submit(old_broker, listener)
+        assert survey(f"mqtt://127.0.0.1:{listener.getsockname()[1]}/old", Reading(), 1, print).rows.used == 1
+        served.result()
+
+
+def test_a_refused_login_is_explained_without_the_password(tmp_path):
+    with mosquitto(tmp_path, anonymous=False) as port, pytest.raises(ValueError, match="Not authorized") as refusal:
+        survey(f"mqtt://me:hunter2@127.0.0.1:{port}/x", Reading(), 1, print)
+    assert "hunter2" not in str(refusal.value)
+
+
+def test_the_bridge_subscribes_again_to_a_broker_that_restarts(client, tmp_path):
+    rows = iter(lag(20_000).tolist())
+    with ExitStack() as first_broker:
+        port = first_broker.enter_context(mosquitto(tmp_path))
+        with bridging(client, port, "again", "again", tmp_path):
+            first_broker.close()
+            with mosquitto(tmp_path, port), publisher(port) as publish:
+                wait_until(lambda: publish([("again", payload(*next(rows)))]) or samples_in(client, "again"))
 
 
 def test_vehicles_get_valid_and_distinct_session_ids():
