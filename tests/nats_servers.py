@@ -7,6 +7,8 @@ import subprocess
 from contextlib import ExitStack
 from pathlib import Path
 
+import httpx
+
 from tests.servers import wait_until
 
 
@@ -41,11 +43,12 @@ class NatsServer:
     def __init__(self, folder, config=""):
         self.folder = Path(folder)
         self.folder.mkdir(parents=True, exist_ok=True)
-        (self.port,) = free_ports(1)
+        self.port, self._monitor = free_ports(2)
         self.url = f"nats://127.0.0.1:{self.port}"
         self.process = None
         (self.folder / "nats.conf").write_text(
-            f'listen: 127.0.0.1:{self.port}\njetstream {{ store_dir: "{self.folder}" }}\n{config}\n'
+            f"listen: 127.0.0.1:{self.port}\nhttp: 127.0.0.1:{self._monitor}\n"
+            f'jetstream {{ store_dir: "{self.folder}" }}\n{config}\n'
         )
 
     def start(self):
@@ -65,6 +68,12 @@ class NatsServer:
             self.kill()
             raise
         return self
+
+    def streams_led(self):
+        url = f"http://127.0.0.1:{self._monitor}/jsz?accounts=true&streams=true"
+        accounts = httpx.get(url, trust_env=False, verify=False, timeout=30).json().get("account_details", ())
+        streams = [stream for account in accounts for stream in account.get("stream_detail", ())]
+        return [stream for stream in streams if stream.get("cluster", {}).get("leader") == self.folder.name]
 
     def kill(self):
         if self.process is not None:

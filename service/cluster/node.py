@@ -51,20 +51,20 @@ class ClusterNode(Node):
         self._giving: dict[int, asyncio.Task[None]] = {}
         self._tasks = Tasks()
         self._not_open: str | None = "NATS has not been reached yet"
-        self._all_served = -float("inf")
         self._leaving = False
         for name, about, read in (
             ("thetahat_shards", "Shards that this node runs", lambda: len(self._served())),
+            ("thetahat_shards_unserved", "Shards that no node runs, as far as this one knows", self._unserved),
             ("thetahat_nodes", "Nodes that this one hears, with itself", lambda: 1 + len(self._members.willing)),
         ):
             Gauge(name, about, registry=self.metrics.registry).set_function(read)
 
     async def start(self) -> None:
-        """Returns when ready or, if NATS is away, without waiting for it. Wrong settings are raised."""
+        """Returns when all shards are served or, if NATS is away, without waiting for it. Wrong settings are raised."""
         await self._open(StoreError)
         self._tasks.start(self._run())
         deadline = time.monotonic() + START_SECONDS
-        while self.problem and not self._not_open and time.monotonic() < deadline:
+        while self._unserved() and not self._not_open and time.monotonic() < deadline:
             await asyncio.sleep(LOOK_SECONDS / 4)
 
     async def _open(self, *passing: type[Exception]) -> None:
@@ -94,12 +94,13 @@ class ClusterNode(Node):
     def problem(self) -> str | None:
         if problem := self._not_open or self.store.connection.problem or super().problem:
             return problem
-        if lapsed := [index for index, log in self._logs.items() if not (log.leased or log.lost)]:
-            return f"JetStream has not renewed the lease on shard {lapsed[0]}"
-        # A handover is no reason for a load balancer to drop every node.
-        if time.monotonic() - self._all_served > self.settings.lease_seconds:
-            return "Some shards have no node to run them"
+        # One shard without an owner is no reason for a load balancer to drop every node.
+        if self._unserved() == self.store.shards:
+            return "No node holds a lease from JetStream"
         return None
+
+    def _unserved(self) -> int:
+        return sum(not (self.serving(index) or self._members.owner(index)) for index in range(self.store.shards))
 
     def port(self, index: int) -> ShardPort:
         if self._not_open:  # and so the number of shards is not known
@@ -146,19 +147,14 @@ class ClusterNode(Node):
                     await self._stirred.wait()
 
     def _balance(self) -> None:
-        unserved = False
         for index, node in place(self.store.shards, [self.id, *self._members.willing]).items():
-            elsewhere = self._members.owner(index) is not None
-            unserved |= not (elsewhere or self.serving(index))
             if index in self._claiming or index in self._giving:
                 continue
             if index in self._logs:
                 if self._is_void(self._logs[index]) or (node != self.id and self._may_move(self._logs[index])):
                     self._begin(self._giving, index, self._give_up(index))
-            elif node == self.id and not elsewhere and not self.store.connection.problem:
+            elif node == self.id and not self._members.owner(index) and not self.store.connection.problem:
                 self._begin(self._claiming, index, self._claim(index))
-        if not unserved:
-            self._all_served = time.monotonic()
 
     def _is_void(self, log: Log) -> bool:
         """Cut off from NATS, a node lets its feeds go, so that they can find one that is not."""

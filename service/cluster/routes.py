@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from thetahat.service.cluster.node import ClusterNode
 
 WAIT_SECONDS = 12.0
+RECONNECT_SECONDS = 1.0
 LOOK_SECONDS = 0.02
 HELD_BYTES = 1 << 16
 
@@ -27,11 +28,12 @@ class Route:
         return self._node.problem
 
     async def wait(self, since: float) -> None:
-        if problem := self._node.store.connection.problem:
+        waited = time.monotonic() - since
+        if waited > RECONNECT_SECONDS and (problem := self._node.store.connection.problem):
             raise ServiceError("unavailable", problem)
-        if time.monotonic() - since > WAIT_SECONDS:
+        if waited > WAIT_SECONDS:
             raise ServiceError("unavailable", f"No node runs shard {self._index} now. Try again")
-        await asyncio.sleep(LOOK_SECONDS + (time.monotonic() - since) / 20)
+        await asyncio.sleep(LOOK_SECONDS + waited / 40)
 
     async def call(self, operation: str, arguments: dict[str, Any]) -> Any:
         since = time.monotonic()

@@ -10,7 +10,7 @@ import logging
 import random
 import ssl
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
@@ -29,6 +29,8 @@ ANSWER_SECONDS = 1.5
 RETRY_SECONDS = 0.1
 # Longer than JetStream takes to elect a leader, so that the death of a server is a delay and not an error.
 PATIENCE_SECONDS = 15.0
+# A stream without a leader refuses a write at once, but leaves a read unanswered. So reads are repeated sooner.
+READ_TIMEOUTS, WRITE_TIMEOUTS = (0.5, 0.5, 0.5, 1.5), (1.5, 3.0)
 LARGEST_PIECE = 512 << 10
 
 
@@ -54,7 +56,8 @@ def _without_password(url: str) -> str:
 
 class Connection:
     def __init__(self, settings: Settings) -> None:
-        self._urls = random.sample(settings.nats, len(settings.nats))
+        self._count = len(settings.nats)
+        self._urls = itertools.cycle(random.sample(settings.nats, self._count))
         self._options = _options(settings)
         self._subscriptions: dict[str, Callable[[Msg], Awaitable[None]]] = {}
         self._client = Client()
@@ -74,7 +77,7 @@ class Connection:
         """Tries each server once. From then on the connection is kept up."""
         if self._keeper is not None:
             return
-        for url in self._urls:
+        for url in itertools.islice(self._urls, self._count):
             if await self._connect(url):
                 self._keeper = asyncio.create_task(self._keep())
                 return
@@ -82,10 +85,11 @@ class Connection:
 
     async def _connect(self, url: str) -> bool:
         async def note(error: Exception) -> None:
+            causes[:] = [error]
             if client.is_connected:
                 logger.warning("NATS reports an error", extra={"error": str(error)})
 
-        client = Client()
+        client, causes = Client(), list[Exception]()
         try:
             async with asyncio.timeout(2 * ANSWER_SECONDS):
                 await client.connect(
@@ -103,25 +107,23 @@ class Connection:
                 for subject, receive in self._subscriptions.items():
                     await client.subscribe(subject, cb=receive)
         except (OSError, NatsError) as error:
-            cause = client.last_error or error
+            cause = causes[0] if causes else error
             self._failure = f"{_without_password(url)}: {str(cause) or type(cause).__name__}"
             await _discard(client)
             if isinstance(cause, ssl.SSLError) or any(word in str(cause).lower() for word in ("authoriz", "secure")):
                 raise Misconfigured(f"Cannot use NATS at {self._failure}. Check its credentials and TLS") from None
             return False
-        self._client = client
+        self._client, self._failure = client, "the connection was lost"
         return True
 
     async def _keep(self) -> None:
-        urls = itertools.cycle(self._urls)
         while True:
             while self._client.is_connected:
                 await asyncio.sleep(RETRY_SECONDS)
-            self._failure = "the connection was lost"
             logger.warning("The connection to NATS was lost")
             while not self._client.is_connected:
                 with contextlib.suppress(Misconfigured):
-                    await self._connect(next(urls))
+                    await self._connect(next(self._urls))
                 await asyncio.sleep(RETRY_SECONDS)
             logger.info("NATS is back")
 
@@ -145,18 +147,24 @@ class Connection:
             with contextlib.suppress(OSError, NatsError):
                 await _cancellable(self._client.publish(subject, payload))
 
-    async def ask(self, request: Callable[[JetStreamContext], Awaitable[T]], patience: float = PATIENCE_SECONDS) -> T:
+    async def ask(
+        self,
+        request: Callable[[JetStreamContext], Awaitable[T]],
+        patience: float = PATIENCE_SECONDS,
+        timeouts: Sequence[float] = READ_TIMEOUTS,
+    ) -> T:
         """Repeats a request until JetStream answers it. A refusal is an answer, and is raised as APIError."""
         started = time.monotonic()
         for attempt in itertools.count():
             try:
                 if self.problem:
                     raise StoreError(self.problem)
-                timeout = ANSWER_SECONDS * (1 + attempt % 3 / 2)
+                timeout = timeouts[attempt % len(timeouts)]
                 return await _cancellable(request(self._client.jetstream(timeout=timeout)))
             except (OSError, NatsError) as error:
                 if isinstance(error, APIError) and error.code in (400, 404, 500):
                     raise
+                logger.debug("JetStream is asked again", extra={"error": describe(error)})
                 if time.monotonic() - started >= patience:
                     raise StoreError(self.problem or f"JetStream does not answer ({describe(error)})") from error
             await asyncio.sleep(RETRY_SECONDS)

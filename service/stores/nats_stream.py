@@ -13,7 +13,13 @@ from nats.js.api import ConsumerConfig, DeliverPolicy, StreamConfig
 from nats.js.errors import APIError
 
 from thetahat.service.stores.base import StoreError
-from thetahat.service.stores.nats_connection import ANSWER_SECONDS, PATIENCE_SECONDS, Connection, describe
+from thetahat.service.stores.nats_connection import (
+    ANSWER_SECONDS,
+    PATIENCE_SECONDS,
+    WRITE_TIMEOUTS,
+    Connection,
+    describe,
+)
 
 T = TypeVar("T")
 # JetStream's error codes.
@@ -40,10 +46,10 @@ class Stream:
         self,
         request: Callable[[JetStreamContext], Awaitable[T]],
         none_if: Collection[int] = (),
-        patience: float = PATIENCE_SECONDS,
+        **options: Any,
     ) -> T | None:
         try:
-            return await self.connection.ask(request, patience)
+            return await self.connection.ask(request, **options)
         except APIError as error:
             if error.err_code in none_if:
                 return None
@@ -52,7 +58,7 @@ class Stream:
     async def create(self, replicas: int, **options: Any) -> None:
         subjects = [self.subject, f"{self.subject}.>"]
         config = StreamConfig(name=self.name, subjects=subjects, num_replicas=replicas, **options)
-        await self._ask(lambda js: js.add_stream(config))
+        await self._ask(lambda js: js.add_stream(config), timeouts=WRITE_TIMEOUTS)
 
     async def config(self) -> StreamConfig | None:
         info = await self._ask(lambda js: js.stream_info(self.name), [NO_STREAM])
@@ -65,11 +71,13 @@ class Stream:
 
     async def publish(self, subject: str, body: bytes, headers: dict[str, str]) -> int | None:
         """Returns the message's sequence, or None if a header expects another last sequence than there is."""
-        ack = await self._ask(lambda js: js.publish(subject, body, headers=headers or None), [WRONG_SEQUENCE])
+        ack = await self._ask(
+            lambda js: js.publish(subject, body, headers=headers or None), [WRONG_SEQUENCE], timeouts=WRITE_TIMEOUTS
+        )
         return None if ack is None else ack.seq
 
     async def _get(self, patience: float, **which: Any) -> Stored | None:
-        found: Any = await self._ask(lambda js: js.get_msg(self.name, **which), [NO_MESSAGE], patience)
+        found: Any = await self._ask(lambda js: js.get_msg(self.name, **which), [NO_MESSAGE], patience=patience)
         return found and Stored(found.seq, found.time, found.subject, found.headers or {}, found.data or b"")
 
     async def last(self, subject: str) -> Stored | None:
