@@ -15,7 +15,6 @@ from nats.js.errors import APIError
 from thetahat.service.stores.base import StoreError
 from thetahat.service.stores.nats_connection import (
     ANSWER_SECONDS,
-    PATIENCE_SECONDS,
     WRITE_TIMEOUTS,
     Connection,
     describe,
@@ -64,34 +63,29 @@ class Stream:
         info = await self._ask(lambda js: js.stream_info(self.name), [NO_STREAM])
         return None if info is None else info.config
 
-    async def last_sequence(self) -> int:
-        info = await self._ask(lambda js: js.stream_info(self.name))
+    async def last_sequence(self, **options: Any) -> int:
+        info = await self._ask(lambda js: js.stream_info(self.name), **options)
         assert info is not None
         return info.state.last_seq
 
-    async def publish(self, subject: str, body: bytes, headers: dict[str, str]) -> int | None:
-        """Returns the message's sequence, or None if a header expects another last sequence than there is."""
-        ack = await self._ask(
-            lambda js: js.publish(subject, body, headers=headers or None), [WRONG_SEQUENCE], timeouts=WRITE_TIMEOUTS
-        )
-        return None if ack is None else ack.seq
+    async def publish(self, subject: str, body: bytes, headers: dict[str, str], after: int | None) -> int | None:
+        """Returns its sequence. None means that `after` is not the stream's last, or that no answer came."""
+        fence = {} if after is None else {Header.EXPECTED_LAST_SEQUENCE.value: str(after)}
 
-    async def _get(self, patience: float, **which: Any) -> Stored | None:
-        found: Any = await self._ask(lambda js: js.get_msg(self.name, **which), [NO_MESSAGE], patience=patience)
+        async def send(js: JetStreamContext) -> int | None:
+            with contextlib.suppress(TimeoutError):
+                return (await js.publish(subject, body, headers=headers | fence or None)).seq
+            return None
+
+        return await self._ask(send, [WRONG_SEQUENCE], timeouts=WRITE_TIMEOUTS)
+
+    async def get(self, **which: Any) -> Stored | None:
+        """The message with `seq`, or the last with `subject`."""
+        found: Any = await self._ask(lambda js: js.get_msg(self.name, **which), [NO_MESSAGE])
         return found and Stored(found.seq, found.time, found.subject, found.headers or {}, found.data or b"")
-
-    async def last(self, subject: str) -> Stored | None:
-        return await self._get(PATIENCE_SECONDS, subject=subject)
-
-    async def next(self, sequence: int, patience: float) -> Stored | None:
-        """The first message from `sequence` on."""
-        return await self._get(patience, seq=sequence, subject=f"{self.subject}.>", next=True)
 
     async def remove(self, sequence: int) -> None:
         await self._ask(lambda js: js.delete_msg(self.name, sequence), [NO_MESSAGE, NO_SEQUENCE, NOT_DELETED])
-
-    async def remove_before(self, sequence: int) -> None:
-        await self._ask(lambda js: js.purge_stream(self.name, seq=sequence))
 
     async def replay(self, until: int, take: Callable[[int, Msg], None], *, headers_only: bool = False) -> None:
         """Hands over each message in order, up to one that the caller wrote: a replica that lags cannot end early."""
