@@ -76,7 +76,7 @@ def _predict(s: State) -> bool:
             if s.states:
                 models.advance(s, step)
                 size = 0.0 if s.coasting else propagate_sensitivity(s)
-                if s.observer.active and not s.coasting:
+                if s.observer.active and not s.blind:
                     size += propagate_covariance(s, step, step / model_period(s) if s.stretches else 1.0)
                 s.advanced = size < SOUND * SOUND and is_sound(s.x_next, s.states)
                 if not s.advanced:
@@ -204,7 +204,11 @@ def _learn(s: State) -> None:
 @kernel
 def _write_spread(s: State, spread: Vector) -> None:
     for j in range(s.outputs):
-        psi, variance = _gradient(s, j), _noise_variance(s, j)
+        psi = _gradient(s, j)
+        if s.tracing:
+            copy(spread[j * LANES * s.groups :], psi, s.groups)
+            continue
+        variance = _noise_variance(s, j)
         spread[j] = math.sqrt(variance + s.verdicts.mean_inflation * min(learners.doubt(s, psi), SOUND))
 
 

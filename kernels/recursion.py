@@ -14,7 +14,7 @@ from thetahat.kernels.replay import FreeRuns, build, carry, frozen, replay, star
 from thetahat.kernels.reports import Diagnostics, Estimate, Export
 from thetahat.kernels.spec import Spec, unknown_name
 from thetahat.kernels.state import State
-from thetahat.kernels.stream.archive import archived_rows
+from thetahat.kernels.stream.archive import SEGMENTS, archived_rows
 
 # These describe the stream rather than the model, and so outlive a rebuild.
 STREAM_PARTS = ("signals", "clock", "admission", "archive", "counts", "events", "alerts")
@@ -70,8 +70,18 @@ class Recursion:
     def restore(self, arrays: Mapping[str, bytes]) -> None:
         snapshot.fill(self.state.stored_views(), arrays)
 
-    def update_rows(self, rows: np.ndarray, out: np.ndarray) -> None:
+    def update_rows(self, rows: np.ndarray, out: np.ndarray, opens_record: bool = False) -> None:
         s = self.state
+        if opens_record and s.counts.samples and len(rows):
+            s.started = False
+            self.update_rows(rows[:1], out[:1])
+            s, rows, out = self.state, rows[1:], out[1:]
+            if s.scaled and s.live:
+                archive = s.archive
+                row = archive.values.reshape(SEGMENTS, archive.length, -1)[
+                    archive.slot, (archive.count - 1) % archive.length
+                ]
+                row[-2] = -s.clock.usual
         while done := run(s.buffer, s.layout, rows, out):
             self._rebuild()
             s, rows, out = self.state, rows[done:], out[done:]
@@ -97,7 +107,10 @@ class Recursion:
     def run_frozen(self, s: State, u: np.ndarray, y_start: np.ndarray, with_spread: bool = False) -> np.ndarray:
         rows = np.full((len(u), s.inputs + s.outputs + 2), np.nan)
         rows[:, : s.inputs], rows[: len(y_start), s.inputs : -2], rows[:, -1] = u, y_start, 0.0
-        out = np.empty((len(u), s.outputs * (1 + with_spread)))
+        return self.run_rows(s, rows, with_spread)
+
+    def run_rows(self, s: State, rows: np.ndarray, with_spread: bool = False) -> np.ndarray:
+        out = np.empty((len(rows), s.outputs * (1 + with_spread)))
         # A model that is not built yet holds the last reading, and is as unsure as the readings are spread.
         out[:, s.outputs :] = (s.signals.high - s.signals.low)[s.inputs :][: s.outputs * with_spread]
         run(s.buffer, s.layout, rows, out)
@@ -111,13 +124,16 @@ class Recursion:
         return self.simulate_with(self.frozen(), u, y_start)
 
     def simulate_with(self, s: State, u: np.ndarray, y_start: np.ndarray) -> np.ndarray:
+        return self.run_frozen(self.for_another_record(s, len(y_start) > 0), u, y_start)
+
+    def for_another_record(self, s: State, has_readings: bool) -> State:
         s.x, s.started, s.signals.seen, s.signals.wrapped = s.guards.x_start, False, 0, 0.0
         s.signals.low, s.signals.high, s.guards.diverged = 0.0, 0.0, False
         # Even a literal model needs the filter here, to find the state that the first outputs imply.
         s.literal, s.sampled = False, s.sampled and not s.literal
-        if self.spec.literal and not s.observer.active and s.states and len(y_start):
+        if self.spec.literal and not s.observer.active and s.states and has_readings:
             s.observer.active, s.observer.start_variance, s.noise.ratio = True, 1e6 * s.noise.level[0], 0.0
-        return self.run_frozen(s, u, y_start)
+        return s
 
     def _rebuild(self) -> None:
         live = self.state

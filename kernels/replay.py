@@ -1,5 +1,6 @@
 """Work on states away from the live stream: copying parts of them, building one from the archive, and free runs."""
 
+import copy
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any
@@ -56,12 +57,12 @@ def frozen(source: State) -> State:
 
 
 def replay(s: State, rows: np.ndarray) -> np.ndarray:
-    """Run archived rows, and return their predictions."""
-    out = np.empty((len(rows), s.outputs))
+    """Run archived rows, and return their predictions. If `s` is tracing, each one's ψ follows, padded."""
+    out = np.zeros((len(rows), s.outputs * (1 + 4 * s.groups * s.tracing)))
     # The archive holds periodic signals unwrapped.
     s.live, s.replaying, s.signals.wrapped[:] = False, True, 0.0
     run(s.buffer, s.layout, rows, out)
-    s.live, s.replaying, s.coasting = not s.frozen, False, False
+    s.live, s.replaying, s.blind, s.coasting = not s.frozen, False, False, False
     return out
 
 
@@ -105,9 +106,9 @@ class FreeRuns:
         self.scored = np.flatnonzero(blind & learned & measured)
         self.rows[blind, s.inputs : -2] = np.nan
         self.rows[:, -1] = np.where(blind & (horizon is None), _COAST, 0.0)
-        self._targets = self.y[self.scored]
-        self._known = ~np.isnan(self._targets)
-        self._counts = np.maximum(self._known.sum(axis=0), 1)
+        self.targets = self.y[self.scored]
+        self.known = ~np.isnan(self.targets)
+        self._counts = np.maximum(self.known.sum(axis=0), 1)
 
     def _restart_in_pauses(self, learned: np.ndarray, lead_in: int) -> None:
         """What is not to be learned from need not obey the model, so no run may depend on it."""
@@ -116,9 +117,16 @@ class FreeRuns:
         restarts = np.maximum(stop - min(lead_in, 2), start)
         self.rows[restarts, -2] = -np.maximum(np.abs(self.rows[restarts, -2]), 1e-300)
 
+    def part(self, chosen: np.ndarray) -> "FreeRuns":
+        """The same runs, scored only on the chosen rows."""
+        part, kept = copy.copy(self), chosen[self.scored]
+        part.scored, part.targets, part.known = self.scored[kept], self.targets[kept], self.known[kept]
+        part._counts = np.maximum(part.known.sum(axis=0), 1)
+        return part
+
     def errors_of(self, predictions: np.ndarray) -> np.ndarray:
         """A row for each scored sample, in units of the outputs' scales, and 0 where one was not measured."""
-        return np.where(self._known, predictions[self.scored] - self._targets, 0.0) / self.scales
+        return np.where(self.known, predictions[self.scored] - self.targets, 0.0) / self.scales
 
     def errors(self, s: State) -> np.ndarray:
         """Of a frozen state, which is used up."""

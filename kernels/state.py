@@ -62,7 +62,9 @@ class State(Block, root=True):
     frozen: bool = setting()
     reading: bool = scratch()  # this is a copy, made for a report
     learning: bool = scratch()
-    coasting: bool = scratch()  # a replayed free run that needs no derivatives
+    tracing: bool = setting()  # ψ is written behind each prediction, in place of its spread
+    blind: bool = scratch()  # a replayed free run, which needs no covariance
+    coasting: bool = scratch()  # and no derivatives either
     advanced: bool = scratch()  # A belongs to this sample
 
     built: bool = stored()  # a scaled model has its scales

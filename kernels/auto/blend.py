@@ -14,7 +14,7 @@ from thetahat.kernels.replay import FreeRuns
 HOLD = "hold"
 _LEAD_IN, _HORIZON = 8, 32
 _MEMORY = 2048
-_SHARPNESS = 2.0
+_SHARPNESS = 1.0
 _FORECAST_SHARPNESS = 2.0
 _SLIGHT = 0.02
 

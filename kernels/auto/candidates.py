@@ -26,7 +26,10 @@ RECIPES: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
         {"order": 2, "hidden": [8], "input_lags": 5, "hidden_lags": 2},
         {"noise_ratio": 0.17, "noise_floor": 0.1, "fading": 1.0},
     ),
-    "full network 3": ({"form": "full", "order": 3, "hidden": [6]}, {"noise_ratio": 0.3, "noise_floor": 0.1}),
+    "full network 3": (
+        {"form": "full", "order": 3, "hidden": [6]},
+        {"noise_ratio": 0.5, "noise_floor": 0.1, "fading": 1.0},
+    ),
     "full linear 6": ({"form": "full", "order": 6, "hidden": []}, {"noise_ratio": 0.17, "noise_floor": 0.05}),
     "full network 6": ({"form": "full", "order": 6, "hidden": [8]}, {"noise_ratio": 0.1, "fading": 6.0}),
 }
@@ -55,6 +58,14 @@ class Kind:
         # Rough microseconds a sample. Work is budgeted by these, and never by the clock.
         self.coast_cost = 0.1 + self.size / 1000
         self.learn_cost = 0.3 + self.size**2 / 7000 + self.size * states * (states + 4) / 8000
+
+    def descent_cost(self, rows: int) -> float:
+        tracing = 0.4 + self.size * (len(self.assembly.model.state_names) + 2) / 600
+        return 500 + rows * (tracing + 2 * self.coast_cost) + self.size**3 / 1500
+
+    @property
+    def prior_stds(self) -> np.ndarray:
+        return self._blank.prior_std
 
     def _new_state(self, *without: str) -> State:
         s = self.assembly.new_state(without)

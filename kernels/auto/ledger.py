@@ -13,7 +13,9 @@ from thetahat.kernels.state import State
 
 Count = Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
 Delays = list[Annotated[int, msgspec.Meta(ge=0, le=MAX_DELAY)]]
-Step = Literal["follow", "watch", "find_stops", "rate", "rate_champion", "find_delay", "plan", "train", "offer", "rank"]
+Step = Literal[
+    "follow", "watch", "find_stops", "rate", "rate_champion", "find_delay", "plan", "train", "descend", "offer", "rank"
+]
 _KEY = "race"
 
 
@@ -48,6 +50,7 @@ class Ledger(msgspec.Struct):
     learned: Count = 0  # the stream's count of samples learned from, at the last round
     credit: float = 0.0  # microseconds
     spent_building: float = 0.0  # beyond what was spent on further training
+    damping: float = 0.0
     builds: Count = 0
     outgrown: bool = False  # a range has doubled, or the plant has changed, since the last review
     surprised: bool = False  # by the last block
@@ -57,12 +60,15 @@ class Ledger(msgspec.Struct):
     delay: Delays = []
     delay_found_at: Count = 0
     delay_effect: float = 0.0
+    persistence: float = 1.0  # of the best champion's errors
     stops: list[list[float]] = []
     scales: list[float] = []  # of the outputs, in which the champions were last rated
     misses: dict[str, float] = {}  # each kind's recent squared error in short forecasts
     watched: Count = 0
     suspect_blocks: Count = 0
     usual: tuple[float, float] = (1.0, 1.0)  # the typical and the worst block before the suspect ones
+    worst_seen: float = 0.0
+    last_block: float = 0.0
     suspicion: float = 0.0
 
 

@@ -6,7 +6,7 @@ from typing import cast
 
 import numpy as np
 
-from thetahat.kernels.auto import blend, ledger
+from thetahat.kernels.auto import blend, ledger, rating
 from thetahat.kernels.auto.candidates import SEGMENT, candidate_spec, kinds_for
 from thetahat.kernels.auto.ledger import Entry, Ledger
 from thetahat.kernels.auto.rounds import OLD_RATE, Round, earning_rate
@@ -30,8 +30,8 @@ _EXTRAPOLATION = 0.5
 
 class Race(Recursion):
     def __init__(self, spec: Spec) -> None:
-        self.spec, self.kinds = spec, kinds_for(spec)
-        self._take(self._new_ledger())
+        self.spec, self.kinds, self.seed = spec, kinds_for(spec), cast(AutoSpec, spec.model).seed
+        self.take(self._new_ledger())
 
     def _new_ledger(self) -> Ledger:
         kind, delay = next(iter(self.kinds.values())), [1] * len(self.spec.model_inputs)
@@ -40,7 +40,7 @@ class Race(Recursion):
         entry.packed = kind.pack(entry.state)
         return Ledger([entry], delay=delay.copy())
 
-    def _take(self, new: Ledger) -> None:
+    def take(self, new: Ledger) -> None:
         self.ledger, self._round = new, cast(Round | None, None)
         self._follow_leader()
 
@@ -55,7 +55,7 @@ class Race(Recursion):
             live.review.build_at = live.archive.count + _PAUSED_WAIT
             return
         if work is None or work.segments != live.archive.serials.tobytes():
-            work = Round(self.ledger, self.kinds, cast(AutoSpec, self.spec.model).seed)
+            work = Round(self.ledger, self.kinds, self.seed)
         if not self.ledger.agenda:
             work.open()
         work.work()
@@ -77,7 +77,7 @@ class Race(Recursion):
         return ledger.store(self.ledger, self.kinds)
 
     def restore(self, arrays: Mapping[str, bytes]) -> None:
-        self._take(ledger.restore(arrays, self.kinds))
+        self.take(ledger.restore(arrays, self.kinds))
 
     def estimate(self) -> Estimate:
         estimate = super().estimate()
@@ -109,13 +109,27 @@ class Race(Recursion):
         return export
 
     def _present(self, entry: Entry) -> State:
-        """A frozen copy of a runner that has seen every sample."""
-        live, s = self.state, entry.state
-        if s is not live:
-            s = s.copy()
+        """A copy of a runner that has seen every sample."""
+        live, s = self.state, entry.state.copy()
+        if entry.state is not live:
             replay(s, archived_rows(live.archive, max(entry.position, live.archive.count - 2 * SEGMENT)))
             carry(live, s, ("signals", "clock"))
-        return frozen(s)
+        return s
+
+    def finalists(self) -> list[Entry]:
+        """The champions, were the runners to be rated now."""
+        ledger, live = self.ledger, self.state
+        if not ledger.champions or ledger.reviewed == live.archive.count:
+            return ledger.champions
+        test = rating.trial(live, archived_rows(live.archive))
+        entries = [rating.packed_copy(entry) for entry in ledger.champions + ledger.runners]
+        for entry, runner in zip(entries[len(ledger.champions) :], ledger.runners, strict=True):
+            entry.state = self._present(runner)
+            rating.freeze(entry, self.kinds[entry.kind], ledger.stops)
+            rating.probe(entry, self.kinds[entry.kind], test)
+        for entry in entries:
+            rating.rate(entry, self.kinds[entry.kind], test, ledger.persistence)
+        return rating.best_of(entries, self.kinds, len(entries)) or ledger.champions
 
     def forecast(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         live, weights = self.state, blend.forecast_weights(self.ledger)
@@ -123,7 +137,7 @@ class Race(Recursion):
             return super().forecast(u)
         p, used = live.outputs, np.flatnonzero(weights[:-1])
         runs = np.array(
-            [self.run_frozen(self._present(self.ledger.runners[i]), u, np.empty((0, p)), True) for i in used]
+            [self.run_frozen(frozen(self._present(self.ledger.runners[i])), u, np.empty((0, p)), True) for i in used]
         )
         shares = (weights[used] / weights[used].sum())[:, None, None]
         means, stds = runs[:, :, :p], runs[:, :, p:]
@@ -145,7 +159,7 @@ class Race(Recursion):
         return _EXTRAPOLATION * np.maximum.accumulate(distance.max(axis=1, initial=0.0))[:, None] * spans[inputs:]
 
     def simulate(self, u: np.ndarray, y_start: np.ndarray) -> np.ndarray:
-        champions, live = self.ledger.champions, self.state
+        champions, live = self.finalists(), self.state
         if not champions:
             return super().simulate(u, y_start)
         given = np.where(np.abs(y_start) < 1e30, y_start, np.nan)
@@ -166,7 +180,7 @@ class Race(Recursion):
     def _go_on_with(self, new: Ledger) -> None:
         self._replace(new.runners[0].state)
         new.learned = self.state.counts.learned
-        self._take(new)
+        self.take(new)
         note_event(self.state, Happening.RESET, -1)
 
     def reset(self, parameters: Iterable[str] | None) -> None:

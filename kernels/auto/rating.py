@@ -1,7 +1,9 @@
 """How good a model is: its free run on the archive, what its freedom may hide, and how it behaves outside the data."""
 
 import math
+from collections.abc import Iterable, Mapping
 
+import msgspec
 import numpy as np
 
 from thetahat.kernels.auto.candidates import Kind
@@ -11,9 +13,13 @@ from thetahat.kernels.models.stops import set_stops
 from thetahat.kernels.replay import FreeRuns, replay
 from thetahat.kernels.state import State
 
+CHAMPIONS = 6
+# A squared error this many times the lowest is out of the race.
+HOPELESS = 6.0
 _RUNAWAY = 4.0
 _PROBE_ROWS = 1024
 _OPTIMISM = 2.0
+_POWER = 0.5
 
 
 def trial(s: State, rows: np.ndarray) -> FreeRuns:
@@ -30,17 +36,32 @@ def freeze(entry: Entry, kind: Kind, stops: list[list[float]]) -> None:
     entry.packed, entry.packed_at, entry.risk = kind.pack(s), entry.position, 0.0
 
 
-def rate(entry: Entry, kind: Kind, test: FreeRuns) -> None:
+def packed_copy(entry: Entry) -> Entry:
+    champion = msgspec.structs.replace(entry)
+    champion.packed = entry.packed
+    return champion
+
+
+def at_rest(entry: Entry, kind: Kind) -> State:
     s = kind.unpack(entry.packed)
     s.x[:] = 0.0
+    return s
+
+
+def rate(entry: Entry, kind: Kind, test: FreeRuns, persistence: float) -> np.ndarray:
+    """Returns its errors."""
+    s = at_rest(entry, kind)
     guards = s.counts.guards
     errors = test.errors(s)
     entry.error = test.mean_square(errors) if s.counts.guards == guards else math.inf
     # Akaike's allowance for having been fitted to these very rows.
-    entry.score = entry.error * math.exp(min(_OPTIMISM * entry.freedom / max(len(errors), entry.experience, 1), 50))
+    entry.score = entry.error * math.exp(
+        min(_OPTIMISM * persistence**_POWER * entry.freedom / max(len(errors), entry.experience, 1), 50)
+    )
     if not entry.score < math.inf:
         entry.error = entry.score = math.inf
     note_blocks(entry, errors)
+    return errors
 
 
 def probe(entry: Entry, kind: Kind, test: FreeRuns) -> None:
@@ -61,3 +82,12 @@ def probe(entry: Entry, kind: Kind, test: FreeRuns) -> None:
 def merit(entry: Entry) -> float:
     """Lower is better."""
     return entry.score * (entry.risk or 1.0)
+
+
+def best_of(entries: Iterable[Entry], kinds: Mapping[str, Kind], most: int = CHAMPIONS) -> list[Entry]:
+    """The best first, and one of each build. Linear builds with the same delay all end up alike, and count as one."""
+    best: dict[object, Entry] = {}
+    for entry in (ranked := sorted(entries, key=merit)):
+        if merit(entry) < HOPELESS * merit(ranked[0]):
+            best.setdefault((entry.kind, *entry.delay) if kinds[entry.kind].is_linear else entry.seed, entry)
+    return list(best.values())[:most]

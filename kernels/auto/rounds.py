@@ -17,6 +17,7 @@ from thetahat.kernels.auto.blend import note_misses
 from thetahat.kernels.auto.candidates import SEGMENT, Kind
 from thetahat.kernels.auto.delays import find_delay
 from thetahat.kernels.auto.ledger import Entry, Ledger, Step
+from thetahat.kernels.descent import FIRST_DAMPING, descend, persistence
 from thetahat.kernels.diagnostics.events import Happening
 from thetahat.kernels.loop import Task, perform
 from thetahat.kernels.models.chain import ChainModel
@@ -36,11 +37,11 @@ _SHORTEST_ROUND = 24
 _DIVISOR = 4
 _PASSES, _POLISH_PASSES = 3, 2
 _LOOSEN = 1.5
-_CHAMPIONS = 5
-_HOPELESS = 4.0
 _SETTLED_COST, _SETTLED_BYTES = 5.0, 440_000
 _POLISH_SHARE = 1.0
 _DECAY = 3
+_SURPRISE_RATE = 30.0
+_MOST_DESCENT = 7000.0
 _FIRST_CREDIT, _REVIEW = 3000.0, 4.0
 _VERDICT = ("verdicts.evidence", "verdicts.unexcited", "gram.low", "gram.high", "gram.rows", "gram.current")
 
@@ -95,7 +96,7 @@ class Round:
             step, argument = self.ledger.agenda.pop(0)
             cost = getattr(self, step)(argument) + _OVERHEAD
             spent += cost
-            if age_of(self.live) < YOUTH or step in ("plan", "train", "offer", "find_delay"):
+            if age_of(self.live) < YOUTH or step in ("plan", "train", "descend", "offer", "find_delay"):
                 self.ledger.credit -= cost
 
     def wait(self) -> int:
@@ -130,14 +131,18 @@ class Round:
             rows[:1, -2] = -live.clock.usual
             test = FreeRuns(live, rows, 32)
             test.scales, cost = np.array(ledger.scales), cost + 2 * _OVERHEAD + watch.BLOCK * kind.coast_cost
-            errors = test.errors(kind.unpack(champion.packed))
+            errors = test.errors(rating.at_rest(champion, kind))
             if len(errors) < 16:
                 continue
+            # If any of the champions can explain the block, the plant is as it was.
+            for other in ledger.champions[1:] if np.mean(errors**2) > champion.worst else ():
+                errors = min(errors, test.errors(rating.at_rest(other, self.kinds[other.kind])), key=test.mean_square)
+                cost += _OVERHEAD + watch.BLOCK * self.kinds[other.kind].coast_cost
             if watch.has_changed(ledger, champion, errors, partial(self._is_familiar, start)):
                 self._start_again(ledger.watched - (ledger.suspect_blocks - 1) * watch.BLOCK)
             if ledger.surprised:
                 # More training may show that this was only a new part of the same plant.
-                ledger.credit = max(ledger.credit, 0.0) + YOUNG_RATE * watch.BLOCK
+                ledger.credit += max(_SURPRISE_RATE - earning_rate(live), 0.0) * watch.BLOCK
         due = ledger.stop - ledger.reviewed >= min(age_of(live) // 4, 2 * YOUTH) - SEGMENT or ledger.surprised
         affordable = ledger.credit > _FIRST_CREDIT + _REVIEW * min(ledger.stop, YOUTH) or age_of(live) > YOUTH
         if ((due and affordable) or ledger.outgrown) and len(self.test.scored):
@@ -189,7 +194,9 @@ class Round:
         return 500 + 1.0 * len(rows)
 
     def _rate(self, entry: Entry) -> float:
-        rating.rate(entry, self.kinds[entry.kind], self.test)
+        errors = rating.rate(entry, self.kinds[entry.kind], self.test, self.ledger.persistence)
+        if self.ledger.champions[:1] == [entry] and entry.error < math.inf:
+            self.ledger.persistence = persistence(errors)
         return len(self.rows) * self.kinds[entry.kind].coast_cost
 
     def rate_champion(self, i: int) -> float:
@@ -199,14 +206,10 @@ class Round:
         ledger, kind = self.ledger, self.kinds[entry.kind]
         rating.freeze(entry, kind, ledger.stops)
         cost = self._rate(entry)
-        if entry.score < _HOPELESS * min(map(rating.merit, ledger.champions), default=math.inf):
+        if entry.score < rating.HOPELESS * min(map(rating.merit, ledger.champions), default=math.inf):
             rating.probe(entry, kind, self.test)
             cost += _OVERHEAD + min(len(self.rows), 1024) * kind.coast_cost
-            champion = copy.copy(entry)
-            champion.packed = entry.packed
-            vars(champion).pop("state", None)
-            ranked = sorted([*ledger.champions, champion], key=rating.merit, reverse=True)
-            ledger.champions = sorted({each.seed: each for each in ranked}.values(), key=rating.merit)[:_CHAMPIONS]
+            ledger.champions = rating.best_of([*ledger.champions, rating.packed_copy(entry)], self.kinds)
         return cost
 
     def rate(self, i: int) -> float:
@@ -235,28 +238,39 @@ class Round:
         ledger.spent_building += sign * (cost + passes * len(self.rows) * self.kinds[entry.kind].learn_cost)
         ledger.spent_building = min(ledger.spent_building, 20.0 * len(self.rows))
         slices: list[tuple[Step, int]] = [("train", start) for start in range(0, len(self.rows), step)]
-        self._next(*slices * passes, ("offer", 0), ("plan", 0))
+        descents: list[tuple[Step, int]] = []
+        kind = self.kinds[entry.kind]
+        # On few rows, a descent fits the noise as well.
+        if sign < 0 and len(self.rows) > 25 * kind.size and kind.descent_cost(len(self.rows)) < _MOST_DESCENT:
+            descents, passes = [("descend", 0), ("descend", 1)], 1
+        self._next(*slices * passes, *descents, ("offer", 0), ("plan", 0))
         return cost
 
     def _slice(self, entry: Entry) -> int:
         return max(int(_STEP_COST / self.kinds[entry.kind].learn_cost), 1)
 
+    def affordable(self) -> list[Kind]:
+        """The kinds for which there are enough readings."""
+        kinds = list(self.kinds.values())
+        return [kind for kind in kinds if 2 * kind.size <= self.test.known.sum()] or kinds[:1]
+
     def _challenger(self, plainest: bool) -> Entry:
-        ledger = self.ledger
-        affordable = [
-            kind for kind in self.kinds.values() if 2 * kind.size <= len(self.test.scored) * self.live.outputs
-        ]
-        affordable = affordable or [next(iter(self.kinds.values()))]
+        ledger, affordable = self.ledger, self.affordable()
         # The kind that has waited longest, and of those the plainest.
         kind = affordable[0] if plainest else min(affordable, key=lambda kind: ledger.built_at.get(kind.name, 0))
         ledger.built_at[kind.name] = ledger.builds + 1
+        return self.new_entry(kind, self.rows)
+
+    def new_entry(self, kind: Kind, rows: np.ndarray, delay: list[int] | None = None) -> Entry:
+        ledger = self.ledger
         lap = ledger.laps[kind.name] = ledger.laps.get(kind.name, -1) + 1
         ledger.builds += 1
-        delay = [(found, max(found - 1, 0), found, 0)[lap % 4] for found in ledger.delay]
+        if delay is None:
+            delay = [(found, max(found - 1, 0), found, 0)[lap % 4] for found in ledger.delay]
         entry = Entry(kind.name, (self.seed * 1_000_003 + ledger.builds) % 2**62, delay)
         entry.position, entry.experience, entry.state = ledger.stop, len(self.test.scored), kind.blank()
         cast(ChainModel, kind.assembly.model).draw(entry.state, entry.seed)
-        build(kind.assembly, entry.state, self.live, self.rows, delay)
+        build(kind.assembly, entry.state, self.live, rows, delay)
         return entry
 
     def _copy_of(self, runner: Entry) -> Entry:
@@ -274,6 +288,15 @@ class Round:
         replay(entry.state, rows)
         return len(rows) * self.kinds[entry.kind].learn_cost
 
+    def descend(self, step: int) -> float:
+        ledger, entry = self.ledger, self.ledger.apprentices[0]
+        kind = self.kinds[entry.kind]
+        rating.freeze(entry, kind, ledger.stops)
+        model = rating.at_rest(entry, kind)
+        ledger.damping = descend(model, kind.prior_stds, self.test, ledger.damping if step else FIRST_DAMPING)
+        entry.state.theta[:] = model.theta
+        return kind.descent_cost(len(self.rows))
+
     def offer(self, _: int) -> float:
         ledger, entry = self.ledger, self.ledger.apprentices.pop()
         cost = self._rate_runner(entry)
@@ -282,11 +305,11 @@ class Round:
             ledger.runners.append(entry)
         elif rating.merit(entry) < rating.merit(rival) or not rival.state.built:
             if rival is ledger.runners[0]:
-                cost += self._promote(entry)
+                cost += self.promote(entry)
             ledger.runners[ledger.runners.index(rival)] = entry
         return cost
 
-    def _promote(self, entry: Entry) -> float:
+    def promote(self, entry: Entry) -> float:
         """Give it the stream."""
         live = self.live
         cost = self._catch_up(entry, live.archive.count)
@@ -297,16 +320,12 @@ class Round:
 
     def rank(self, _: int) -> float:
         ledger, live, count, cost = self.ledger, self.live, max(len(self.test.scored), 2), 0.0
-        ledger.champions = [c for c in ledger.champions if c.score < math.inf]
-        lowest = min(map(rating.merit, ledger.champions), default=0.0)
-        ledger.champions = sorted(
-            (c for c in ledger.champions if rating.merit(c) < _HOPELESS * lowest), key=rating.merit
-        )
+        ledger.champions = rating.best_of(ledger.champions, self.kinds)
         leader = ledger.runners[0]
         # Schwarz's price for each parameter: among models that fit alike, the plainest is the one to show.
         best = min(ledger.runners, key=lambda e: math.log(rating.merit(e)) + e.freedom * math.log(count) / count)
         if best is not leader:
-            cost += self._promote(best)
+            cost += self.promote(best)
             leader.state, leader.position = self.kinds[leader.kind].recast(live), live.archive.count
         others = sorted((entry for entry in ledger.runners if entry is not best), key=rating.merit)
         ledger.runners = [best, *self._survivors(best, others)]
@@ -321,7 +340,9 @@ class Round:
         cost, size, kept = self.kinds[leader.kind].learn_cost, leader.state.buffer.nbytes, []
         for entry in others:
             forecasts = misses.get(entry.kind, 0.0) <= 2 * best_miss and self.kinds[entry.kind].learn_cost < 1
-            hopeful = entry.score <= _HOPELESS ** (1 + young) * leader.score or (forecasts and entry.score < math.inf)
+            hopeful = entry.score <= rating.HOPELESS ** (1 + young) * leader.score or (
+                forecasts and entry.score < math.inf
+            )
             more, larger = cost + self.kinds[entry.kind].learn_cost, size + entry.state.buffer.nbytes
             if hopeful and (
                 earning_rate(leader.state) > 4 * OLD_RATE or (more < _SETTLED_COST and larger < _SETTLED_BYTES)

@@ -1,8 +1,10 @@
 """Batch arithmetic for first guesses. BLAS would do it on several threads, with bits and delays that depend on them."""
 
+import math
+
 import numpy as np
 
-from thetahat.kernels.native import LANES, Matrix, entry, lanes, padded
+from thetahat.kernels.native import LANES, Matrix, Vector, dot, entry, lanes, padded
 from thetahat.kernels.native.pointers import bare
 
 
@@ -28,6 +30,25 @@ def accumulate(transition: Matrix, rows: Matrix) -> None:
             for j in range(len(transition)):
                 value += A[i, j] * x[k - 1, j]
             x[k, i] = value
+
+
+@entry("void(f8[:, ::1], f8[::1])")
+def solve_positive(matrix: Matrix, vector: Vector) -> None:
+    """Both in place, by Cholesky's method. NaN unless the matrix is positive definite."""
+    L, x, n = bare(matrix), bare(vector), len(vector)
+    for i in range(n):
+        for j in range(i + 1):
+            value = L[i, j] - dot(L[i], L[j], j // LANES)
+            for k in range(j - j % LANES, j):
+                value -= L[i, k] * L[j, k]
+            L[i, j] = value / L[j, j] if j < i else math.sqrt(value)
+        for k in range(i):
+            x[i] -= L[i, k] * x[k]
+        x[i] /= L[i, i]
+    for i in range(n - 1, -1, -1):
+        x[i] /= L[i, i]
+        for k in range(i):
+            x[k] -= L[i, k] * x[i]
 
 
 def products(*blocks: np.ndarray) -> np.ndarray:

@@ -61,4 +61,4 @@ def admit_recorded(s: "State", row: Vector) -> None:
             s.signals.value[i] = row[i]
     step, learn = row[s.inputs + s.outputs], row[s.inputs + s.outputs + 1]
     s.clock.gap, s.clock.step = step < 0.0, abs(step)
-    s.learning, s.coasting = learn > 0.0, learn < 0.0
+    s.learning, s.blind, s.coasting = learn > 0.0, learn < 0.0, learn < 0.0 and not s.tracing
