@@ -17,18 +17,18 @@ _MOST_PARAMETERS = 300
 _GRAM_SIZE = 16
 _WINDOW = 128
 
-# Name: the model's keys, and the learner's. The plainest come first.
+# Name: the model's keys, and the learner's. They are first built in this order.
 RECIPES: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
     "linear 1": ({"order": 1, "hidden": [], "input_lags": 0}, {}),
     "linear 2": ({"order": 2, "hidden": [], "input_lags": 7}, {"noise_ratio": 0.17}),
+    "full network 3": (
+        {"form": "full", "order": 3, "hidden": [6]},
+        {"noise_ratio": 0.5, "noise_floor": 0.1, "fading": 1.0},
+    ),
     "network 1": ({"order": 1, "hidden": [4], "input_lags": 1}, {}),
     "network 2": (
         {"order": 2, "hidden": [8], "input_lags": 5, "hidden_lags": 2},
         {"noise_ratio": 0.17, "noise_floor": 0.1, "fading": 1.0},
-    ),
-    "full network 3": (
-        {"form": "full", "order": 3, "hidden": [6]},
-        {"noise_ratio": 0.5, "noise_floor": 0.1, "fading": 1.0},
     ),
     "full linear 6": ({"form": "full", "order": 6, "hidden": []}, {"noise_ratio": 0.17, "noise_floor": 0.05}),
     "full network 6": ({"form": "full", "order": 6, "hidden": [8]}, {"noise_ratio": 0.1, "fading": 6.0}),

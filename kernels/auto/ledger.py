@@ -49,14 +49,14 @@ class Ledger(msgspec.Struct):
     reviewed: Count = 0
     learned: Count = 0  # the stream's count of samples learned from, at the last round
     credit: float = 0.0  # microseconds
-    spent_building: float = 0.0  # beyond what was spent on further training
     damping: float = 0.0
     builds: Count = 0
     outgrown: bool = False  # a range has doubled, or the plant has changed, since the last review
     surprised: bool = False  # by the last block
-    built_at: dict[str, Count] = {}
+    built_on: dict[str, Count] = {}  # how many rows the stream had when each kind was last built
+    standing: dict[str, float] = {}  # its last offer's merit, over the best
     laps: dict[str, Count] = {}
-    polishes: Count = 0
+    turn: Count = 0
     delay: Delays = []
     delay_found_at: Count = 0
     delay_effect: float = 0.0

@@ -15,6 +15,7 @@ import numpy as np
 from thetahat.kernels.auto import rating, watch
 from thetahat.kernels.auto.blend import note_misses
 from thetahat.kernels.auto.candidates import SEGMENT, Kind
+from thetahat.kernels.auto.choice import choose
 from thetahat.kernels.auto.delays import find_delay
 from thetahat.kernels.auto.ledger import Entry, Ledger, Step
 from thetahat.kernels.descent import FIRST_DAMPING, descend, persistence
@@ -30,16 +31,14 @@ from thetahat.kernels.stream.archive import archived_rows, forget_before
 # The race is young for this many samples after a range has doubled or the plant has changed.
 YOUTH = 4096
 # Microseconds that a sample earns, at first and in the long run.
-YOUNG_RATE, OLD_RATE = 48.0, 1.5
+YOUNG_RATE, OLD_RATE = 56.0, 2.0
 _STEP_COST = 2000.0
 _OVERHEAD, _BUILD_OVERHEAD = 80.0, 600.0
 _SHORTEST_ROUND = 24
 _DIVISOR = 4
-_PASSES, _POLISH_PASSES = 3, 2
 _LOOSEN = 1.5
 _SETTLED_COST, _SETTLED_BYTES = 5.0, 440_000
-_POLISH_SHARE = 1.0
-_DECAY = 3
+_DECAY = 2
 _SURPRISE_RATE = 30.0
 _MOST_DESCENT = 7000.0
 _FIRST_CREDIT, _REVIEW = 3000.0, 4.0
@@ -162,7 +161,7 @@ class Round:
         note_event(live, Happening.CHANGE, -1)
         perform(live.buffer, live.layout, Task.JUDGE_ANEW)
         ledger.champions, ledger.misses, ledger.watched = [], {}, ledger.stop
-        ledger.suspect_blocks, ledger.delay_found_at, ledger.outgrown, ledger.built_at = 0, 0, True, {}
+        ledger.suspect_blocks, ledger.delay_found_at, ledger.outgrown, ledger.built_on = 0, 0, True, {}
         ledger.suspicion, ledger.credit = 0.0, YOUNG_RATE * (ledger.stop - first)
         for entry in ledger.runners:
             entry.experience = 0
@@ -217,32 +216,23 @@ class Round:
 
     def plan(self, _: int) -> float:
         """Start training a challenger or a copy of a good runner, if there is credit for it."""
-        ledger = self.ledger
-        urgent, ledger.outgrown = ledger.outgrown and not 0 <= ledger.runners[0].error < 0.25, False
+        ledger, count = self.ledger, len(self.rows)
+        urgent, ledger.outgrown = ledger.outgrown and not ledger.runners[0].error < 0.25, False
         if ledger.credit <= 0 and not urgent:
             return 0.0
-        ranked = sorted(
-            (entry for entry in ledger.runners if entry.score < math.inf and not self.kinds[entry.kind].is_linear),
-            key=rating.merit,
-        )
-        if ledger.spent_building > 0 and ranked and not urgent:
-            entry, passes, cost = (
-                self._copy_of(ranked[(0, 1, 0, 2)[ledger.polishes % 4] % len(ranked)]),
-                _POLISH_PASSES,
-                0.0,
-            )
-            sign = -1 / _POLISH_SHARE
-        else:
-            entry, passes, cost, sign = self._challenger(urgent), _PASSES, _BUILD_OVERHEAD + 0.15 * len(self.rows), 1
-        ledger.apprentices, step = [entry], self._slice(entry)
-        ledger.spent_building += sign * (cost + passes * len(self.rows) * self.kinds[entry.kind].learn_cost)
-        ledger.spent_building = min(ledger.spent_building, 20.0 * len(self.rows))
-        slices: list[tuple[Step, int]] = [("train", start) for start in range(0, len(self.rows), step)]
+        choice = next(iter(self.kinds.values())) if urgent else choose(ledger, self.affordable(), self.kinds, count)
         descents: list[tuple[Step, int]] = []
-        kind = self.kinds[entry.kind]
-        # On few rows, a descent fits the noise as well.
-        if sign < 0 and len(self.rows) > 25 * kind.size and kind.descent_cost(len(self.rows)) < _MOST_DESCENT:
-            descents, passes = [("descend", 0), ("descend", 1)], 1
+        if isinstance(choice, Kind):
+            ledger.built_on[choice.name] = ledger.stop - self.live.archive.first
+            entry, cost = self.new_entry(choice, self.rows), _BUILD_OVERHEAD + 0.15 * count
+            passes = 2 if choice.is_linear else 3
+        else:
+            entry, passes, cost, kind = self._copy_of(choice), 2, 0.0, self.kinds[choice.kind]
+            # On few rows, a descent fits the noise as well.
+            if count > 25 * kind.size and kind.descent_cost(count) < _MOST_DESCENT:
+                descents, passes = [("descend", 0), ("descend", 1)], 1
+        ledger.apprentices = [entry]
+        slices: list[tuple[Step, int]] = [("train", start) for start in range(0, count, self._slice(entry))]
         self._next(*slices * passes, *descents, ("offer", 0), ("plan", 0))
         return cost
 
@@ -252,14 +242,7 @@ class Round:
     def affordable(self) -> list[Kind]:
         """The kinds for which there are enough readings."""
         kinds = list(self.kinds.values())
-        return [kind for kind in kinds if 2 * kind.size <= self.test.known.sum()] or kinds[:1]
-
-    def _challenger(self, plainest: bool) -> Entry:
-        ledger, affordable = self.ledger, self.affordable()
-        # The kind that has waited longest, and of those the plainest.
-        kind = affordable[0] if plainest else min(affordable, key=lambda kind: ledger.built_at.get(kind.name, 0))
-        ledger.built_at[kind.name] = ledger.builds + 1
-        return self.new_entry(kind, self.rows)
+        return [kind for kind in kinds if kind.size**1.4 <= self.test.known.sum()] or kinds[:1]
 
     def new_entry(self, kind: Kind, rows: np.ndarray, delay: list[int] | None = None) -> Entry:
         ledger = self.ledger
@@ -274,7 +257,6 @@ class Round:
         return entry
 
     def _copy_of(self, runner: Entry) -> Entry:
-        self.ledger.polishes += 1
         entry = copy.copy(runner)
         s = entry.state = self.kinds[entry.kind].recast(runner.state)
         covariance = s.kalman.covariance[: s.parameters]
@@ -300,6 +282,11 @@ class Round:
     def offer(self, _: int) -> float:
         ledger, entry = self.ledger, self.ledger.apprentices.pop()
         cost = self._rate_runner(entry)
+        ledger.standing[entry.kind] = (
+            min(rating.merit(entry) / min(map(rating.merit, [entry, *ledger.champions])), 1e9)
+            if entry.score < math.inf
+            else 1e9
+        )
         rival = next((runner for runner in ledger.runners if runner.kind == entry.kind), None)
         if rival is None:
             ledger.runners.append(entry)

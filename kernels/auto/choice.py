@@ -1,0 +1,45 @@
+"""What the race spends its next credit on."""
+
+import math
+from collections.abc import Mapping
+
+from thetahat.kernels.auto.candidates import SEGMENT, Kind
+from thetahat.kernels.auto.ledger import Entry, Ledger
+from thetahat.kernels.auto.rating import HOPELESS, merit
+from thetahat.kernels.stream.archive import SEGMENTS
+
+_POLISH, _REBUILD, _EXPLORE = range(3)
+# Each with the rank of the runner that it concerns.
+_TURNS = (
+    (_POLISH, 0),
+    (_POLISH, 1),
+    (_REBUILD, 0),
+    (_POLISH, 0),
+    (_POLISH, 2),
+    (_EXPLORE, 0),
+    (_POLISH, 0),
+    (_REBUILD, 1),
+)
+
+
+def choose(ledger: Ledger, affordable: list[Kind], kinds: Mapping[str, Kind], rows: int) -> Kind | Entry:
+    """A kind to build, or a runner to train further. First come kinds that have not seen most of the data."""
+
+    def staleness(kind: Kind) -> float:
+        # The further a kind was behind, the more new data it takes to try it again.
+        patience = 1.5 * min(ledger.standing.get(kind.name, 1.0), 16.0) ** 0.25
+        return min(rows, SEGMENTS * SEGMENT) / (patience * ledger.built_on.get(kind.name, 1e-9))
+
+    stalest = max(affordable, key=staleness)
+    if staleness(stalest) > 1:
+        return stalest
+    ledger.turn += 1
+    lowest = min(map(merit, ledger.runners))
+    hopeful = [e for e in sorted(ledger.runners, key=merit) if merit(e) <= HOPELESS * lowest < math.inf]
+    networks = [entry for entry in hopeful if not kinds[entry.kind].is_linear]
+    action, rank = _TURNS[ledger.turn % len(_TURNS)]
+    if action == _POLISH and networks:
+        return networks[rank % len(networks)]
+    if action == _REBUILD and hopeful:
+        return kinds[hopeful[rank % len(hopeful)].kind]
+    return min(affordable, key=lambda kind: ledger.built_on[kind.name])
