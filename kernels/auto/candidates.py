@@ -16,6 +16,7 @@ MAX_DELAY = 64
 _MOST_PARAMETERS = 300
 _GRAM_SIZE = 16
 _WINDOW = 128
+_STEEP = 1.0
 
 # Name: the model's keys, and the learner's. They are first built in this order.
 RECIPES: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
@@ -55,6 +56,7 @@ class Kind:
         self.assembly = Assembly(candidate_spec(spec, name, [MAX_DELAY] * len(spec.model_inputs)), SEGMENT, _GRAM_SIZE)
         self.size, states = self.assembly.model.size, len(self.assembly.model.state_names)
         self.is_linear = RECIPES[name][0].get("hidden") == []
+        self.least_readings = 4 * self.size * max(states / len(spec.outputs) - 2, 1) ** _STEEP
         # Rough microseconds a sample. Work is budgeted by these, and never by the clock.
         self.coast_cost = 0.1 + self.size / 1000
         self.learn_cost = 0.3 + self.size**2 / 7000 + self.size * states * (states + 4) / 8000

@@ -8,6 +8,7 @@ from thetahat.kernels.auto.ledger import Entry, Ledger
 from thetahat.kernels.auto.rating import HOPELESS, merit
 from thetahat.kernels.stream.archive import SEGMENTS
 
+_PATIENCE, _SHARE = 2.0, (1, 3)
 _POLISH, _REBUILD, _EXPLORE = range(3)
 # Each with the rank of the runner that it concerns.
 _TURNS = (
@@ -27,13 +28,13 @@ def choose(ledger: Ledger, affordable: list[Kind], kinds: Mapping[str, Kind], ro
 
     def staleness(kind: Kind) -> float:
         # The further a kind was behind, the more new data it takes to try it again.
-        patience = 1.5 * min(ledger.standing.get(kind.name, 1.0), 16.0) ** 0.25
+        patience = _PATIENCE * min(ledger.standing.get(kind.name, 1.0), 16.0) ** 0.25
         return min(rows, SEGMENTS * SEGMENT) / (patience * ledger.built_on.get(kind.name, 1e-9))
 
-    stalest = max(affordable, key=staleness)
-    if staleness(stalest) > 1:
-        return stalest
     ledger.turn += 1
+    stalest = max(affordable, key=staleness)
+    if staleness(stalest) > 1 and (ledger.turn % _SHARE[1] < _SHARE[0] or stalest.name not in ledger.built_on):
+        return stalest
     lowest = min(map(merit, ledger.runners))
     hopeful = [e for e in sorted(ledger.runners, key=merit) if merit(e) <= HOPELESS * lowest < math.inf]
     networks = [entry for entry in hopeful if not kinds[entry.kind].is_linear]
@@ -42,4 +43,4 @@ def choose(ledger: Ledger, affordable: list[Kind], kinds: Mapping[str, Kind], ro
         return networks[rank % len(networks)]
     if action == _REBUILD and hopeful:
         return kinds[hopeful[rank % len(hopeful)].kind]
-    return min(affordable, key=lambda kind: ledger.built_on[kind.name])
+    return min(affordable, key=lambda kind: ledger.built_on.get(kind.name, 0))

@@ -241,8 +241,8 @@ class Round:
 
     def affordable(self) -> list[Kind]:
         """The kinds for which there are enough readings."""
-        kinds = list(self.kinds.values())
-        return [kind for kind in kinds if kind.size**1.4 <= self.test.known.sum()] or kinds[:1]
+        kinds, readings = list(self.kinds.values()), self.test.known.sum()
+        return [kind for kind in kinds if kind.least_readings <= readings] or kinds[:1]
 
     def new_entry(self, kind: Kind, rows: np.ndarray, delay: list[int] | None = None) -> Entry:
         ledger = self.ledger
