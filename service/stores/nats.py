@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Sequence
+from typing import Any
 
 import msgspec
 from nats.js.errors import APIError
@@ -36,7 +37,7 @@ class NatsShard:
 
     async def trim(self, position: int) -> None:
         await self.log.trim(position)
-        await self._documents.move_old_forward()
+        await self._documents.tidy()
 
     async def load(self, session: str, names: Sequence[str]) -> list[bytes | None]:
         return await asyncio.gather(*(self._documents.load(session, name) for name in names))
@@ -65,16 +66,18 @@ class NatsTokens:
 
     async def scan(self) -> dict[str, bytes]:
         async with self._turn:
-            while message := await self._stream.next(self._read_to + 1, patience=ANSWER_SECONDS):
-                self._read_to, token_id = message.sequence, message.subject.rpartition(".")[2]
-                if message.data:
-                    self._records[token_id] = message.data
-                else:
-                    self._records.pop(token_id, None)
+            for sequence in range(self._read_to, await self._stream.last_sequence(patience=ANSWER_SECONDS)):
+                if message := await self._stream.get(seq=sequence + 1):
+                    self._read_to, token_id = message.sequence, message.subject.rpartition(".")[2]
+                    if message.data:
+                        self._records[token_id] = message.data
+                    else:
+                        self._records.pop(token_id, None)
         return dict(self._records)
 
     async def save(self, token_id: str, record: bytes | None) -> None:
-        await self._stream.publish(f"{self._stream.subject}.{token_id}", record or b"", {})
+        if await self._stream.publish(f"{self._stream.subject}.{token_id}", record or b"", {}, None) is None:
+            raise StoreError("JetStream has not confirmed the change. `thetahat token list` shows whether it was made")
 
 
 class NatsStore:
@@ -109,13 +112,13 @@ class NatsStore:
         self.shards = layout.shards
         turns = asyncio.Semaphore(STREAMS_AT_ONCE)
 
-        async def make(stream: Stream, **options: int) -> None:
+        async def make(stream: Stream, **options: Any) -> None:
             async with turns:
                 if await stream.config() is None:
                     await stream.create(config.num_replicas or 1, **options)
 
         await asyncio.gather(
-            *(make(self._stream("log", shard)) for shard in range(self.shards)),
+            *(make(self._stream("log", shard), allow_rollup_hdrs=True) for shard in range(self.shards)),
             *(make(self._stream("documents", shard), max_msgs_per_subject=1) for shard in range(self.shards)),
         )
 
@@ -136,7 +139,7 @@ class NatsStore:
 
     async def claim(self, shard: int) -> NatsShard:
         stream = self._stream("log", shard)
-        after = await self._lookouts.setdefault(shard, Lookout(stream)).vacant_after()
+        after = await self._lookouts.setdefault(shard, Lookout(stream, self._settings.lease_seconds)).vacant_after()
         log = Log(stream, self._settings.lease_seconds, after)
         await log.renew()
         documents = Documents(self._stream("documents", shard), log)

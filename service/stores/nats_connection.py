@@ -188,6 +188,6 @@ async def _cancellable(work: Awaitable[T]) -> T:
 
 
 async def _discard(client: Client) -> None:
-    with contextlib.suppress(OSError, NatsError):
+    with contextlib.suppress(OSError, NatsError, RuntimeError):  # uvloop's word for a closed socket
         async with asyncio.timeout(ANSWER_SECONDS):
             await client.close()

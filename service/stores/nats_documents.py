@@ -7,12 +7,11 @@ owner claims the log first and writes here second. So after a refusal, a write t
 import asyncio
 import itertools
 import secrets
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from urllib.parse import quote, unquote
 
 from nats.aio.msg import Msg
-from nats.js.api import Header
 
 from thetahat.service.stores.base import Document, StoreError
 from thetahat.service.stores.nats_log import Log
@@ -33,22 +32,20 @@ class Documents:
         self._reads = asyncio.Semaphore(READS_AT_ONCE)
         # The sequence of each session's keys, by which a stale read is known. 0 if a write may or may not have landed.
         self._index: dict[str, dict[str, int]] = defaultdict(dict)
+        self._notes: deque[int] = deque()
+        self._marked = self._tidied_to = 0
 
     async def open(self) -> None:
-        removals = []
-
         def take(sequence: int, message: Msg) -> None:
             if message.subject != self._stream.subject:
                 *_, session, key = message.subject.split(".")
                 if message.headers and REMOVED in message.headers:
-                    removals.append(sequence)
+                    self._notes.append(sequence)
                     self._forget(unquote(session), key)
                 else:
                     self._index[unquote(session)][key] = sequence
 
         await self._stream.replay(await self._mark(), take, headers_only=True)
-        for sequence in removals:
-            await self._stream.remove(sequence)
 
     def _subject(self, session: str, key: str) -> str:
         return f"{self._stream.subject}.{quote(session, safe=':').replace('.', '%2E')}.{key}"
@@ -65,38 +62,33 @@ class Documents:
                 await self._log.renew()
                 self._last = last
             expected, self._last = self._last, None
-            self._last = await self._stream.publish(
-                subject, body, {**headers, Header.EXPECTED_LAST_SEQUENCE.value: str(expected)}
-            )
+            self._last = await self._stream.publish(subject, body, headers, expected)
             if self._last is not None:
                 return self._last
 
     async def _mark(self) -> int:
-        return await self._write(self._stream.subject, b"", {})
+        self._marked = await self._write(self._stream.subject, b"", {})
+        return self._marked
 
     async def _put(self, session: str, key: str, body: bytes, headers: dict[str, str]) -> None:
         self._index[session].setdefault(key, 0)
         self._index[session][key] = await self._write(self._subject(session, key), body, headers)
 
     async def _remove(self, session: str, keys: list[str]) -> None:
-        """Deleting cannot be fenced. So a fenced note takes each key's place, and that note is what is deleted."""
-        notes = []
+        """Deleting cannot be fenced. So a fenced note takes each key's place, and is itself deleted later."""
         for key in keys:
-            self._index[session][key] = 0
-            notes.append(await self._write(self._subject(session, key), b"", {REMOVED: "1"}))
+            self._notes.append(await self._write(self._subject(session, key), b"", {REMOVED: "1"}))
             self._forget(session, key)
-        if notes:
-            await self._mark()  # the stream's last message always stays
-        for sequence in notes:
-            await self._stream.remove(sequence)
 
     async def _get(self, session: str, key: str) -> Stored | None:
         written = self._index.get(session, {}).get(key)
         if written is None:
             return None
         async with self._reads:
-            message = await self._stream.last(self._subject(session, key))
-        if (message.sequence if message else 0) < written and self._index.get(session, {}).get(key) == written:
+            # It is missing from its place if a write has replaced it that has not been acknowledged.
+            message = await self._stream.get(seq=written) if written else None
+            message = message or await self._stream.get(subject=self._subject(session, key))
+        if (message.sequence if message else 0) < written:
             raise StoreError(f"JetStream has answered with an old state of {self._stream.name}")
         return None if message is None or REMOVED in message.headers else message
 
@@ -143,10 +135,17 @@ class Documents:
         async with self._turn:
             await self._remove(session, sorted(self._index.get(session, ())))
 
-    async def move_old_forward(self) -> None:
-        """JetStream accounts for each gap after a stream's first message, so an idle session must not stay first."""
+    async def tidy(self) -> None:
+        """JetStream accounts for each gap after a stream's first message, so nothing may stay first for ever."""
+        while self._notes and self._notes[0] < self._tidied_to:
+            await self._stream.remove(self._notes[0])
+            self._notes.popleft()
+        self._tidied_to = self._last or 0
         oldest = (self._last or 0) - 4 * sum(map(len, self._index.values())) - SLACK_MESSAGES
         old = [(session, key) for session, keys in self._index.items() for key, at in keys.items() if at < oldest]
+        if self._marked < oldest:
+            async with self._turn:
+                await self._mark()
         for session, key in old[: SLACK_MESSAGES // 10]:
             async with self._turn:
                 if stored := await self._get(session, key):

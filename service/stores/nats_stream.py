@@ -1,4 +1,8 @@
-"""The few things that are done to a JetStream stream. All raise StoreError if they cannot be done now."""
+"""The few things that are done to a JetStream stream. All raise StoreError if they cannot be done now.
+
+Purging is not among them. When NATS 2.9.10 restarts, it replays a purge of a stream's front as a purge of all that the
+stream then held.
+"""
 
 import asyncio
 import contextlib
@@ -9,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 from nats.aio.msg import Msg
 from nats.errors import Error as NatsError
 from nats.js import JetStreamContext
-from nats.js.api import ConsumerConfig, DeliverPolicy, StreamConfig
+from nats.js.api import ConsumerConfig, DeliverPolicy, Header, StreamConfig
 from nats.js.errors import APIError
 
 from thetahat.service.stores.base import StoreError

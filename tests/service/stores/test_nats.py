@@ -97,18 +97,18 @@ class TestNats(StoreConformance):
         asyncio.run(run())
 
     def test_an_idle_owner_keeps_its_lease_and_its_log_stays_short(self, open_store, monkeypatch):
-        monkeypatch.setattr(nats_log, "IDLE_MESSAGES", 2)
+        monkeypatch.setattr(nats_log, "SEGMENT_MESSAGES", 2)
 
         async def run():
             store, rival = await open_store(lease_seconds=2), await open_store()
             shard = await store.claim(0)
             assert await shard.records() == []
             async with asyncio.timeout(30):
-                while (info := (await state(store, "log_0")).state).last_seq < 9:
+                while (info := (await state(store, "log_0")).state).last_seq < 20:
                     with pytest.raises(Taken):
                         await rival.claim(0)
                     await asyncio.sleep(0.2)
-            assert info.messages <= 5
+            assert info.messages <= 12
             await store.close()
             await rival.close()
 
@@ -156,7 +156,10 @@ class TestNats(StoreConformance):
             assert [record for _, record in await shard.records()] == [b"3" * 1_000_000]
             assert await shard.load("a", ["one"]) == [b"1" * 2_000_000]
             await shard.delete("a")
-            assert (await state(store, "documents_0")).state.messages == 1
+            await shard.save([Document("b", "one", b"1")])
+            for _ in range(2):
+                await shard.trim(1)
+            assert (await state(store, "documents_0")).state.messages == 2  # the claim's mark, and b
 
         lives(write, read)
 
@@ -185,6 +188,24 @@ class TestNats(StoreConformance):
                 await open_store(shards=3)
 
         asyncio.run(run())
+
+
+def test_the_log_behind_a_trim_survives_the_death_of_all_servers(tmp_path):
+    async def run(servers):
+        store = await opened([server.url for server in servers], shards=1, lease_seconds=30)
+        shard = await store.claim(0)
+        written = [(await shard.append(b"%d" % k), b"%d" % k) for k in range(400)]
+        await shard.trim(written[299][0])
+        assert (await state(store, "log_0")).state.messages < 100 + nats_log.SEGMENT_MESSAGES
+        for server in servers:
+            server.kill()
+        for server in servers:
+            server.start()
+        assert await shard.records() == written[300:]
+        await store.close()
+
+    with ExitStack() as stack:
+        asyncio.run(run([stack.enter_context(server) for server in three_servers(tmp_path)]))
 
 
 class TestOneNatsServerWithSmallMessages(StoreConformance):
