@@ -15,6 +15,7 @@ from thetahat.service.errors import ServiceError
 router = APIRouter(include_in_schema=False)
 STATIC = Path(__file__).parent / "static"
 MEDIA_TYPES = {".css": "text/css", ".html": "text/html", ".js": "text/javascript", ".svg": "image/svg+xml"}
+CLASSIC_SCRIPTS = ("plotly.min.js", "theme.js")
 HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -69,11 +70,13 @@ def _page(needs_token: bool) -> Asset:
     # plotly.js injects style sheets, which the policy forbids, unless it finds elements with their ids in the page.
     hashed = re.findall(rb'getElementById\("([0-9a-f]{64})"\)', _files()["plotly.min.js"].read_bytes())
     ids = ["plotly.js-style-global", *map(bytes.decode, hashed)]
+    modules = [name for name in _files() if name.endswith(".js") and name not in CLASSIC_SCRIPTS]
     html = (
         (STATIC / "index.html")
         .read_text(encoding="utf-8")
         .format(
             tokens="required" if needs_token else "optional",
+            preloads="".join(f'<link rel="modulepreload" href="dashboard/{name}">' for name in modules),
             markers="".join(f'<template id="{name}" class="no-inline-styles"></template>' for name in ids),
         )
     )

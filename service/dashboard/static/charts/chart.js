@@ -1,6 +1,7 @@
 // One plot. plotly.js draws the lines and numbers; names and read-outs are the page's own text, which it never parses.
 
 import { fill, h } from "../dom.js";
+import { inTurn } from "./pacing.js";
 import { loadPlotly } from "./plotly.js";
 import { colour } from "./series.js";
 
@@ -27,12 +28,12 @@ export class Chart {
     this.element = h(`.chart.${size}`, { role: "img", "aria-label": label }, parts);
     const sight = new IntersectionObserver((entries) => {
       this.#visible = entries.at(-1).isIntersecting;
-      this.#paint();
+      this.#schedule();
     }, { rootMargin: "200px" });
     const resizing = new ResizeObserver(() => this.redraw());
     for (const observer of [sight, resizing]) observer.observe(this.element);
     addEventListener("themechange", () => this.redraw(), { signal });
-    document.addEventListener("visibilitychange", () => this.#paint(), { signal });
+    document.addEventListener("visibilitychange", () => this.#schedule(), { signal });
     signal.addEventListener("abort", () => {
       this.#gone = true;
       for (const observer of [sight, resizing]) observer.disconnect();
@@ -49,18 +50,20 @@ export class Chart {
 
   redraw() {
     this.#due = true;
-    this.#paint();
+    this.#schedule();
   }
 
   get #width() {
     return this.element.clientWidth - MARGIN.l - MARGIN.r;
   }
 
-  async #paint() {
-    if (!this.#due || !this.#visible || !this.#describe || document.hidden) return;
-    const plotly = await loadPlotly().catch(() => null);
-    if (!plotly && !this.#gone) setTimeout(() => this.#paint(), 2000);
-    if (!plotly || !this.#due || this.#gone || this.#width < 20) return;
+  #schedule() {
+    if (!this.#due || !this.#visible || !this.#describe || this.#gone || document.hidden) return;
+    loadPlotly().then(() => inTurn(this.#paint), () => setTimeout(() => this.#schedule(), 2000));
+  }
+
+  #paint = async () => {
+    if (!this.#due || this.#gone || this.#width < 20) return;
     this.#due = false;
     const { traces, x, y, shapes = [], annotations = [] } = (this.#figure = this.#describe(this.#width));
     const axis = { type: "linear", gridcolor: colour("grid"), zeroline: false, ticklabelstandoff: 4 };
@@ -77,9 +80,9 @@ export class Chart {
       shapes,
       annotations,
     };
-    plotly.react(this.#plot, traces, layout, { staticPlot: true });
+    Plotly.react(this.#plot, traces, layout, { staticPlot: true });
     if (this.#pointer != null) this.#point(this.#pointer);
-  }
+  };
 
   #valueAt(pixel) {
     const [from, to] = this.#figure.x.range;

@@ -6,11 +6,12 @@ let loading;
 
 export function loadPlotly() {
   loading ??= new Promise((resolve, reject) => {
-    const onerror = () => {
+    const onerror = ({ target }) => {
+      target.remove();
       loading = null;
       reject(new Error("plotly.js could not be loaded"));
     };
-    document.head.append(h("script", { src: "dashboard/plotly.min.js", onload: () => resolve(Plotly), onerror }));
+    document.head.append(h("script", { src: "dashboard/plotly.min.js", onload: resolve, onerror }));
   });
   return loading;
 }
