@@ -96,6 +96,7 @@ class NeuralSpec(ChainSpec):
     hidden: list[Annotated[int, Field(ge=1, le=1024)]] = Field([8], max_length=16)
     activation: Literal["tanh", "sigmoid", "softplus", "silu"] = "tanh"
     input_lags: int | None = Field(None, ge=0, le=16, description="Past inputs on the linear path. Default: the order")
+    linear_std: Positive = Field(1.0, description="Prior std of the linear path's weights, on scaled signals")
     hidden_lags: int = Field(0, ge=0, le=16, description="How many of those the hidden units see too")
 
 

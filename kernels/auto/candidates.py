@@ -12,11 +12,10 @@ from thetahat.kernels.state import State
 
 SEGMENT = 512
 MAX_DELAY = 64
-# Beyond this a kind is too slow to train within the race's budget. The plainest always runs.
-_MOST_PARAMETERS = 300
+# A kind runs if it fits the first of these with the archive, or the second without. The plainest always runs.
+_MOST_BYTES, _MOST_OWN_BYTES = 450_000, 240_000
 _GRAM_SIZE = 16
 _WINDOW = 128
-_STEEP = 1.0
 
 # Name: the model's keys, and the learner's. They are first built in this order.
 RECIPES: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
@@ -33,7 +32,10 @@ RECIPES: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
     ),
     "full linear 6": ({"form": "full", "order": 6, "hidden": []}, {"noise_ratio": 0.17, "noise_floor": 0.05}),
     "full network 6": ({"form": "full", "order": 6, "hidden": [8]}, {"noise_ratio": 0.1, "fading": 6.0}),
+    "full network 5": ({"form": "full", "order": 5, "hidden": [8]}, {"noise_ratio": 0.1, "fading": 6.0}),
 }
+# Each of these runs only where the other is too large.
+_STAND_INS = {"full network 5": "full network 6"}
 # All that a frozen model needs in order to run.
 ESSENCE = (
     *("built", "period", "theta", "output_scale", "chain", "stops", "noise", "signals", "clock"),
@@ -45,6 +47,7 @@ def candidate_spec(spec: Spec, name: str, delay: list[int], seed: int = 0) -> Sp
     model, learner = RECIPES[name]
     given = spec.learner.model_dump(exclude_defaults=True)
     model = {"kind": "neural", "saturation": True, "delay": delay, "seed": seed} | model
+    model["linear_std"] = 0.3 if model["hidden"] else 1.0
     return Spec.model_validate(spec.model_dump() | {"model": model, "learner": learner | given})
 
 
@@ -56,10 +59,15 @@ class Kind:
         self.assembly = Assembly(candidate_spec(spec, name, [MAX_DELAY] * len(spec.model_inputs)), SEGMENT, _GRAM_SIZE)
         self.size, states = self.assembly.model.size, len(self.assembly.model.state_names)
         self.is_linear = RECIPES[name][0].get("hidden") == []
-        self.least_readings = 4 * self.size * max(states / len(spec.outputs) - 2, 1) ** _STEEP
+        self.least_readings = 4 * self.size * max(states / len(spec.outputs) - 2, 1)
         # Rough microseconds a sample. Work is budgeted by these, and never by the clock.
         self.coast_cost = 0.1 + self.size / 1000
         self.learn_cost = 0.3 + self.size**2 / 7000 + self.size * states * (states + 4) / 8000
+
+    def is_small(self) -> bool:
+        if 8 * self.size**2 > _MOST_BYTES:
+            return False
+        return self._blank.buffer.nbytes <= _MOST_OWN_BYTES or self._blank_leader.buffer.nbytes <= _MOST_BYTES
 
     def descent_cost(self, rows: int) -> float:
         tracing = 0.4 + self.size * (len(self.assembly.model.state_names) + 2) / 600
@@ -120,13 +128,15 @@ def _essence(layout: bytes) -> np.ndarray:
 def _kinds(spec_json: str) -> dict[str, Kind]:
     spec, kinds = Spec.model_validate_json(spec_json), {}
     for name in RECIPES:
+        if _STAND_INS.get(name) in kinds:
+            continue
         try:
             kind = Kind(spec, name)
         except ValueError:
             if not kinds:
                 raise
         else:
-            if kind.size <= _MOST_PARAMETERS or not kinds:
+            if not kinds or kind.is_small():
                 kinds[name] = kind
     return kinds
 

@@ -8,7 +8,7 @@ from thetahat.kernels.auto.ledger import Entry, Ledger
 from thetahat.kernels.auto.rating import HOPELESS, merit
 from thetahat.kernels.stream.archive import SEGMENTS
 
-_PATIENCE, _SHARE = 2.0, (1, 3)
+_PATIENCE = 2.0
 _POLISH, _REBUILD, _EXPLORE = range(3)
 # Each with the rank of the runner that it concerns.
 _TURNS = (
@@ -33,7 +33,7 @@ def choose(ledger: Ledger, affordable: list[Kind], kinds: Mapping[str, Kind], ro
 
     ledger.turn += 1
     stalest = max(affordable, key=staleness)
-    if staleness(stalest) > 1 and (ledger.turn % _SHARE[1] < _SHARE[0] or stalest.name not in ledger.built_on):
+    if staleness(stalest) > 1 and (ledger.turn % 3 == 0 or stalest.name not in ledger.built_on):
         return stalest
     lowest = min(map(merit, ledger.runners))
     hopeful = [e for e in sorted(ledger.runners, key=merit) if merit(e) <= HOPELESS * lowest < math.inf]

@@ -11,7 +11,6 @@ _EDGES = np.array([0, 1, 2, 3, 4, 6, 10, 18, 34, 66])
 _TAIL = 6
 # What a lag must be worth to be kept, in variances of the residual.
 _LAG_PRICE = 5.0
-_POLES = np.exp(-1 / np.geomspace(0.5, 512, 16))
 
 
 def _window_means(signal: np.ndarray, edges: np.ndarray, first: int) -> np.ndarray:
@@ -26,18 +25,26 @@ def _standardised(columns: np.ndarray) -> np.ndarray:
     return (columns - columns.mean(axis=0)) / np.maximum(columns.std(axis=0), 1e-300)
 
 
-def _by_first_order(u: np.ndarray, y: np.ndarray, first: int, most: int) -> tuple[int, float]:
-    """The delay and residual of the best first-order lag."""
-    responses = np.repeat(u[:, None], len(_POLES), axis=1)
-    accumulate(np.diag(_POLES), responses)
-    y, count, fits = y[first:] - y[first:].mean(), len(y) - first, []
-    for response in responses.T.copy():
-        reach = response[first - most :]
-        sums, squares = (np.r_[0.0, np.cumsum(values)] for values in (reach, reach * reach))
+def _explained(u: np.ndarray, y: np.ndarray, time_constants: np.ndarray, most: int) -> np.ndarray:
+    """The sum of squares that a first-order lag explains of y, the last of the outputs: by time constant and delay."""
+    responses, count, fits = np.repeat(u[:, None], len(time_constants), axis=1), len(y), []
+    accumulate(np.diag(np.exp(-1 / time_constants)), responses)
+    for reach in responses[-count - most :].T.copy():
+        sums, squares = np.cumsum(np.append(0.0, reach)), np.cumsum(np.append(0.0, reach * reach))
         spread = squares[count:] - squares[:-count] - (sums[count:] - sums[:-count]) ** 2 / count
-        fits.append((np.correlate(reach, y) ** 2 / np.maximum(spread, 1e-300))[::-1])
-    best = np.max(fits, axis=0)
-    return int(best.argmax()), float(y @ y - best.max())
+        fits.append((np.correlate(reach, y) ** 2 / np.maximum(spread, 1e-9))[::-1])
+    return np.array(fits)
+
+
+def _by_first_order(u: np.ndarray, y: np.ndarray, first: int, most: int) -> tuple[int, float]:
+    """The delay and mean squared residual of the best first-order lag, from ever finer grids."""
+    y, centre = y[first:] - y[first:].mean(), 16.0
+    for ratio in (4.0, 1.5, 1.12):
+        time_constants = centre * ratio ** np.arange(-2, 3)
+        fits = _explained(u, y, time_constants, most)
+        best, delay = np.unravel_index(fits.argmax(), fits.shape)
+        centre = time_constants[best]
+    return int(delay), float(y @ y - fits.max()) / len(y)
 
 
 def find_delay(u: np.ndarray, y: np.ndarray, usable: np.ndarray, i: int) -> tuple[int, float]:
@@ -66,4 +73,4 @@ def find_delay(u: np.ndarray, y: np.ndarray, usable: np.ndarray, i: int) -> tupl
     if effect < 4 * _LAG_PRICE * _TAIL:
         return 1, 0.0
     simple, residual = _by_first_order(u[:, i], y, first, most)
-    return simple if residual < 1.2 * residuals[0] * len(kept) / kept.sum() else delay, effect
+    return simple if residual < 1.2 * residuals[0] / kept.sum() else delay, effect
