@@ -3,10 +3,9 @@
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TypeVar
 
 from thetahat.clients import Client, ServiceError
-from thetahat.clients.blocking import Stream
 from thetahat.clients.feeds.request import Request, Setup
 from thetahat.clients.feeds.source import Floats
 from thetahat.kernels.spec import Spec
@@ -14,6 +13,8 @@ from thetahat.kernels.spec import Spec
 #: Small enough for one message, which the server takes whole or not at all, together with its cursor.
 BLOCK_BYTES = 1 << 19
 RETRY_SECONDS = 0.5
+
+Link = TypeVar("Link")
 
 
 class Stopped(Exception):
@@ -43,14 +44,14 @@ class Destination:
             existing = None
         return self.request.resolve(existing)
 
-    def open(self, session: str, live: bool) -> tuple[Setup, Stream]:
-        """The session's setup and its stream. A live feed waits for the server as long as it takes."""
+    def open(self, session: str, live: bool, connect: Callable[[], Link]) -> tuple[Setup, Link]:
+        """Creates the session if it is new, and connects. A live feed waits for the server as long as it takes."""
         warned = False
         while True:
             try:
                 setup = self.setup(session)
-                retry_for = None if live else 60
-                return setup, self.client.stream(session, setup.spec, estimate_every=0, retry_for=retry_for)
+                self.client.create(session, setup.spec)
+                return setup, connect()
             except ServiceError as error:
                 if not (live and error.passing):
                     raise
@@ -66,6 +67,6 @@ def blocks(rows: Floats) -> Iterator[Floats]:
     return (rows[start : start + size] for start in range(0, len(rows), size))
 
 
-def send(stream: Stream, rows: Floats, cursor: Any) -> None:
-    inputs = len(stream.inputs)
-    stream.send(rows[:, :inputs], rows[:, inputs:-2], t=rows[:, -2], learn=rows[:, -1], cursor=cursor)
+def parts(rows: Floats, inputs: int) -> tuple[Floats, Floats, Floats, Floats]:
+    """u, y, t and learn, as a stream takes them."""
+    return rows[:, :inputs], rows[:, inputs:-2], rows[:, -2], rows[:, -1]

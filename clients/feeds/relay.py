@@ -7,8 +7,9 @@ place. After a restart the same records give the same samples, and the session's
 import threading
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing, suppress
+from functools import partial
 from itertools import chain, groupby
 from typing import NamedTuple
 
@@ -16,11 +17,13 @@ import msgspec
 import numpy as np
 
 from thetahat.clients import ServiceError
+from thetahat.clients.blocking import Fleet
 from thetahat.clients.feeds.alignment.aligner import Aligner, State
 from thetahat.clients.feeds.background import HEAD_SECONDS, Worker
 from thetahat.clients.feeds.binding import Binding
-from thetahat.clients.feeds.destination import Destination, Stopped, blocks, send
+from thetahat.clients.feeds.destination import Destination, Stopped, blocks, parts
 from thetahat.clients.feeds.ledger import Cursor
+from thetahat.clients.feeds.request import Setup
 from thetahat.clients.feeds.source import Batch, Source, joined, quiet
 from thetahat.clients.feeds.spool import Record, Spool
 
@@ -28,8 +31,6 @@ TICK_SECONDS = 0.1
 #: After this long without a reading, a session's last sample is not held back any longer.
 SILENCE_SECONDS = 1.0
 PARTING_SECONDS = 3.0
-#: Beyond this many samples on their way, the rest wait on disk rather than in memory.
-MOST_UNACKNOWLEDGED = 500_000
 
 
 class Checkpoint(NamedTuple):
@@ -41,11 +42,14 @@ class Checkpoint(NamedTuple):
 class Lane:
     """One session's way from the spool to the server."""
 
-    def __init__(self, session: str, spool: Spool, binding: Binding, destination: Destination) -> None:
-        setup, self.stream = destination.open(session, live=True)
+    def __init__(self, session: str, setup: Setup, fleet: Fleet, spool: Spool, binding: Binding) -> None:
+        position = fleet.position(session)
+        self.acked = self._next_seq = position["next_seq"]
+        self._send = partial(fleet.send, session)
+        self._inputs = len(setup.spec.inputs)
         self.last_record = 0
         self._identity = spool.identity
-        self._cursor = Cursor.read(self.stream.cursor)
+        self._cursor = Cursor.read(position["cursor"])
         saved = spool.progress(session)
         state = None if saved is None else msgspec.msgpack.decode(saved, type=State)
         needs = setup.needs._replace(dt=setup.needs.dt or (self._cursor.step if setup.needs.even else None))
@@ -70,32 +74,24 @@ class Lane:
                 if len(fresh):
                     self._cursor.spool = self._identity, self._rows
                     self._cursor.step = self._cursor.step or (aligner.state.plan and aligner.state.plan.step) or None
-                    send(self.stream, fresh, msgspec.to_builtins(self._cursor))
+                    self._send(*parts(fresh, self._inputs), cursor=msgspec.to_builtins(self._cursor))
+                    self._next_seq += len(fresh)
         self.last_record = records[-1].id
         if aligner.state.started:
             state = msgspec.msgpack.encode(aligner.state)
             if len(self._checkpoints) > 16:
                 self._checkpoints.pop()
-            self._checkpoints.append(Checkpoint(self.stream.next_seq, self.last_record, state))
+            self._checkpoints.append(Checkpoint(self._next_seq, self.last_record, state))
 
     def durable(self) -> Checkpoint | None:
         reached = None
-        while self._checkpoints and self._checkpoints[0].seq <= self.stream.acked:
+        while self._checkpoints and self._checkpoints[0].seq <= self.acked:
             reached = self._checkpoints.popleft()
         return reached
 
     @property
     def settled(self) -> bool:
         return not self._checkpoints
-
-    @property
-    def unacknowledged(self) -> int:
-        return self.stream.next_seq - self.stream.acked
-
-    def close(self) -> None:
-        """Without waiting: what the server lacks is still in the spool."""
-        with suppress(TimeoutError, ServiceError):
-            self.stream.close(0)
 
 
 class Intake:
@@ -156,11 +152,14 @@ def bus_receiver(source: Source, binding: Binding, session: str, notice: Callabl
 
 
 class Relay:
+    """All sessions share one socket, however many vehicles there are."""
+
     def __init__(self, spool: Spool, binding: Binding, destination: Destination) -> None:
         self.lanes: dict[str, Lane] = {}
         self._spool = spool
         self._binding = binding
         self._destination = destination
+        self._fleet: Fleet | None = None
         self._last_record = 0
 
     def run(self, receive: Receiver) -> None:
@@ -178,41 +177,46 @@ class Relay:
                 ) and time.monotonic() < deadline:
                     pass
         finally:
-            for lane in self.lanes.values():
-                lane.close()
+            # Without waiting: what the server lacks is still in the spool.
+            if self._fleet is not None:
+                with suppress(TimeoutError, ServiceError):
+                    self._fleet.close(0)
 
     def _step(self) -> bool:
-        records = []
-        if sum(lane.unacknowledged for lane in self.lanes.values()) < MOST_UNACKNOWLEDGED:
-            records = self._spool.after(self._last_record, TICK_SECONDS)
-        else:
-            slowest = max(self.lanes, key=lambda session: self.lanes[session].unacknowledged)
-            with self._lane(slowest) as lane, suppress(TimeoutError):
-                lane.stream.flush(TICK_SECONDS)
+        records = self._spool.after(self._last_record, TICK_SECONDS)
         self._last_record = records[-1].id if records else self._last_record
         for session, own in _by_session(records).items():
-            with self._lane(session) as lane:
+            lane = self.lanes.get(session) or self._open(session)
+            try:
                 if fresh := [record for record in own if record.id > lane.last_record]:
                     lane.forward(fresh)
+            except ServiceError as error:
+                if error.code not in ("not_found", "conflict"):
+                    raise
+                # The session was deleted under us. The vehicle still sends, so it gets a new one.
+                self._destination.notice(f"{error}. Opening it again.")
+                del self.lanes[session]
+                self._last_record = 0
         reached = [(session, point) for session, lane in self.lanes.items() if (point := lane.durable())]
         if reached:
             self._spool.release([(session, point.record, point.state) for session, point in reached])
         self._destination.progress(sum(lane.aligner.samples for lane in self.lanes.values()), None)
         return bool(records)
 
-    @contextmanager
-    def _lane(self, session: str) -> Iterator[Lane]:
-        if session not in self.lanes:
-            self.lanes[session] = Lane(session, self._spool, self._binding, self._destination)
-        try:
-            yield self.lanes[session]
-        except ServiceError as error:
-            if error.code not in ("not_found", "conflict"):
-                raise
-            # The session was deleted under us. The vehicle still sends, so it gets a new one.
-            self._destination.notice(f"{error}. Opening it again.")
-            self.lanes.pop(session).close()
-            self._last_record = 0
+    def _open(self, session: str) -> Lane:
+        def connect() -> Fleet:
+            if self._fleet is None:
+                self._fleet = self._destination.client.fleet([session], on_ack=self._acknowledged)
+            self._fleet.open([session])
+            return self._fleet
+
+        setup, fleet = self._destination.open(session, True, connect)
+        self.lanes[session] = Lane(session, setup, fleet, self._spool, self._binding)
+        return self.lanes[session]
+
+    def _acknowledged(self, session: str, acked: int) -> None:
+        if lane := self.lanes.get(session):
+            lane.acked = acked
 
 
 def _by_session(records: Iterable[Record]) -> dict[str, list[Record]]:

@@ -5,19 +5,22 @@ import threading
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 from itertools import chain, takewhile
 
 import numpy as np
 
+from thetahat.clients.blocking import Stream
 from thetahat.clients.feeds.accounts import Account
 from thetahat.clients.feeds.alignment.aligner import Aligner, stamped
 from thetahat.clients.feeds.background import Spooled
 from thetahat.clients.feeds.binding import Binding
-from thetahat.clients.feeds.destination import Destination, Stopped, blocks, send
+from thetahat.clients.feeds.destination import BLOCK_BYTES, Destination, Stopped, blocks, parts
 from thetahat.clients.feeds.ledger import Cursor, Ledger
 from thetahat.clients.feeds.source import Batch, Floats, Source
 
 TICK_SECONDS = 0.02
+BLOCKS_AHEAD = 4
 #: A longer step of a file's clock is a pause in the recording, and is not waited out.
 PAUSE_SECONDS = 60
 
@@ -25,6 +28,7 @@ PAUSE_SECONDS = 60
 def replay(source: Source, session: str, destination: Destination, speed: float = 0) -> Account:
     """`speed` is a multiple of real time, and 0 is as fast as the server takes it."""
     binding = Binding.of(destination.setup(session, source.live).channels, source)
+    connect = partial(destination.client.stream, session, estimate_every=0, retry_for=None if source.live else 60)
     with ExitStack() as stack:
         readings: Iterable[Batch] = source.batches(binding.names)
         if source.fleeting:
@@ -34,7 +38,7 @@ def replay(source: Source, session: str, destination: Destination, speed: float 
             first = next(filter(lambda batch: batch.size, batches), None)
             if first is None:
                 raise ValueError("no row could be used: " + "; ".join(Account.of(source).lines()))
-            setup, stream = destination.open(session, source.live)
+            setup, stream = destination.open(session, source.live, connect)
         except Stopped:
             return Account.of(source)
         stack.enter_context(stream)
@@ -53,11 +57,21 @@ def replay(source: Source, session: str, destination: Destination, speed: float 
                 if not needs.static and (needs.dt or len(ledger.cursor.files) > 1):
                     rows = stamped(rows, ledger.rows - len(rows), needs.dt)
                 if len(rows):
-                    send(stream, rows, cursor)
+                    stream.send(*parts(rows, len(setup.spec.inputs)), cursor=cursor)
+                    _keep_near(stream, BLOCKS_AHEAD * BLOCK_BYTES // rows[0].nbytes, destination.stop)
                 sent += len(rows)
                 share = source.share_read
                 destination.progress(sent, share and share * (sent + ledger.repeated) / aligner.samples)
     return Account.of(source, aligner).model_copy(update={"repeated": ledger.repeated})
+
+
+def _keep_near(stream: Stream, samples: int, stop: threading.Event) -> None:
+    """Running far ahead of the server would make the progress a lie, and an interruption slow."""
+    while stream.next_seq - stream.acked > samples:
+        if stop.is_set():
+            raise Stopped
+        with suppress(TimeoutError):
+            stream.flush(0.002 if stream.connected else 0.2)
 
 
 def _until(stop: threading.Event, batches: Iterable[Batch]) -> Iterator[Batch]:

@@ -134,8 +134,13 @@ class Fitting:
                 self._learn(estimator, blocks, history)
             else:
                 records, held_out = _split(_whole(blocks), self.holdout)
-                for _ in range(self.passes):
+                # A report shows the first pass, the only one whose predictions are of samples not yet seen.
+                if self.passes == 1 or history:
                     self._learn(estimator, ((k, rows, None) for k, rows in enumerate(records)), history)
+                if self.passes > 1:
+                    from thetahat.kernels.passes import fit
+
+                    estimator = fit(self.setup.spec, records, self.passes)
 
         needs = self.setup.needs
         testing = Records(self.tests, self.reading, self.setup, needs._replace(even=not needs.static), training.step)

@@ -91,6 +91,7 @@ def test_more_passes_fit_a_short_record_at_least_as_well(log):
     options = (log(lag(150)), *SIGNALS, "--model", "neural", "--test", log(lag(seed=4), "test.csv"))
     once, often = (run_json("fit", *options, "--passes", passes) for passes in (1, 5))
     assert often["theta"] != once["theta"]
+    assert often["samples"] == 150
     assert often["test"]["rmse"] < 1.2 * once["test"]["rmse"]
 
 
