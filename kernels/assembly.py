@@ -56,6 +56,7 @@ class Assembly:
         spec, model = self.spec, self.model
         parts = {*_COMMON_PARTS, *model.parts, self.learner.part}
         parts |= {name for name, wanted in (("archive", self.scaled), ("gram", spec.diagnostics)) if wanted}
+        parts |= set() if self.learner.has_covariance else {"projection"}
         parts |= self.learner.diagnostic_parts if spec.diagnostics else set()
         s = State.allocate(self._sizes(), parts - set(without), MAX_BYTES)
         s.inputs, s.outputs, s.states, s.parameters = (

@@ -63,17 +63,23 @@ class WeakDirection(BaseModel):
 class Convergence(BaseModel):
     """The gradient learner's guarantee on a model that is linear in θ. It covers the noise-free part of the error."""
 
-    bound: float = Field(1.0, description="The tightest: from the product of the steps that were applied")
-    window_bound: float = Field(1.0, description="From each window's Gram matrix alone")
-    praly_bound: float = Field(1.0, description="The same, by Praly's inequality")
-    since: int = Field(0, description="The first sample that counts: it moves on at a change or a reset")
+    bound: float = Field(default=1.0, description="The tightest: from the product of the steps that were applied")
+    window_bound: float = Field(default=1.0, description="From each window's Gram matrix alone")
+    praly_bound: float = Field(default=1.0, description="The same, by Praly's inequality")
+    since: int = Field(default=0, description="The first sample that counts: it moves on at a change or a reset")
     windows: int = 0
-    rate: float = Field(0.0, description="At the present excitation, the least by which log(error) falls a sample")
+    rate: float = Field(
+        default=0.0, description="At the present excitation, the least by which log(error) falls a sample"
+    )
     rate_per_second: Measure = None
     accuracy: float
-    samples_to_accuracy: Measure = Field(None, description="Until `bound` is `accuracy`, at that rate; null for never")
+    samples_to_accuracy: Measure = Field(
+        default=None, description="Until `bound` is `accuracy`, at that rate; null for never"
+    )
     seconds_to_accuracy: Measure = None
-    assured: bool | None = Field(None, description="Whether the bound goes to zero if the excitation keeps its trend")
+    assured: bool | None = Field(
+        default=None, description="Whether the bound goes to zero if the excitation keeps its trend"
+    )
     message: str
 
 
@@ -85,7 +91,9 @@ class Excitation(BaseModel):
     covered: bool | None = Field(None, description="Whether the data learned from cover the present operating point")
     weak_directions: list[WeakDirection] = []
     convergence: Convergence | None = None
-    asymmetry: Measure = Field(None, description="Of the gradient, under sign-sign Adam: 0, as it needs, up to 1")
+    asymmetry: Measure = Field(
+        default=None, description="Of the gradient, under sign-sign Adam: 0, as it needs, up to 1"
+    )
 
 
 class OutputFit(BaseModel):

@@ -18,6 +18,7 @@ Seed = Annotated[int, Field(ge=0, lt=2**63)]
 Order = Annotated[int, Field(ge=0, le=64)]
 Delay = Annotated[int, Field(ge=0, le=1000)]
 Rate = Annotated[float, Field(ge=0, lt=1)]
+KeepStable = Annotated[bool, Field(description="Hold a neural or polynomial model stable wherever it operates")]
 Normalization = Literal["unit", "filtered", "cumulative", "none"]
 
 
@@ -161,6 +162,7 @@ class AdamSpec(Section):
     beta2: Rate = 0.999
     epsilon: NotNegative = 1e-8
     decay: bool | Positive = Field(False, description="true: the step is alpha/k. A number N: alpha·N/(N + k − 1)")
+    keep_stable: KeepStable = True
 
 
 class GradientSpec(Section):
@@ -173,6 +175,7 @@ class GradientSpec(Section):
     time: Literal["discrete", "continuous"] = "discrete"
     window: Positive | None = Field(None, description="Of the bound: samples, or seconds in continuous time")
     level: Positive | None = Field(None, description="Close each window when its Gram matrix's λmin reaches this")
+    keep_stable: KeepStable = True
     accuracy: float = Field(0.01, gt=0, lt=1, description="The bound for which the remaining time is reported")
 
     @model_validator(mode="after")

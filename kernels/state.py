@@ -13,6 +13,7 @@ from thetahat.kernels.guards import Guards
 from thetahat.kernels.learners.adam import Adam
 from thetahat.kernels.learners.gradient import Gradient
 from thetahat.kernels.learners.kalman import Kalman
+from thetahat.kernels.learners.projection import Projection
 from thetahat.kernels.learners.rls import Rls
 from thetahat.kernels.models.chain import Chain
 from thetahat.kernels.models.equations import Equations
@@ -123,6 +124,7 @@ class State(Block, root=True):
 
     adam: Adam = part(Adam)
     gradient: Gradient = part(Gradient)
+    projection: Projection = part(Projection)
     kalman: Kalman = part(Kalman)
     rls: Rls = part(Rls)
 

@@ -22,6 +22,7 @@ COMMANDS = (
     "sessions",
     "theta",
     "watch",
+    "reproduce",
     "serve",
     "token",
     "backup",

@@ -1,4 +1,4 @@
-"""Turns the text of an expression into instructions. The text is parsed with `ast`, and never run."""
+"""Turns the text of an expression into instructions."""
 
 import ast
 import math
@@ -9,10 +9,9 @@ from functools import reduce
 import numpy as np
 
 from thetahat.kernels.expressions.evaluation import Operation
+from thetahat.kernels.expressions.source import MAX_DEPTH, TOO_DEEP, Source
 from thetahat.kernels.spec import LookupTable, unknown_name
 
-MAX_LENGTH = 10_000
-MAX_DEPTH = 200
 MAX_INSTRUCTIONS = 20_000
 
 _OPERATORS = {
@@ -31,7 +30,10 @@ _OPERATORS = {
 }
 _MIRRORED = {ast.Gt: Operation.LESS, ast.GtE: Operation.AT_MOST}
 _OF_ONE = ("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "exp", "log", "log10", "sqrt", "abs")
-_ARGUMENTS = dict.fromkeys((*_OF_ONE, "sign"), 1) | {"atan2": 2, "min": 2, "max": 2, "clip": 3, "where": 3}
+_ARGUMENTS = (
+    dict.fromkeys((*_OF_ONE, "sign"), 1) | dict.fromkeys(("atan2", "power", "min", "max"), 2) | {"clip": 3, "where": 3}
+)
+_SYNONYMS = {"ln": "log", "pow": "power"} | {f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2")}
 _CONSTANTS = {"pi": math.pi, "true": 1.0, "false": 0.0}
 
 
@@ -77,70 +79,73 @@ class Program:
         self.used: dict[str, int] = {}
         # Python reads identifiers in this normal form, so that µ and μ are one name.
         self._spellings = {unicodedata.normalize("NFKC", name): name for name in (*variables, *self.terms)}
-        self._open: list[tuple[str, str]] = []
 
     def add(self, text: str, label: str = "") -> int:
         """Compile `text`, and return the register of its value."""
-        result = self._compile(text, label, 0)
+        pending = [(Source(text, label, self._spellings), "")]
+        # Each term goes before what uses it. A list does for recursion, which a long chain of terms would exhaust.
+        while pending:
+            self._source, term = pending[-1]
+            if needed := self._uncompiled_term():
+                name, node = needed
+                if any(name == waiting for _, waiting in pending):
+                    raise self._mistake(f"{name!r} is defined by itself", node)
+                pending.append((Source(self.terms[name], f"terms.{name}", self._spellings), name))
+                continue
+            result = self._node(self._source.tree, 0)
+            if term:
+                self.used[term] = result
+            pending.pop()
         self.stop = len(self.tape.code)
         return result
 
-    def _compile(self, text: str, label: str, depth: int) -> int:
-        if len(text) > MAX_LENGTH:
-            raise ValueError(f"{label or 'the expression'} is longer than the limit of {MAX_LENGTH} characters")
-        # As Python's XOR, ^ would bind more loosely than +.
-        text = " ".join(text.replace("^", "**").split())
-        self._open.append((label, text))
-        try:
-            tree = ast.parse(text, mode="eval")
-        except SyntaxError as error:
-            raise self._mistake(error.msg, (error.offset or len(text) + 1) - 1) from None
-        except (RecursionError, MemoryError):
-            raise self._mistake(f"nested deeper than the limit of {MAX_DEPTH}", 0) from None
-        except ValueError:
-            raise self._mistake("holds a character that is not text", 0) from None
-        result = self._node(tree.body, depth)
-        self._open.pop()
-        return result
+    def _mistake(self, problem: str, node: ast.expr) -> ValueError:
+        return self._source.mistake(problem, node)
 
-    def _mistake(self, problem: str, where: int | ast.expr) -> ValueError:
-        label, text = self._open[-1]
-        column = where if isinstance(where, int) else len(text.encode()[: where.col_offset].decode())
-        start = max(column - 60, 0)
-        excerpt = text[start : start + 120].encode(errors="replace").decode()
-        return ValueError(f"{label + ': ' if label else ''}{problem}\n  {excerpt}\n  {' ' * (column - start)}^")
+    def _spelled(self, node: ast.AST) -> str | None:
+        """The name that this node is, if it is one."""
+        match node:
+            case ast.Name():
+                name = self._source.name(node)
+            case ast.Attribute(value=ast.Name(id=message), attr=signal):
+                name = f"{message}.{signal}"
+            case _:
+                return None
+        return name if name in self.variables else self._spellings.get(name, name)
+
+    def _uncompiled_term(self) -> tuple[str, ast.expr] | None:
+        for node in self._source.names if self.terms else ():
+            if (name := self._spelled(node)) and name in self.terms and name not in self.used:
+                return name, node
+        return None
 
     def _node(self, node: ast.expr, depth: int) -> int:
         if depth > MAX_DEPTH:
-            raise self._mistake(f"nested deeper than the limit of {MAX_DEPTH}", node)
+            raise self._mistake(TOO_DEEP, node)
         emit, depth = self.tape.emit, depth + 1
         match node:
             case ast.Constant(value=int() | float() as number):
                 if not abs(number) < 1e300:
                     raise self._mistake("this number is too large", node)
                 return self.tape.register(float(number))
-            case ast.Name(id=name):
-                return self._name(name, node, depth)
-            case ast.Attribute(value=ast.Name(id=message), attr=signal):
-                return self._name(f"{message}.{signal}", node, depth)
+            case ast.Name() | ast.Attribute() if name := self._spelled(node):
+                return self._name(name, node)
             case ast.UnaryOp(op=ast.UAdd(), operand=operand):
                 return self._node(operand, depth)
             case ast.UnaryOp(op=ast.USub(), operand=operand):
                 return emit(Operation.MULTIPLY, self._node(operand, depth), self.tape.register(-1.0))
             case ast.UnaryOp(op=ast.Not(), operand=operand):
                 return emit(Operation.EQUAL, self._node(operand, depth), self.tape.register(0.0))
-            case ast.BinOp(left=left, op=ast.Pow(), right=ast.Constant(value=2)):
-                return emit(Operation.MULTIPLY, self._node(left, depth))
-            case ast.BinOp(left=left, op=operator, right=right) if type(operator) in _OPERATORS:
-                return emit(_OPERATORS[type(operator)], self._node(left, depth), self._node(right, depth))
+            case ast.BinOp(op=operator) if type(operator) in _OPERATORS:
+                return self._chain(node, depth)
             case ast.BoolOp(op=connective, values=operands):
                 return self._fold(_OPERATORS[type(connective)], [self._node(each, depth) for each in operands])
             case ast.Compare(ops=relations) if all(type(each) in _OPERATORS | _MIRRORED for each in relations):
                 return self._comparison(node, depth)
             case ast.IfExp(test=test, body=chosen, orelse=otherwise):
                 return emit(Operation.WHERE, *(self._node(each, depth) for each in (test, chosen, otherwise)))
-            case ast.Call(func=ast.Name(id=name), args=arguments, keywords=[]):
-                return self._call(name, node, [self._node(each, depth) for each in arguments])
+            case ast.Call(func=ast.Name() as function, args=arguments, keywords=[]):
+                return self._call(self._source.name(function), node, [self._node(each, depth) for each in arguments])
         raise self._mistake(
             "only numbers, names, + - * / % **, comparisons, and/or/not and functions are allowed", node
         )
@@ -158,27 +163,37 @@ class Program:
         ]
         return self._fold(Operation.AND, tests)
 
-    def _name(self, name: str, node: ast.expr, depth: int) -> int:
-        name = self._spellings.get(name, name)
+    def _name(self, name: str, node: ast.expr) -> int:
         if name not in self.used:
             if name in self.variables:
                 register = self.variables[name]
                 self.used[name] = self.tape.register() if register is None else register
-            elif name in self.terms:
-                if any(label == f"terms.{name}" for label, _ in self._open):
-                    raise self._mistake(f"{name!r} is defined by itself", node)
-                self.used[name] = self._compile(self.terms[name], f"terms.{name}", depth)
             elif name in _CONSTANTS:
                 return self.tape.register(_CONSTANTS[name])
             else:
                 raise self._mistake(unknown_name(name, self._spellings.values()), node)
         return self.used[name]
 
+    def _chain(self, node: ast.expr, depth: int) -> int:
+        """a + b + c + … nests to the left, so it is walked in a loop and a long sum counts as one level."""
+        links = []
+        while isinstance(node, ast.BinOp) and type(node.op) in _OPERATORS:
+            links.append(node)
+            node = node.left
+        result = self._node(node, depth)
+        for link in reversed(links):
+            if isinstance(link.op, ast.Pow) and isinstance(link.right, ast.Constant) and link.right.value == 2:
+                result = self.tape.emit(Operation.MULTIPLY, result)
+            else:
+                result = self.tape.emit(_OPERATORS[type(link.op)], result, self._node(link.right, depth))
+        return result
+
     def _call(self, name: str, node: ast.expr, arguments: list[int]) -> int:
+        name = name if name in self.tables else _SYNONYMS.get(name, name)
         known = _ARGUMENTS | dict.fromkeys(self.tables, 1)
         if name not in known:
             raise self._mistake(unknown_name(name, known, "function"), node)
-        if name in ("min", "max") and len(arguments) >= 2:
+        if name in ("min", "max") and name not in self.tables and len(arguments) >= 2:
             return self._fold(Operation[name.upper()], arguments)
         if len(arguments) != known[name]:
             raise self._mistake(f"{name} takes {known[name]} argument(s), not {len(arguments)}", node)

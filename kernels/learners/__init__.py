@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from thetahat.kernels.learners import adam, gradient, kalman, rls
 from thetahat.kernels.learners.base import Learner
+from thetahat.kernels.learners.projection import project_step
 from thetahat.kernels.native import Vector, inline, kernel
 
 if TYPE_CHECKING:
@@ -66,6 +67,8 @@ def finish(s: "State") -> None:
         gradient.finish(s)
     if s.learner == KALMAN and s.kalman.fading > 0.0:
         kalman.fade(s)
+    if s.projection.active:
+        project_step(s)
 
 
 @kernel

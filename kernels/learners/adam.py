@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, cast
 
 from thetahat.kernels.diagnostics.symmetry import MEMORY, average_gradient
 from thetahat.kernels.learners.base import Learner
+from thetahat.kernels.learners.projection import configure_projection
 from thetahat.kernels.native import Block, Vector, add_scaled, clear, inline, kernel, lanes, scratch, setting, stored
 from thetahat.kernels.native.lanes import broadcast, square_root, total, where_less
 from thetahat.kernels.native.vectors import flush_tiny
@@ -48,6 +49,7 @@ class AdamLearner(Learner):
         spec, adam = cast(AdamSpec, self.spec.learner), s.adam
         adam.alpha, adam.beta1, adam.beta2, adam.epsilon = spec.alpha, spec.beta1, spec.beta2, spec.epsilon
         adam.decay = 1.0 / spec.decay if spec.decay else 0.0
+        configure_projection(s, self.model, spec.keep_stable)
         s.symmetry.active, s.symmetry.memory = s.symmetry.mean.size > 0, MEMORY
 
 

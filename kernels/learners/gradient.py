@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, cast, get_args
 
 from thetahat.kernels.diagnostics.contraction import add_step, end_sample, interrupt, window_of
 from thetahat.kernels.learners.base import Learner
+from thetahat.kernels.learners.projection import configure_projection
 from thetahat.kernels.native import Block, Vector, dot, kernel, scratch, setting, stored
 from thetahat.kernels.spec import GradientSpec, Normalization
 
@@ -65,6 +66,7 @@ class GradientLearner(Learner):
         contraction.active = self.spec.diagnostics and self.model.linear
         contraction.level, contraction.width = spec.level or 0.0, window_of(spec, self.model.size)
         contraction.timed = gradient.continuous and spec.window is not None
+        configure_projection(s, self.model, spec.keep_stable)
         s.noise.warms_up &= not self.model.linear
         # The published recursion takes the plant to start at rest.
         gradient.run = s.states * self.spec.literal

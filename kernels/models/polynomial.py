@@ -79,7 +79,7 @@ class PolynomialModel(ChainModel):
     def configure(self, s: "State") -> None:
         super().configure(s)
         polynomial, places = s.polynomial, {term: k for k, term in enumerate(self.terms)}
-        polynomial.terms, polynomial.scale, polynomial.size = len(self.terms), 1.0, 1.0
+        polynomial.terms, polynomial.scale[:], polynomial.size[:] = len(self.terms), 1.0, 1.0
         polynomial.parent[1:] = [places[term[:-1]] for term in self.terms[1:]]
         polynomial.argument[1:] = [term[-1] for term in self.terms[1:]]
         self._keep_features_raw(s, self.spec.dt or 1.0)
