@@ -1,4 +1,4 @@
-"""(A, B, C, D) of any model at an operating point, by central differences of the loop's own step.
+"""(A, B, C, D) of any model at an operating point, from the loop's own step: its Jacobians, and differences in u.
 
 The state is the model's, followed by as many past inputs as it reads. Where u(k) reaches x(k) at once, the linear
 model's state is the one before that step, so that the direct path shows in D.
@@ -10,12 +10,13 @@ from thetahat.kernels.diagnostics.reading import step_seconds
 from thetahat.kernels.loop import run
 from thetahat.kernels.recursion import Recursion
 from thetahat.kernels.reports import Derived, Linearization
+from thetahat.kernels.state import State
 
 _MOST_STATES = 2000
 
 
-def _step(recursion: Recursion, x: np.ndarray, inputs: np.ndarray, seconds: float) -> np.ndarray:
-    """The state and the outputs after `seconds`. `inputs` has a row for each lag, from 0."""
+def _step(recursion: Recursion, x: np.ndarray, inputs: np.ndarray, seconds: float) -> tuple[State, np.ndarray]:
+    """A copy that has run for `seconds`, and its state and outputs. `inputs` has a row for each lag, from 0."""
     s = recursion.frozen()
     history, depth = s.history, len(s.history.steps)
     s.x, s.started, s.replaying, s.literal, s.sampled, s.guards.diverged = x, True, True, False, False, False
@@ -27,21 +28,20 @@ def _step(recursion: Recursion, x: np.ndarray, inputs: np.ndarray, seconds: floa
     run(s.buffer, s.layout, row, out)
     if not s.started:
         raise ValueError("the model has no finite value at this operating point")
-    return np.r_[s.x, out[0]]
+    return s, np.r_[s.x, out[0]]
 
 
 def _jacobian(recursion: Recursion, x: np.ndarray, inputs: np.ndarray, seconds: float) -> np.ndarray:
-    s, point = recursion.state, np.r_[x, inputs.ravel()]
-    spans = np.tile((s.signals.high - s.signals.low)[s.history.columns], len(inputs))
-    sizes = np.maximum(np.abs(point), np.r_[np.full(len(x), 1e-2), spans])
-    columns = []
-    for change in np.diag(1e-5 * np.where(sizes > 0, sizes, 1.0)):
-        up, down = (
-            _step(recursion, moved[: len(x)], moved[len(x) :].reshape(inputs.shape), seconds)
-            for moved in (point + change, point - change)
-        )
+    """Of the state and the outputs, by x and by the inputs."""
+    s, point = _step(recursion, x, inputs, seconds)[0], inputs.ravel()
+    transition = s.A if seconds else np.eye(len(x))
+    spans = np.tile((recursion.state.signals.high - recursion.state.signals.low)[s.history.columns], len(inputs))
+    columns = list(np.r_[transition, s.C @ transition].T)
+    for i, size in enumerate(np.maximum(np.abs(point), spans)):
+        change = 1e-5 * (size or 1.0) * (np.arange(len(point)) == i).reshape(inputs.shape)
+        up, down = (_step(recursion, x, moved, seconds)[1] for moved in (inputs + change, inputs - change))
         columns.append((up - down) / (2 * change.sum()))
-    return np.reshape(columns, (len(point), len(x) + s.outputs)).T
+    return np.reshape(columns, (len(x) + len(point), len(x) + s.outputs)).T
 
 
 def linearize(recursion: Recursion, u: np.ndarray, x: np.ndarray) -> Linearization:
@@ -49,9 +49,9 @@ def linearize(recursion: Recursion, u: np.ndarray, x: np.ndarray) -> Linearizati
     n, width, dt = s.states, len(model.inputs), step_seconds(recursion.assembly, s)
     if not s.built:
         raise ValueError("there is no model to linearise yet: its outputs have not moved")
-    if n + width * model.lags > _MOST_STATES:
-        raise ValueError(f"the linear model would have more than the limit of {_MOST_STATES} states; give dt")
-    inputs = np.tile(u[s.history.columns], (model.lags + 2, 1))
+    if n + width * model.lags_at(dt) > _MOST_STATES:
+        raise ValueError(f"the linear model would have more than the limit of {_MOST_STATES} states")
+    inputs = np.tile(u[s.history.columns], (model.lags_at(dt) + 2, 1))
     stepped, standing = _jacobian(recursion, x, inputs, dt), _jacobian(recursion, x, inputs, 0.0)
     # Both are now over [x, u(k), u(k − 1), …].
     if stepped[:n, n : n + width].any() or not n:
@@ -76,7 +76,7 @@ def linearize(recursion: Recursion, u: np.ndarray, x: np.ndarray) -> Linearizati
         states=model.state_names + [f"{model.inputs[i % width]}[-{i // width + 1}]" for i in range(past)],
         u=inputs[0].tolist(),
         x=[*x, *inputs.ravel()[:past]],
-        y=_step(recursion, x, inputs, 0.0)[n:].tolist(),
+        y=_step(recursion, x, inputs, 0.0)[1][n:].tolist(),
     )
 
 

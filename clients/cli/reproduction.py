@@ -52,9 +52,9 @@ def cruise_section(study: cruise.CruiseStudy) -> Section:
         figures.append(_figure(f"While learning, {signals}: median run", "sample", "RMS error, m/s", curves, "log"))
         figures.append(_figure(f"Free run after learning, {signals}: first run", "seconds", "speed, m/s", speeds))
     setup = (
-        f"{len(study.outcomes[0].free_run)} runs of {study.samples[-1]:,} samples. The drag, 1/{1 / cruise.DRAG:.0f} per "
-        "metre, the input and the length are ours: the paper does not give them. Errors are the RMS, in m/s, of a free "
-        f"run on fresh inputs; the speed's own std is {study.true_example.std():.1f} in the first."
+        f"{len(study.outcomes[0].free_run)} runs of {study.samples[-1]:,} samples. The drag "
+        f"(1/{1 / cruise.DRAG:.0f} per metre), the input and the length are ours: the paper does not give them.\n"
+        f"Errors are the RMS, in m/s, of a free run on fresh inputs. A constant speed would give {study.baseline:.2g}."
     )
     headings = ("learner", "signals", "median error", "lower quartile", "upper quartile", "diverged", "asymmetry")
     return Section("Wigren, Zhang and Mattsson: the cruise car", setup, headings, rows, figures)

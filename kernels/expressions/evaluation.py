@@ -158,6 +158,9 @@ def execute(code: Table, start: int, stop: int, values: Vector, points: Vector, 
             value, by_a, by_b = values[first], 1.0, 0.0
         else:
             value, by_a, by_b = _function(operation, a, b, points[code[i, 4] :])
+        if not math.isfinite(value):
+            # A later step may make the value finite again, as atan(1/0) does. A NaN in its tangent would stay.
+            by_a = by_b = 0.0
         values[target] = value
         result, of_a, of_b = lanes(tangents[target]), lanes(tangents[first]), lanes(tangents[second])
         for g in range(groups):

@@ -30,12 +30,17 @@ MODELS: dict[str, type[Model]] = {
 
 
 @kernel
-def _drive_chain(s: "State", step: float) -> None:
+def evaluate_f(s: "State", step: float) -> None:
     chain.prepare(s, step)
     if s.model == POLYNOMIAL:
         polynomial.evaluate(s)
     else:
         network.evaluate(s)
+
+
+@kernel
+def _drive_chain(s: "State", step: float) -> None:
+    evaluate_f(s, step)
     if s.states:
         chain.integrate(s, step)
         if s.stops.active:
@@ -71,6 +76,8 @@ def restart(s: "State") -> None:
     """The state has been forgotten."""
     if s.model == TRANSFER:
         transfer.restart(s)
+    elif s.model == EQUATIONS:
+        equations.restart(s)
 
 
 @inline

@@ -47,6 +47,10 @@ class Model:
         """Where each of those stands in the kernels' θ."""
         return np.arange(self.size)
 
+    def lags_at(self, step: float) -> int:
+        """How far back it reads its inputs when samples are `step` seconds apart."""
+        return self.lags
+
     def describe(self, parameters: Mapping[str, Parameter]) -> None:
         places = dict(zip(self.names, self.places.tolist(), strict=True))
         for name, parameter in parameters.items():

@@ -21,13 +21,15 @@ if TYPE_CHECKING:
     from thetahat.kernels.state import State
 
 _LONGEST_DELAY = 16_000  # samples
-_DELAY_WITHOUT_DT = 2000
+# Without dt, the history has room for samples at this rate, in Hz, and for this many at least.
+_FASTEST_RATE, _FEWEST_LAGS = 1000, 2000
 
 
 class Equations(Block):
     start: int = setting()  # of the outputs' program
     stop: int = setting()
     results: Indices = setting("outputs")
+    longest_delay: float = setting()
     delay: Vector = setting("model_inputs")
 
 
@@ -56,7 +58,7 @@ class EquationsModel(Model):
         self.equations = model = cast(EquationsSpec, spec.model)
         _check_names(spec, model)
         self.size, self.state_names = len(model.parameters), list(model.states)
-        self.channels, self.needs_seconds = len(model.states), bool(model.states)
+        self.channels, self.needs_seconds = len(model.states), bool(model.states or any(model.delays.values()))
         variables = {name: tape.register() for name in (*model.parameters, *model.states, *self.inputs)}
         variables |= {name: tape.register(value) for name, value in model.constants.items()}
         tables = {name: tape.table(table) for name, table in model.tables.items()}
@@ -72,17 +74,21 @@ class EquationsModel(Model):
             for name in spec.outputs
         ]
         self.divisors = self._divisors(tape)
-        longest = max(model.delays.values(), default=0.0)
-        if longest:
+        self.longest_delay = longest = max(model.delays.values(), default=0.0)
+        if longest and spec.dt:
             # Twice the need, for samples that come faster than dt.
-            self.lags = 2 * math.ceil(longest / spec.dt) + 2 if spec.dt else _DELAY_WITHOUT_DT
-            self.memory = math.ceil(longest / spec.dt) if spec.dt else 0
-        if self.lags > 2 * _LONGEST_DELAY:
+            self.lags, self.memory = 2 * self.lags_at(spec.dt), self.lags_at(spec.dt) - 1
+        elif longest:
+            self.lags = min(max(self.lags_at(1 / _FASTEST_RATE), _FEWEST_LAGS), _LONGEST_DELAY)
+        if self.memory > _LONGEST_DELAY:
             raise ValueError(f"a delay of {longest} s is more than the limit of {_LONGEST_DELAY} samples")
         self.memory += bool(model.states)
         width = self.size + len(model.states)
         self.sizes = {"tangents": width, "stage_rows": 4 * len(model.states)}
         self.describe(model.parameters)
+
+    def lags_at(self, step: float) -> int:
+        return math.ceil(self.longest_delay / step) + 1
 
     def _divisors(self, tape: Tape) -> list[int]:
         """The parameters at whose zero the equations break down."""
@@ -110,6 +116,7 @@ class EquationsModel(Model):
         integration.start, integration.stop, integration.results = self.rates.start, self.rates.stop, self.rate_results
         integration.groups = -(-self.sizes["tangents"] // 4)
         equations.delay[:] = [model.delays.get(name, 0.0) for name in self.inputs]
+        equations.longest_delay = self.longest_delay
         s.prior_std[:] = s.unit[:] = [abs(parameter.initial) or 1.0 for parameter in model.parameters.values()]
         s.tape.tangents[:d, :d] = np.diag([not parameter.fixed for parameter in model.parameters.values()])
         for name, start in model.initial_states.items():
@@ -138,7 +145,17 @@ def _load(s: "State", step: float) -> None:
     for i in range(s.history.width):
         delay = s.equations.delay[i]
         value = delayed(s.history, i, delay, delay + step) if delay else lagged(s.history, 1 if step else 0)[i]
-        values[s.parameters + s.states + i] = value
+        # An input from before the history is unknown, and the guards will say so.
+        beyond = s.clock.steps > 2 and delay > s.history.mask * s.clock.usual
+        values[s.parameters + s.states + i] = math.nan if beyond else value
+
+
+@kernel
+def restart(s: "State") -> None:
+    """Nothing is learned until the delayed inputs are ones that were seen."""
+    if s.equations.longest_delay > 0.0 and not s.frozen:
+        samples = int(min(s.equations.longest_delay / s.clock.usual, s.history.mask)) + 1
+        s.admission.settling = max(s.admission.settling, samples)
 
 
 @kernel

@@ -2,6 +2,7 @@
 
 Classical Runge-Kutta (order 4) takes as many substeps as the fastest mode needs. Where that would be more than eight,
 the plant is stiff, and Alexander's L-stable SDIRK method (order 3; SIAM J. Numer. Anal. 14, 1977) takes over.
+Either halves a substep whose estimated error is too large, as it is where f bends or jumps within the sample.
 """
 
 import math
@@ -31,6 +32,10 @@ if TYPE_CHECKING:
 _LONGEST_SUBSTEP = 0.5
 _MOST_SUBSTEPS = 8
 _STIFF_SUBSTEPS = 4
+_TOLERANCE = 3e-3
+# As shares of a sample. Substeps this short are taken whatever their error, which bounds a sample's cost.
+_SHORTEST, _SHORTEST_STIFF = 1 / 32, 1 / 256
+_NEWTON_STEPS = 16
 _RK4_WEIGHTS = (1 / 6, 1 / 3, 1 / 3, 1 / 6)
 _RK4_NEXT = (0.5, 0.5, 1.0, 0.0)
 _GAMMA = 0.43586652150845900
@@ -47,7 +52,10 @@ class Integration(Block):
     groups: int = setting()  # of a tangent
     results: Indices = setting("states")
     tangent: Matrix = scratch("states", "tangents")  # of x_next
-    # Four rows for each state: the stages' rates, or partial sums of them.
+    start_state: Vector = scratch("states")  # of the substep
+    start_tangent: Matrix = scratch("states", "tangents")
+    rates: Matrix = scratch(4, "states")  # of Runge-Kutta's stages
+    # Four rows for each state: SDIRK's three stages, and the base of the one that is being solved.
     stages: Vector = scratch("stage_rows")
     stage_tangents: Matrix = scratch("stage_rows", "tangents")
     system: Matrix = scratch("states", "states")
@@ -76,7 +84,7 @@ def _jacobian(s: "State", i: int, j: int) -> float:
     return s.tape.tangents[s.integration.results[i], s.parameters + j]
 
 
-@inline
+@kernel
 def _fastest_rate(s: "State") -> float:
     """About the spectral radius of |∂f/∂x|, by power iteration, which the states' units do not change."""
     n, vector, product = s.states, s.integration.point, s.integration.residual
@@ -101,11 +109,34 @@ def _fastest_rate(s: "State") -> float:
 
 
 @inline
-def _runge_kutta(s: "State", step: float, evaluated: bool) -> None:
+def _excess(s: "State", i: int, error: float, travel: float) -> float:
+    """State i's error over what is allowed: a share of how far it moves in this sample, or rounding."""
+    start, end = s.x[i], s.x_next[i]
+    excess = abs(error) / (_TOLERANCE * max(travel, abs(end - start)) + 1e-9 * abs(start) + 1e-100)
+    return excess if excess < 1e30 else 1e30
+
+
+@kernel
+def _explicit_error(s: "State", step: float) -> float:
+    """By the third-order result that the rates at the end give. That evaluation also leaves ∂f/∂x there."""
+    work, k, worst = s.integration, s.integration.rates, 0.0
+    seed_states(s, s.x_next)
+    _evaluate(s)
+    for i in range(s.states):
+        travel = step * max(abs(k[0, i]), abs(k[1, i]), abs(k[3, i]))
+        error = abs(k[3, i] - s.tape.values[work.results[i]]) / 6.0
+        # That misses a jump in f, which bends the stages' rates as no smooth f does.
+        error += 10.0 * _TOLERANCE * abs(k[0, i] - 2.0 * k[2, i] + k[3, i])
+        worst = max(worst, _excess(s, i, step * error, travel))
+    return worst
+
+
+@inline
+def _runge_kutta(s: "State", step: float, evaluated: bool) -> float:
+    """Returns the error, over what is allowed."""
     work, tape, n, groups = s.integration, s.tape, s.states, s.integration.groups
     for i in range(n):
-        work.stages[i] = tape.values[s.parameters + i] = s.x_next[i]
-        copy(work.stage_tangents[i], work.tangent[i], groups)
+        tape.values[s.parameters + i] = s.x_next[i]
         copy(tape.tangents[s.parameters + i], work.tangent[i], groups)
     for stage in range(4):
         if stage or not evaluated:
@@ -113,20 +144,23 @@ def _runge_kutta(s: "State", step: float, evaluated: bool) -> None:
         weight, ahead = step * _RK4_WEIGHTS[stage], step * _RK4_NEXT[stage]
         # A rate may be a state's own register, so all are read before any is written.
         for i in range(n):
-            rate, rate_tangent = tape.values[work.results[i]], lanes(tape.tangents[work.results[i]])
-            s.x_next[i] += weight * rate
-            work.point[i] = work.stages[i] + ahead * rate
-            sum_, start, next_ = (
-                lanes(work.tangent[i]),
-                lanes(work.stage_tangents[i]),
-                lanes(work.stage_tangents[n + i]),
-            )
+            work.rates[stage, i] = tape.values[work.results[i]]
+            s.x_next[i] += weight * work.rates[stage, i]
+            rate, start = lanes(tape.tangents[work.results[i]]), lanes(work.start_tangent[i])
+            result, following = lanes(work.tangent[i]), lanes(work.stage_tangents[i])
             for g in range(groups):
-                sum_[g] += weight * rate_tangent[g]
-                next_[g] = start[g] + ahead * rate_tangent[g]
+                result[g] += weight * rate[g]
+                following[g] = start[g] + ahead * rate[g]
         for i in range(n):
-            tape.values[s.parameters + i] = work.point[i]
-            copy(tape.tangents[s.parameters + i], work.stage_tangents[n + i], groups)
+            tape.values[s.parameters + i] = work.start_state[i] + ahead * work.rates[stage, i]
+            copy(tape.tangents[s.parameters + i], work.stage_tangents[i], groups)
+    # Rates that lie on a straight line need no further check.
+    k = work.rates
+    for i in range(n):
+        bend = abs(k[1, i] - k[2, i]) + abs(k[0, i] - 2.0 * k[2, i] + k[3, i])
+        if not bend <= 10.0 * _TOLERANCE * max(abs(k[0, i]), abs(k[3, i])):
+            return _explicit_error(s, step)
+    return 0.0
 
 
 @kernel
@@ -154,10 +188,17 @@ def _solve(s: "State", first_row: int) -> None:
 
 
 @kernel
-def _implicit_stage(s: "State", step: float, own: int) -> None:
+def _fill_system(s: "State", step: float) -> None:
+    for i in range(s.states):
+        for j in range(s.states):
+            s.integration.system[i, j] = (i == j) - step * _jacobian(s, i, j)
+
+
+@kernel
+def _implicit_stage(s: "State", step: float, own: int) -> bool:
     """Solve Y = base + step · f(Y) by Newton's method, into `point`, with Y's tangents in the rows from `own`."""
     work, n, base = s.integration, s.states, 3 * s.states
-    for _ in range(20):
+    for _ in range(_NEWTON_STEPS):
         seed_states(s, work.point)
         _evaluate(s)
         for i in range(n):
@@ -165,21 +206,22 @@ def _implicit_stage(s: "State", step: float, own: int) -> None:
             copy(work.stage_tangents[own + i], work.stage_tangents[base + i], work.groups)
             for k in range(s.parameters):
                 work.stage_tangents[own + i, k] += step * s.tape.tangents[work.results[i], k]
-            for j in range(n):
-                work.system[i, j] = (i == j) - step * _jacobian(s, i, j)
+        _fill_system(s, step)
         _solve(s, own)
         done = True
         for i in range(n):
             work.point[i] += work.residual[i]
             done &= abs(work.residual[i]) <= 1e-9 * (abs(work.point[i]) + abs(work.stages[base + i]))
         if done:
-            return
+            return True
+    return False
 
 
 @kernel
-def _sdirk(s: "State", step: float) -> None:
+def _sdirk(s: "State", step: float, last_resort: bool) -> float:
+    """Returns the error, over what is allowed."""
     work, n, groups, base = s.integration, s.states, s.integration.groups, 3 * s.states
-    stages, tangents = work.stages, work.stage_tangents
+    stages, tangents, worst = work.stages, work.stage_tangents, 0.0
     copy(work.point, s.x_next, s.state_groups)
     for stage in range(3):
         for i in range(n):
@@ -188,14 +230,23 @@ def _sdirk(s: "State", step: float) -> None:
             for earlier in range(stage):
                 stages[base + i] += _SDIRK[stage][earlier] / _GAMMA * stages[earlier * n + i]
                 add_scaled(tangents[base + i], _SDIRK[stage][earlier] / _GAMMA, tangents[earlier * n + i], groups)
-        _implicit_stage(s, _GAMMA * step, stage * n)
+        if not (_implicit_stage(s, _GAMMA * step, stage * n) or last_resort):
+            return 1e30
         # Each stage keeps Y − base, which is γ · step · f(Y). The last stage's Y is the result.
-        for i in range(n if stage < 2 else 0):
+        for i in range(n):
             stages[stage * n + i] = work.point[i] - stages[base + i]
-            add_scaled(tangents[stage * n + i], -1.0, tangents[base + i], groups)
+            add_scaled(tangents[stage * n + i], -1.0 * (stage < 2), tangents[base + i], groups)
     for i in range(n):
         s.x_next[i] = work.point[i]
         copy(work.tangent[i], tangents[2 * n + i], groups)
+        # The difference from the embedded second-order result.
+        work.residual[i] = stages[i] - 2.0 * stages[n + i] + stages[2 * n + i]
+    # That one is not L-stable, so what is too fast to matter is filtered out of the difference.
+    _fill_system(s, _GAMMA * step)
+    _solve(s, base)
+    for i in range(n):
+        worst = max(worst, _excess(s, i, work.residual[i], abs(stages[i]) / _GAMMA))
+    return worst
 
 
 @inline
@@ -208,13 +259,28 @@ def integrate(s: "State", step: float) -> None:
         copy(work.tangent[i], s.tape.tangents[d + i], work.groups)
     _evaluate(s)
     needed = _fastest_rate(s) * step / _LONGEST_SUBSTEP
-    if needed < _MOST_SUBSTEPS:
-        count = int(needed) + 1
-        for substep in range(count):
-            _runge_kutta(s, step / count, substep == 0)
-    else:
-        for _ in range(_STIFF_SUBSTEPS):
-            _sdirk(s, step / _STIFF_SUBSTEPS)
+    stiff, evaluated = not needed < _MOST_SUBSTEPS, True
+    # As shares of the sample.
+    left, longest = 1.0, 1.0 / (_STIFF_SUBSTEPS if stiff else int(needed) + 1)
+    share = longest
+    while left > 1e-9:
+        for i in range(n):
+            work.start_state[i] = s.x_next[i]
+            copy(work.start_tangent[i], work.tangent[i], work.groups)
+        share = min(share, left)
+        shortest = share <= (_SHORTEST_STIFF if stiff else _SHORTEST)
+        error = _sdirk(s, share * step, shortest) if stiff else _runge_kutta(s, share * step, evaluated)
+        evaluated = False
+        if error > 1.0 and not stiff and not _fastest_rate(s) * step < _LONGEST_SUBSTEP * _MOST_SUBSTEPS:
+            stiff, shortest, longest = True, False, 1.0 / _STIFF_SUBSTEPS
+        if error <= 1.0 or shortest:
+            left = left - share if error < 1e30 or math.isfinite(s.x_next[0]) else 0.0
+            share = min(2.0 * share, longest) if error < 0.2 else share
+        else:
+            share = min(0.5 * share, longest)
+            for i in range(n):
+                s.x_next[i] = work.start_state[i]
+                copy(work.tangent[i], work.start_tangent[i], work.groups)
     for i in range(n):
         for k in range(d):
             s.B[i, k] = work.tangent[i, k]

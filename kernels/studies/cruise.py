@@ -52,6 +52,7 @@ class Outcome(NamedTuple):
 class CruiseStudy(NamedTuple):
     samples: np.ndarray  # at which each point of a learning curve ends
     true_example: np.ndarray
+    baseline: float  # the median free-run error of a model that always says CRUISE_SPEED
     outcomes: list[Outcome]
 
 
@@ -95,4 +96,5 @@ def cruise_study(runs: int, samples: int, tick: Tick) -> CruiseStudy:
     for setting, found in zip(SETTINGS, results, strict=True):
         learning, error, lost, asymmetry, free = map(np.array, zip(*found, strict=True))
         outcomes.append(Outcome(setting, learning, error, lost, asymmetry, free[0]))
-    return CruiseStudy(edges[1:], tests[0][2], outcomes)
+    baseline = np.median([np.sqrt(np.mean((true - CRUISE_SPEED) ** 2)) for *_, true in tests])
+    return CruiseStudy(edges[1:], tests[0][2], float(baseline), outcomes)

@@ -50,9 +50,11 @@ def test_the_linear_model_answers_small_inputs_as_the_model_does(name):
     matrices = [getattr(linear, key) for key in "ABCD"]
     by_scipy = signal.dlsim(signal.StateSpace(*matrices, dt=linear.dt), nudges)[1]
     by_control = control.forced_response(control.ss(*matrices, linear.dt), U=nudges.T, squeeze=False).outputs.T
-    np.testing.assert_allclose(by_scipy, expected, atol=1e-5)
-    np.testing.assert_allclose(by_control, expected, atol=1e-5)
-    assert linear.y == pytest.approx(estimator.forecast(rest[:1]).mean[0], abs=1e-3)
+    # `auto` forecasts with several models, and linearises the one in the lead.
+    tolerance = 0.05 if name == "auto" else 1e-5
+    np.testing.assert_allclose(by_scipy, expected, atol=tolerance)
+    np.testing.assert_allclose(by_control, expected, atol=tolerance)
+    assert linear.y == pytest.approx(estimator.forecast(rest[:1]).mean[0], abs=max(tolerance, 1e-3))
     assert (linear.dt, linear.u) == (0.1, [0.3, -0.2])
 
 

@@ -50,16 +50,15 @@ def test_values_and_derivatives_equal_numpy_and_finite_differences_on_random_exp
         text, point = expression(draw, draw.randint(1, 4)), np.array([draw.uniform(-1, 2) for _ in "abc"])
         value = by_numpy(text, point)
         above, below = (np.array([by_numpy(text, point + h) for h in size * np.eye(3)]) for size in (1e-6, -1e-6))
-        slopes = (above - below) / 2e-6
         # Finite differences mean nothing outside the domain, or across a kink.
-        if not (abs(value) < 1e3 and np.abs(above + below - 2 * value).max() < 1e-9):
+        if not (np.abs([value, *above, *below]).max() < 1e3 and np.abs(above + below - 2 * value).max() < 1e-9):
             continue
         model = {"kind": "equations", "outputs": {"y": text}, "parameters": dict.fromkeys("abc", 1)}
         model |= {"constants": {"half": 0.5, "two": 2}, "tables": {"curve": TABLE}}
         spec = {"inputs": ["u"], "outputs": ["y"], "model": model, "literal": True, "learner": {"kind": "adam"}}
         found = AssociatedOde(spec, [0.8], [value - 1]).at(point)
         assert found.loss == pytest.approx(0.5, abs=1e-9), text
-        assert found.gradient == pytest.approx(slopes, rel=1e-5, abs=1e-6), text
+        assert found.gradient == pytest.approx((above - below) / 2e-6, rel=1e-5, abs=1e-6), text
         checked += 1
     assert checked > 1500
 
@@ -95,7 +94,8 @@ def test_no_text_crashes_the_parser_or_runs_code(capfd):
 @pytest.mark.parametrize(
     "text",
     [
-        "__import__('math')", "a.__class__", "(1).real", "a.b.c", "sin.__self__", "(lambda: 1)()", "[a][0]", "sin(a)(a)",
+        "__import__('math')", "a.__class__", "(1).real", "a.b.c", "sin.__self__", "(lambda: 1)()", "[a][0]",
+        "sin(a)(a)",
         "[a for a in b]", "(a := 1)", "f'{a}'", "'a'", "sin(*a)", "sin(x=a)", "a; b", "a @ b", "1j", "None", "a is b",
     ],
 )  # fmt: skip
@@ -142,7 +142,7 @@ def test_any_signal_can_be_named():
     ("text", "problem", "column"),
     [
         ("µ*(force - drg)", "unknown name 'drg'; did you mean 'drag'?", 11),
-        ("tahn(force)", "unknown function 'tahn'; did you mean 'tanh'?", 0),
+        ("sqr(force)", "unknown function 'sqr'; did you mean 'sqrt'?", 0),
         ("1 + atan2(force)", "atan2 takes 2 argument(s), not 1", 4),
         ("force * * drag", "invalid syntax", 8),
         ("`force` + `drag ratio`", "unknown name 'drag ratio'", 10),

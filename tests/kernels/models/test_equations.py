@@ -30,7 +30,9 @@ PLANTS = {
     ),
     "stiff kinetics": (
         {"y": "u - a*y + 1e4*m*z", "m": "a*y - 1e4*m*z - 3e7*m^2", "z": "3e7*m^2 - b*z"},
-        lambda x, u: (u - 0.4 * x[0] + 1e4 * x[1] * x[2], 0.4 * x[0] - 1e4 * x[1] * x[2] - 3e7 * x[1] ** 2, 3e7 * x[1] ** 2 - x[2]),
+        lambda x, u: (u, 0, -x[2]) + np.dot(
+            (0.4 * x[0] - 1e4 * x[1] * x[2], 3e7 * x[1] ** 2), ((-1, 1, 0), (0, -1, 1))
+        ),
         (0.4, 1), (1, 0, 0), (0, 0.4), 0.1,
     ),
     "sticking friction": (
@@ -83,7 +85,7 @@ def test_a_free_run_follows_scipy(name):
 def test_the_sensitivities_are_those_of_the_free_run(name):
     given, u, y, truth = plant(name, 200, top={"literal": True, "learner": {"kind": "adam"}})
     ode, theta = AssociatedOde(given, u, y), 0.9 * truth
-    slopes = [(ode.at(theta + nudge).loss - ode.at(theta - nudge).loss) / 2e-6 for nudge in np.diag(1e-6 * theta)]
+    slopes = [(ode.at(theta + nudge).loss - ode.at(theta - nudge).loss) / 2e-8 for nudge in np.diag(1e-8 * theta)]
     assert ode.at(theta).gradient * theta == pytest.approx(slopes, abs=0.01 * np.abs(slopes).max())
 
 
@@ -93,7 +95,8 @@ def test_the_parameters_are_found(name, share):
     given, u, y, truth = plant(name, 3000, share)
     estimator = Estimator(given)
     estimator.update(u, y + 0.005 * y.std() * np.random.default_rng(1).standard_normal(len(y)))
-    assert estimator.theta == pytest.approx(truth, rel=0.02)
+    assert (abs(estimator.theta - truth) < np.maximum(0.02 * truth, 3 * estimator.std)).all()
+    assert (estimator.std < 0.05 * truth).all()
     assert estimator.diagnostics().counts.guards == 0
 
 
@@ -101,7 +104,7 @@ def test_a_jump_in_the_rate_does_not_throw_the_state():
     u = np.r_[np.full(30, 2.0), np.full(100, 0.5)]
     y = Estimator(spec(states={"y": "u - a*sign(y)"}, parameters={"a": 1})).simulate(u)[:, 0]
     expected = np.maximum(np.r_[0, np.cumsum(0.1 * (u - 1))][:-1], 0)
-    assert np.abs(y - expected).max() < 0.02
+    assert np.abs(y - expected).max() < 0.01
 
 
 @pytest.mark.parametrize("delay", [0.1, 0.3, 0.37, 0.02, 25.0])
@@ -133,7 +136,7 @@ def test_a_delay_longer_than_the_history_teaches_nothing():
 
 def test_a_static_output_reads_the_delayed_input():
     u = np.arange(1.0, 11)
-    estimator = Estimator(spec(parameters={"a": 1}, delays={"u": 0.3}) | {"model": {
+    estimator = Estimator(spec() | {"model": {
         "kind": "equations", "outputs": {"y": "a*u"}, "parameters": {"a": 1}, "delays": {"u": 0.3}
     }})  # fmt: skip
     np.testing.assert_allclose(estimator.simulate(u)[:, 0], np.maximum(u - 3, 1))
