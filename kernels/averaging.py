@@ -39,7 +39,9 @@ class AssociatedOde:
             raise ValueError(f"settle must leave some of the {count} samples to average; got {settle}")
         inputs = np.reshape(u, (count, len(spec.inputs)))
         self._rows = np.ascontiguousarray(np.c_[inputs, self._y, np.full(count, np.nan), np.arange(count) >= settle])
-        assembly = Assembly(spec.model_copy(update={"learner": AdamSpec(beta1=0, beta2=0), "diagnostics": True}))
+        # Only under sign-sign does the loop keep the averages.
+        signs = self._adam.model_copy(update={"beta1": 0.0, "beta2": 0.0})
+        assembly = Assembly(spec.model_copy(update={"learner": signs, "diagnostics": True}))
         self._places, self._start = assembly.places, (s := assembly.new_state())
         perform(s.buffer, s.layout, Task.START)
         s.adam.alpha, s.symmetry.memory, s.gram.active, s.gram.with_target = 0.0, np.inf, False, False

@@ -21,10 +21,10 @@ def _step(recursion: Recursion, x: np.ndarray, inputs: np.ndarray, seconds: floa
     history, depth = s.history, len(s.history.steps)
     s.x, s.started, s.replaying, s.literal, s.sampled, s.guards.diverged = x, True, True, False, False, False
     # A step pushes a row, and a step of no time overwrites one.
-    history.newest, history.steps = depth - bool(seconds), step_seconds(recursion.assembly, s)
+    history.newest, history.steps[:] = depth - bool(seconds), step_seconds(recursion.assembly, s)
     history.rows[-np.arange(depth)] = inputs[np.minimum(np.arange(depth), len(inputs) - 1)]
     row, out = np.full((1, s.inputs + s.outputs + 2), np.nan), np.empty((1, s.outputs))
-    row[0, history.columns], row[0, -2:], s.signals.wrapped = inputs[0], (seconds, 0.0), 0.0
+    row[0, history.columns], row[0, -2:], s.signals.wrapped[:] = inputs[0], (seconds, 0.0), 0.0
     run(s.buffer, s.layout, row, out)
     if not s.started:
         raise ValueError("the model has no finite value at this operating point")

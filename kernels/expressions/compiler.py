@@ -159,7 +159,7 @@ class Program:
             self.tape.emit(_MIRRORED[kind], right, left)
             if kind in _MIRRORED
             else self.tape.emit(_OPERATORS[kind], left, right)
-            for kind, left, right in zip(map(type, node.ops), sides, sides[1:], strict=False)
+            for kind, left, right in zip([type(each) for each in node.ops], sides, sides[1:], strict=False)
         ]
         return self._fold(Operation.AND, tests)
 

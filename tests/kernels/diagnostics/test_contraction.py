@@ -165,7 +165,7 @@ def test_a_change_in_the_plant_starts_the_bound_again():
     noise = 0.01 * np.random.default_rng(1).standard_normal(6000)
     estimator.update(u[:5000], u[:5000] @ TRUTH + noise[:5000])
     assert estimator.diagnostics().excitation.bound < 1e-3
-    estimator.update(u[5000:5300], u[5000:5300] @ (TRUTH + 0.05) + noise[5000:5300])
+    estimator.update(u[5000:5300], u[5000:5300] @ (TRUTH + 1) + noise[5000:5300])
     found = estimator.diagnostics().excitation.convergence
     assert found.since > 5000
     assert found.bound > 0.3

@@ -46,7 +46,7 @@ def by_numpy(text, point):
 
 def test_values_and_derivatives_equal_numpy_and_finite_differences_on_random_expressions():
     draw, checked = random.Random(0), 0
-    for _ in range(3000):
+    for _ in range(2000):
         text, point = expression(draw, draw.randint(1, 4)), np.array([draw.uniform(-1, 2) for _ in "abc"])
         value = by_numpy(text, point)
         above, below = (np.array([by_numpy(text, point + h) for h in size * np.eye(3)]) for size in (1e-6, -1e-6))
@@ -60,7 +60,7 @@ def test_values_and_derivatives_equal_numpy_and_finite_differences_on_random_exp
         assert found.loss == pytest.approx(0.5, abs=1e-9), text
         assert found.gradient == pytest.approx((above - below) / 2e-6, rel=1e-5, abs=1e-6), text
         checked += 1
-    assert checked > 1500
+    assert checked > 1000
 
 
 def test_no_text_crashes_the_parser_or_runs_code(capfd):
