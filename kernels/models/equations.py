@@ -108,12 +108,9 @@ class EquationsModel(Model):
 
     def configure(self, s: "State") -> None:
         model, equations, integration, d = self.equations, s.equations, s.integration, self.size
-        equations.start, equations.stop, equations.results = (
-            self.readings.start,
-            self.readings.stop,
-            self.reading_results,
-        )
-        integration.start, integration.stop, integration.results = self.rates.start, self.rates.stop, self.rate_results
+        equations.start, equations.stop = self.readings.start, self.readings.stop
+        integration.start, integration.stop = self.rates.start, self.rates.stop
+        equations.results[:], integration.results[:] = self.reading_results, self.rate_results
         integration.groups = -(-self.sizes["tangents"] // 4)
         equations.delay[:] = [model.delays.get(name, 0.0) for name in self.inputs]
         equations.longest_delay = self.longest_delay
