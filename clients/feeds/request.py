@@ -65,7 +65,8 @@ class Request:
     def _needs(self, spec: Spec) -> Needs:
         model = spec.model.model_dump()
         if model["kind"] == "equations":
-            return Needs(not model["states"] and not model["delays"], False, spec.dt, self.stale)
+            static = not model["states"] and not model["delays"]
+            return Needs(static, False, spec.dt, self.stale, seconds=not static)
         static = model["kind"] == "regression" or (model.get("order") == 0 and not model.get("input_derivatives"))
         return Needs(static, not static, spec.dt, self.stale)
 

@@ -30,6 +30,8 @@ class Needs(NamedTuple):
     dt: float | None = None
     #: Seconds after which a held value is missing; None to judge by each signal's own rate.
     stale: float | None = None
+    #: Its equations are in seconds, so it needs timestamps or `dt`.
+    seconds: bool = False
 
 
 class Plan(msgspec.Struct, array_like=True, frozen=True):
@@ -79,6 +81,11 @@ class Aligner:
     def push(self, batch: Batch) -> Iterator[Floats]:
         """A batch without rows says that a live source is quiet, and that the first rows should wait no longer."""
         if batch.size:
+            if batch.t is None and self.needs.seconds and self.needs.dt is None:
+                raise ValueError(
+                    "the model's equations need the time, and no time column was found. "
+                    "Name it with --time COLUMN, or give the seconds between rows: --dt."
+                )
             if self.state.timed != (batch.t is not None):
                 yield from self.finish()
                 self.state.timed = not self.state.timed
@@ -125,10 +132,10 @@ class Aligner:
     def _plan(self, t: Floats, measured: Floats) -> None:
         steps = np.diff(t)
         usual, dt = _typical(steps, 0.5), self.needs.dt
-        if usual and self.seconds_assumed and (usual > 100 * dt if dt else usual >= 100 or _counts_ticks(t, usual)):
+        if usual and self.seconds_assumed and _may_be_ticks(t, usual, dt):
             raise ValueError(
                 f"the time goes up by {usual:g} from row to row, and its unit is not given. "
-                "Give it with --time-unit: s, ms, us or ns."
+                "Give it with --time-unit (s, ms, us or ns), or if the column only counts rows, give --time none."
             )
         if self.state.plan is None:
             even = usual is None or np.mean(np.abs(steps / usual - 1) < 0.25) >= 0.9
@@ -202,6 +209,9 @@ def _typical(steps: Floats, share: float) -> float | None:
     return float(f"{np.quantile(forward, share, method='lower'):.5g}") if len(forward) else None
 
 
-def _counts_ticks(t: Floats, usual: float) -> bool:
-    """Whole numbers that go up by five or more may well be milliseconds."""
-    return usual >= 5 and bool((t == np.round(t)).all())
+def _may_be_ticks(t: Floats, usual: float, dt: float | None) -> bool:
+    """Whether bare numbers that go up by `usual` may well be milliseconds or a count of rows, rather than seconds."""
+    whole = bool((t == np.round(t)).all())
+    if dt:
+        return usual > (1.1 if whole else 100) * dt
+    return usual >= (5 if whole else 100)

@@ -80,6 +80,24 @@ def test_a_test_file_is_scored_as_the_library_simulates_it(log, tmp_path):
     assert all(score["rmse"] < 0.03 < score["hold_rmse"] for score in horizons)
 
 
+def test_equations_are_never_integrated_over_a_guessed_time(tmp_path):
+    spec = """learn_when = "ECU.on"
+    [model]
+    kind = "equations"
+    states = { y = "(gain*u - y)/tau" }
+    parameters = { gain = 1, tau = { initial = 0.5, min = 0.01 } }"""
+    options = (*SIGNALS, "--spec", write(tmp_path / "spec.toml", spec), "--holdout", 0.2)
+    table = np.column_stack([np.arange(3000), lag(3000)[:, 1:], np.ones(3000)])
+    counted = write(tmp_path / "counted.csv", csv_text(table, "t,u,y,ECU.on"))
+    with pytest.raises(ValueError, match="need the time"):
+        run("fit", counted, *options, "--time", "none")
+    with pytest.raises(ValueError, match="only counts rows"):
+        run("fit", counted, *options, "--dt", 0.1)
+    body = run_json("fit", counted, *options, "--time", "none", "--dt", 0.1)
+    assert body["theta"] == pytest.approx([2, -0.1 / np.log(0.9)], rel=0.01)
+    assert body["test"]["rmse"] < 0.03
+
+
 def test_a_held_out_share_is_not_learned_from(log):
     table = lag(1000)
     body = run_json("fit", log(table), *OE, "--holdout", 0.3)
