@@ -10,6 +10,8 @@ import numba
 import platformdirs
 from numba.core import caching
 
+from thetahat.kernels.native.linking import LinkOnlyCompiler
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Full fastmath would make isfinite lie. Sums are ordered by hand, so "reassoc" is not needed either.
@@ -49,12 +51,12 @@ class _Cache(caching.FunctionCache):
 
 def kernel(function: Function) -> Function:
     """A compiled function that other kernels call."""
-    return numba.njit(no_cpython_wrapper=True, **_FLAGS)(function)
+    return numba.njit(no_cpython_wrapper=True, pipeline_class=LinkOnlyCompiler, **_FLAGS)(function)
 
 
 def inline(function: Function) -> Function:
     """A kernel that is small or hot enough to be pasted into its callers."""
-    return numba.njit(no_cpython_wrapper=True, forceinline=True, **_FLAGS)(function)
+    return numba.njit(no_cpython_wrapper=True, pipeline_class=LinkOnlyCompiler, forceinline=True, **_FLAGS)(function)
 
 
 def entry(signature: str) -> Callable[[Function], Function]:
