@@ -85,6 +85,8 @@ class Assembly:
         if self.learner.part not in without:
             self.learner.configure(s)
         s.noise.warms_up &= not s.noise.given
+        plain = s.states > 0 and s.outputs == 1 and not (s.observer.active or s.direct)
+        s.observer.reads_first = plain and np.array_equal(s.chain.observation, np.eye(1, s.states))
         s.guards.remembers = s.guards.constrained or s.observer.active or s.outputs > 1
         return s
 
@@ -97,11 +99,11 @@ class Assembly:
         wide = padded(d) + (padded(model.channels) if self._observes() else 0)
         return {
             "d": d,
-            "padded_d": padded(d),
             "wide": wide,
             "roomy": wide + LANES,
             "judged": d * model.identifiable,
             "states": len(model.state_names),
+            "covariance_rows": len(model.state_names) * (1 + model.channels),
             "channels": model.channels,
             "outputs": len(spec.outputs),
             "signals": signals,
@@ -139,7 +141,7 @@ class Assembly:
 
     def _configure_noise(self, s: State) -> None:
         noise = s.noise
-        noise.measured, noise.level, noise.channels = 1.0, 1.0, self.model.channels
+        noise.measured, noise.level, noise.typical, noise.channels = 1.0, 1.0, 1.0, self.model.channels
         noise.adaptive, noise.ratio = 1, 0.1
         noise.warms_up = not (self.spec.literal or self.scaled)
         s.observer.active, s.observer.groups = self._observes(), len(s.psi) // LANES

@@ -41,7 +41,7 @@ class Estimator:
         self.spec = spec if isinstance(spec, Spec) else Spec.model_validate(spec)
         self._engine = Race(self.spec) if self.spec.model.kind == "auto" else Recursion(self.spec)
         self._inputs, self._outputs = len(self.spec.inputs), len(self.spec.outputs)
-        self._needs_time = self._engine.model.needs_seconds and self.spec.dt is None
+        self.needs_time = self._engine.model.needs_seconds and self.spec.dt is None
         self._row = np.empty((1, self._inputs + self._outputs + 2))
         self._u, self._y, self._flat = self._row[0, : self._inputs], self._row[0, self._inputs : -2], self._row[0]
 
@@ -50,7 +50,7 @@ class Estimator:
 
         Each prediction is made before its y is seen. NaN is "not measured". `t` and `learn` may have a value a sample.
         """
-        if t is None and self._needs_time:
+        if t is None and self.needs_time:
             raise ValueError("this model integrates over time: give dt in the spec, or pass t")
         u, y = np.asarray(u, np.float64), np.asarray(y, np.float64)
         if u.shape == self._u.shape and y.shape == self._y.shape and not isinstance(t, list | np.ndarray):

@@ -22,7 +22,14 @@ from thetahat.kernels.native import (
     multiply,
 )
 from thetahat.kernels.native.pointers import bare
-from thetahat.kernels.noise import FIRST_SAMPLES, adapt_level, adapt_ratios, average_level, is_warming_up
+from thetahat.kernels.noise import (
+    FIRST_SAMPLES,
+    adapt_level,
+    adapt_ratios,
+    average_level,
+    is_warming_up,
+    usual_variance,
+)
 from thetahat.kernels.observer import (
     aim_channels,
     correct_state,
@@ -93,6 +100,8 @@ def _gradient(s: State, j: int) -> Vector:
     """ψ = ∂ŷ/∂θ for output j."""
     if s.states == 0:
         return s.D[j]
+    if s.observer.reads_first:
+        return s.observer.sensitivity[0]
     multiply(s.psi, s.C[j], s.observer.sensitivity, s.states, s.observer.groups)
     if s.direct:
         add_scaled(s.psi, 1.0, s.D[j], s.groups)
@@ -115,7 +124,8 @@ def _follow(s: State, j: int, psi: Vector, error: float, anchor: bool) -> None:
         average_level(s, j, 0.5 * error * error)
         if not is_warming_up(s, j):
             s.output_scale[j] = math.sqrt(s.noise.level[j])
-            learners.start(s)
+            if s.verdicts.evidence + s.fit.fresh == 0:
+                learners.start(s)
             forget_state(s)
             anchor = True
     if s.observer.active:
@@ -125,7 +135,7 @@ def _follow(s: State, j: int, psi: Vector, error: float, anchor: bool) -> None:
         variance = _noise_variance(s, j)
         # The reading is taken whole, however far off the state was.
         doubt = variance - s.noise.measured * s.noise.level[j]
-        correct_state(s, psi, error * variance / doubt if doubt > 0.5 * variance else error, variance)
+        correct_state(s, j, psi, error * variance / doubt if doubt > 0.5 * variance else error, variance)
         s.sensors.anchored[j] = 1
         s.fit.horizon = 0
 
@@ -171,15 +181,15 @@ def _correct(s: State, j: int, learned: bool) -> bool:
             if not learned and s.guards.remembers:
                 copy(s.before, s.theta, s.groups)
             if s.gram.active:
-                add_to_gram(s, psi, error, s.noise.level[0] / variance)
+                add_to_gram(s, psi, error, usual_variance(s, 0) / variance)
             if s.change.active:
                 add_score(s, psi, error, variance + doubt)
             learners.absorb(s, j, psi, measured, predicted, variance, doubt)
             if s.observer.active:
-                adapt_ratios(s, j, error, variance + doubt, psi[LANES * s.groups :])
+                adapt_ratios(s, j, error, variance, doubt, psi[LANES * s.groups :])
             adapt_level(s, j, surprise, share)
         if s.observer.active:
-            correct_state(s, psi, state_error, variance)
+            correct_state(s, j, psi, state_error, variance)
     believe(s, j)
     return use == Use.LEARN
 

@@ -3,8 +3,11 @@
 Output j has a noise level σⱼ². Process noise enters through channels: channel c adds ρ_c σ² g_c g_cᵀ to the state's
 covariance each step, where σ² is the level of the output that it reaches, and g_c moves that output by one unit.
 
-    σ² ← σ² (1 + γ (ε²/S − 1))       so that the errors are as large as predicted
-    log ρ ← log ρ + 2 γ ε ξ / E[ξ²]   so that they are white: a Gauss-Newton step, with ξ = ∂ŷ/∂log(gain), gain ∝ √ρ
+    σ² ← σ² (1 + γ (ε²/S − 1))    so that the errors are as large as predicted
+    κ ← κ + γ ε ξ / E[ξ²]         so that they are white: a Gauss-Newton step, with κ = log √ρ and ξ = ∂ŷ/∂κ
+
+Under feedback, a wrong ρ and a wrong θ can look alike. So for a model whose parameters matter, `kalman` estimates
+κ = asinh √ρ together with θ instead, and its error bars allow for that.
 """
 
 import math
@@ -25,22 +28,29 @@ class Noise(Block):
     measured: float = setting()  # 1, or 0 for a model whose only noise is its innovation
     given: bool = setting()
     warms_up: bool = setting()  # the learner weighs a prior against the noise, and so must know it first
+    joint: bool = setting()  # the learner estimates the ratios along with θ
     channels: int = setting()
     adaptive: Indices = setting("channels")
-    intensity: Vector = setting("channels")  # variance per second, where the user gave it
-    member: Indices = setting("states")  # the channel whose gain moves each state, or −1
+    intensity: Vector = setting("states")  # variance per second, where the user gave it
     direction: Matrix = stored("channels", "states")
     owner: Indices = stored("channels")
     ratio: Vector = stored("channels")
     curvature: Vector = stored("channels")
     ratio_evidence: float = stored()
     level: Vector = stored("outputs")
+    typical: Vector = stored("outputs")  # the variance of an error if θ is right, over the level
     evidence: Vector = stored("outputs")
 
 
 @inline
 def is_warming_up(s: "State", j: int) -> bool:
     return s.noise.warms_up and s.noise.evidence[j] < FIRST_SAMPLES
+
+
+@inline
+def usual_variance(s: "State", j: int) -> float:
+    """Samples are weighted against this, so that weights stay near 1 whatever the noise does."""
+    return s.noise.level[j] * s.noise.typical[j]
 
 
 @inline
@@ -70,10 +80,10 @@ def average_level(s: "State", j: int, square: float) -> None:
 def adapt_level(s: "State", j: int, surprise: float, share: float) -> None:
     """`share` is the part of the error's variance that is noise, not doubt about θ."""
     noise = s.noise
-    if noise.evidence[j] < FIRST_SAMPLES:
-        average_level(s, j, surprise * noise.level[j])
-    elif noise.given:
+    if noise.given:
         noise.evidence[j] += share
+    elif noise.evidence[j] < FIRST_SAMPLES:
+        average_level(s, j, surprise * noise.level[j])
     else:
         noise.evidence[j] += share
         gain = share / min(0.25 * noise.evidence[j] + 2.0, _LEVEL_MEMORY)
@@ -81,16 +91,32 @@ def adapt_level(s: "State", j: int, surprise: float, share: float) -> None:
 
 
 @inline
-def adapt_ratios(s: "State", j: int, error: float, variance: float, xi: Vector) -> None:
-    noise = s.noise
+def set_ratio(s: "State", channel: int, ratio: float) -> None:
+    # A filter cannot claim a longer memory than its evidence. At a ratio near zero, ξ would vanish and leave it stuck.
+    lowest = max(1.0 / (1.0 + s.noise.ratio_evidence**2), 1e-9)
+    s.noise.ratio[channel] = min(max(ratio, lowest), 1e8)
+
+
+@inline
+def ratio_slope(s: "State", channel: int) -> float:
+    """∂ρ/∂κ"""
+    ratio = s.noise.ratio[channel]
+    return 2.0 * (math.sqrt(ratio * (1.0 + ratio)) if s.noise.joint else ratio)
+
+
+@inline
+def adapt_ratios(s: "State", j: int, error: float, own_variance: float, doubt: float, xi: Vector) -> None:
+    noise, variance = s.noise, own_variance + doubt
     noise.ratio_evidence += 1.0 / s.outputs
+    if not (s.linear or s.literal):
+        noise.typical[j] += (min(own_variance / noise.level[j], 4.0 * noise.typical[j]) - noise.typical[j]) / 16.0
     gain = 1.0 / min(0.1 * noise.ratio_evidence + 10.0, _RATIO_MEMORY)
-    for c in range(noise.channels):
+    for c in range(0 if noise.joint else noise.channels):
         if noise.adaptive[c] and owner_of(s, c) == j:
             noise.curvature[c] += gain * (xi[c] * xi[c] / variance - noise.curvature[c])
             step = 2.0 * gain * error * xi[c] / (variance * (noise.curvature[c] + 1e-4))
             step = min(max(step, -0.2), 0.2)
-            noise.ratio[c] = min(max(noise.ratio[c] * (2.0 + step) / (2.0 - step), 1e-9), 1e4)
+            set_ratio(s, c, noise.ratio[c] * (2.0 + step) / (2.0 - step))
 
 
 @kernel

@@ -5,9 +5,9 @@
               x ← x + K ε        Ψ ← Ψ − K ψ       P ← P − K S Kᵀ
     learn     x ← x + Ψ Δθ
 
-With the `kalman` learner on (ψ, ε, S) this is the joint extended Kalman filter of [x; θ], in Friedland's two-stage form,
-which takes O(n²d + d²) a sample where the joint covariance takes O(n d²). Without the filter, K = 0 and the model runs
-free. Behind its d columns Ψ has one for each noise channel, ξ of noise.py, which obeys the same recursion.
+With the `kalman` learner on (ψ, ε, S) this is the joint extended Kalman filter of [x; θ], in Friedland's two-stage
+form, which takes O(n²d + d²) a sample where the joint covariance takes O(n d²). Without the filter, K = 0 and the model
+runs free. Behind its d columns Ψ has one for each noise channel, ξ of noise.py, which obeys the same recursion.
 """
 
 import math
@@ -26,13 +26,12 @@ from thetahat.kernels.native import (
     inline,
     kernel,
     lanes,
-    multiply,
     scratch,
     setting,
     stored,
     total,
 )
-from thetahat.kernels.noise import owner_of
+from thetahat.kernels.noise import owner_of, ratio_slope
 
 if TYPE_CHECKING:
     from thetahat.kernels.state import State
@@ -41,9 +40,10 @@ if TYPE_CHECKING:
 class Observer(Block):
     active: bool = setting()
     groups: int = setting()  # of a row of Ψ
+    reads_first: bool = setting()  # ŷ is x₁ and nothing corrects it, so ψ is Ψ's first row as it stands
     start_variance: Vector = setting("states")  # where the user gave it
     sensitivity: Matrix = stored("states", "wide")
-    covariance: Matrix = stored("states", "states")
+    covariance: Matrix = stored("covariance_rows", "states")  # P, then ∂P/∂κ for each noise channel
     deviation: Vector = stored("states")  # of a free run from x, to first order
     spare: Matrix = scratch("states", "wide")
     product: Matrix = scratch("states", "states")
@@ -51,10 +51,31 @@ class Observer(Block):
     shift: Vector = scratch("states")  # Σ K ε in this sample
 
 
+@kernel
+def _propagate_three_rows(s: "State") -> float:
+    """In one pass, with A in registers. With two states the third row is a spare one, which stays zero."""
+    observer, A, third = s.observer, s.A, s.states == 3
+    first, second = lanes(observer.sensitivity[0]), lanes(observer.sensitivity[1])
+    last = lanes(observer.sensitivity[2] if third else observer.spare[0])
+    effect0, effect1, effect2 = lanes(s.B[0]), lanes(s.B[1]), lanes(s.B[2] if third else observer.spare[1])
+    a00, a01, a02, a10, a11, a12 = A[0, 0], A[0, 1], A[0, 2], A[1, 0], A[1, 1], A[1, 2]
+    a20, a21, a22 = (A[2, 0], A[2, 1], A[2, 2]) if third else (0.0, 0.0, 0.0)
+    size = broadcast(0.0)
+    for g in range(observer.groups):
+        p, q, r = first[g], second[g], last[g]
+        new0 = first[g] = effect0[g] + a00 * p + a01 * q + a02 * r
+        new1 = second[g] = effect1[g] + a10 * p + a11 * q + a12 * r
+        new2 = last[g] = effect2[g] + a20 * p + a21 * q + a22 * r
+        size += new0 * new0 + new1 * new1 + new2 * new2
+    return total(size)
+
+
 @inline
 def propagate_sensitivity(s: "State") -> float:
     """Returns a sum of squares that is finite only if A, B and Ψ are."""
     observer, n, groups = s.observer, s.states, s.observer.groups
+    if 2 <= n <= 3:
+        return _propagate_three_rows(s)
     size = broadcast(0.0)
     for i in range(n):
         # No other row is left to read the last one, so it is updated in place.
@@ -73,32 +94,51 @@ def propagate_sensitivity(s: "State") -> float:
 
 
 @inline
-def _add_noise(s: "State", channel: int, variance: float) -> None:
+def _add_noise(s: "State", first_row: int, channel: int, variance: float) -> None:
     g, covariance = s.noise.direction[channel], s.observer.covariance
     for i in range(s.states):
         if g[i] != 0.0:
             for j in range(s.states):
-                covariance[i, j] += variance * (g[i] * g[j])
+                covariance[first_row + i, j] += variance * (g[i] * g[j])
+
+
+@kernel
+def _transform(s: "State", first_row: int) -> None:
+    """M ← A M Aᵀ, for the matrix that starts at this row of `covariance`."""
+    observer, n, groups, covariance = s.observer, s.states, s.state_groups, s.observer.covariance
+    if n == 1:
+        covariance[first_row, 0] *= s.A[0, 0] * s.A[0, 0]
+        return
+    for i in range(n):
+        clear(observer.product[i], groups)
+        for j in range(n):
+            if s.A[i, j] != 0.0:
+                add_scaled(observer.product[i], s.A[i, j], covariance[first_row + j], groups)
+    for i in range(n):
+        for j in range(i + 1):
+            covariance[first_row + i, j] = covariance[first_row + j, i] = dot(observer.product[i], s.A[j], groups)
 
 
 @kernel
 def propagate_covariance(s: "State", step: float, periods: float) -> float:
     """Returns the trace."""
-    observer, noise, n, groups = s.observer, s.noise, s.states, s.state_groups
-    for i in range(n):
-        multiply(observer.product[i], s.A[i], observer.covariance, n, groups)
-        observer.spread[i] = dot(s.A[i], observer.deviation, groups)
-    for i in range(n):
-        observer.deviation[i] = observer.spread[i] if abs(observer.spread[i]) < 1e60 else 1e60
-        for j in range(i + 1):
-            observer.covariance[i, j] = observer.covariance[j, i] = dot(observer.product[i], s.A[j], groups)
+    observer, noise, n = s.observer, s.noise, s.states
+    _transform(s, 0)
     for c in range(noise.channels):
-        _add_noise(s, c, noise.ratio[c] * noise.level[owner_of(s, c)] * periods)
+        level = noise.level[owner_of(s, c)] * periods
+        _add_noise(s, 0, c, noise.ratio[c] * level)
+        if noise.adaptive[c]:
+            _transform(s, (c + 1) * n)
+            _add_noise(s, (c + 1) * n, c, ratio_slope(s, c) * level)
     trace = 0.0
     for i in range(n):
-        if noise.member[i] >= 0:
-            observer.covariance[i, i] += noise.intensity[noise.member[i]] * step
+        observer.covariance[i, i] += noise.intensity[i] * step
         trace += observer.covariance[i, i]
+        observer.spread[i] = 0.0
+        for j in range(n):
+            observer.spread[i] += s.A[i, j] * observer.deviation[j]
+    for i in range(n):
+        observer.deviation[i] = observer.spread[i] if abs(observer.spread[i]) < 1e60 else 1e60
     return trace
 
 
@@ -107,30 +147,52 @@ def loosen(s: "State", j: int, ratio: float) -> None:
     """Doubt the states behind output j, by `ratio` times its noise."""
     for c in range(s.noise.channels):
         if owner_of(s, c) == j and not (ratio > 1e3 and c < s.states and s.observer.start_variance[c] > 0.0):
-            _add_noise(s, c, ratio * s.noise.level[j])
+            _add_noise(s, 0, c, ratio * s.noise.level[j])
+
+
+@inline
+def _times_c(s: "State", j: int, first_row: int, result: Vector) -> float:
+    """Put M Cᵀ in `result` and return C M Cᵀ, for the matrix that starts at this row of `covariance`."""
+    total = 0.0
+    for i in range(s.states):
+        value = 0.0
+        for k in range(s.states):
+            value += s.observer.covariance[first_row + i, k] * s.C[j, k]
+        result[i] = value
+        total += value * s.C[j, i]
+    return total
 
 
 @inline
 def state_variance(s: "State", j: int) -> float:
     """C P Cᵀ for output j."""
-    multiply(s.observer.spread, s.C[j], s.observer.covariance, s.states, s.state_groups)
-    return max(dot(s.observer.spread, s.C[j], s.state_groups), 0.0)
+    return max(_times_c(s, j, 0, s.observer.spread), 0.0)
 
 
 @kernel
-def correct_state(s: "State", psi: Vector, error: float, variance: float) -> None:
-    observer, n = s.observer, s.states
-    spread, weight = observer.spread, 1.0 / variance
+def correct_state(s: "State", j: int, psi: Vector, error: float, variance: float) -> None:
+    observer, n, covariance = s.observer, s.states, s.observer.covariance
+    spread, weight, turned = observer.spread, 1.0 / variance, observer.product[0]
     for i in range(n):
         if spread[i] != 0.0:
             gain = spread[i] * weight
             observer.shift[i] += gain * error
             add_scaled(observer.sensitivity[i], -gain, psi, observer.groups)
-            if s.noise.member[i] >= 0:
-                observer.sensitivity[i, LANES * s.groups + s.noise.member[i]] += gain * error
-            for j in range(i + 1):
-                observer.covariance[i, j] = observer.covariance[j, i] = observer.covariance[i, j] - gain * spread[j]
-            observer.covariance[i, i] = max(observer.covariance[i, i], 0.0)
+            for k in range(i + 1):
+                covariance[i, k] = covariance[k, i] = covariance[i, k] - gain * spread[k]
+            covariance[i, i] = max(covariance[i, i], 0.0)
+    for c in range(s.noise.channels):
+        if s.noise.adaptive[c]:
+            # With P′ = ∂P/∂κ and S′ = C P′Cᵀ:  K′ = (P′Cᵀ − K S′)/S,  P′ ← (I − K C) P′ (I − K C)ᵀ.
+            first = (c + 1) * n
+            slope = _times_c(s, j, first, turned)
+            for i in range(n):
+                gain = spread[i] * weight
+                rest = turned[i] - gain * slope
+                observer.sensitivity[i, LANES * s.groups + c] += rest * weight * error
+                for k in range(i + 1):
+                    value = covariance[first + i, k] - gain * turned[k] - rest * spread[k] * weight
+                    covariance[first + i, k] = covariance[first + k, i] = value
 
 
 @inline
@@ -147,9 +209,11 @@ def settle_state(s: "State", learned: bool) -> None:
 def forget_state(s: "State") -> None:
     """The state is unknown, and the next measurements will set it."""
     observer = s.observer
+    for row in range(s.states * (1 + s.noise.channels)):
+        clear(observer.covariance[row], s.state_groups)
     for i in range(s.states):
         clear(observer.sensitivity[i], observer.groups)
-        clear(observer.covariance[i], s.state_groups)
+        clear(observer.spare[i], observer.groups)
         observer.covariance[i, i] = observer.start_variance[i]
         observer.deviation[i] = observer.shift[i] = 0.0
     for j in range(s.outputs):

@@ -133,6 +133,7 @@ class Recursion:
         s.literal, s.sampled = False, s.sampled and not s.literal
         if self.spec.literal and not s.observer.active and s.states and has_readings:
             s.observer.active, s.observer.start_variance, s.noise.ratio = True, 1e6 * s.noise.level[0], 0.0
+            s.observer.reads_first, s.noise.adaptive = False, 0
         return s
 
     def _rebuild(self) -> None:

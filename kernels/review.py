@@ -98,6 +98,15 @@ def _keep_numbers_healthy(s: "State") -> None:
 
 
 @kernel
+def _is_stalled(s: "State") -> bool:
+    """Whether a fit that can have false minima is still poor at twice the age. It then gets a fresh start."""
+    windows, poor = s.review.windows, False
+    for j in range(s.outputs):
+        poor |= s.fit.poor[j] != 0
+    return poor and s.identifiable and not (s.linear or s.literal) and windows >= 16 and windows & (windows - 1) == 0
+
+
+@kernel
 def close_window(s: "State") -> None:
     review = s.review
     _keep_numbers_healthy(s)
@@ -110,6 +119,9 @@ def close_window(s: "State") -> None:
             raise_event(s, Happening.CHANGE, changed)
             learners.reopen(s)
             judge_anew(s)
+        elif _is_stalled(s):
+            learners.reopen(s)
+            s.noise.ratio_evidence = 0.0
         assess(s)
         track_movement(s)
         if s.gram.active:

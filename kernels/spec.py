@@ -250,7 +250,8 @@ class Spec(Section):
         """Resolve the defaults now, so that a stored spec never depends on later ones."""
         if not isinstance(given, dict):
             return given
-        model, learner = (given.get(key) if given.get(key) is not None else {} for key in ("model", "learner"))
+        model: Any = {} if given.get("model") is None else given["model"]
+        learner: Any = {} if given.get("learner") is None else given["learner"]
         if isinstance(model, dict):
             model = {"kind": "auto"} | model
         kind = model["kind"] if isinstance(model, dict) else getattr(model, "kind", None)

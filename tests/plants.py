@@ -80,7 +80,7 @@ def car_spec(parameters=(), **changes):
 
 
 def cruise_car(seed, count):
-    """The car of Wigren, Zhang and Mattsson, v′ = u − v²/1200 − w, under filtered uniform noise. Also the true speed."""
+    """The car of Wigren, Zhang and Mattsson, v′ = u − v²/1200 − w, under filtered noise. Also the true speed."""
     random = np.random.default_rng(seed)
     u = 0.35 + 4.0 * lfilter([0.02], [1, -0.98], random.uniform(-1, 1, count))
     speed, speeds = 20.0, []

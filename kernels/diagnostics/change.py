@@ -1,8 +1,8 @@
 """Detects a change in the plant, by a score test on each parameter.
 
 While θ is right, z = Σ ψ ε/S ÷ √(Σ ψ²/S) is standard normal. It is taken over each window, and over a fading sum of
-windows for small changes. Real residuals are correlated, which makes z² larger than 1 with no change at all, so each z² is
-compared with its own usual level. That level also widens the error bars.
+windows for small changes. Real residuals are correlated, which makes z² larger than 1 with no change at all, so each
+z² is compared with its own usual level. That level also widens the error bars.
 """
 
 import math

@@ -1,7 +1,7 @@
 """Turns a state into reports."""
 
 import math
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -73,7 +73,8 @@ def _worst_output(s: State) -> int:
 
 
 def _output_fit(s: State, j: int) -> OutputFit:
-    fit, correlations = s.fit, {}
+    fit = s.fit
+    correlations: dict[str, Any] = {}
     count, total, square = fit.moments[j]
     if count >= 30 and square > 0:
         sums = fit.cross[CROSS_ROWS * j :][:CROSS_ROWS] / count
@@ -164,7 +165,7 @@ def export(assembly: Assembly, s: State) -> Export:
         covariance=None if covariance is None else covariance.tolist(),
         state_names=model.state_names,
         state=s.x.tolist(),
-        state_covariance=s.observer.covariance.tolist(),
+        state_covariance=s.observer.covariance[: s.states].tolist(),
         noise_std={name: _output_fit(s, j).noise_std for j, name in enumerate(assembly.spec.outputs)},
         scaling=model.scaling(s),
     )

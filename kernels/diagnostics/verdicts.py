@@ -23,6 +23,7 @@ from thetahat.kernels.diagnostics.excitation import (
     recent_span,
 )
 from thetahat.kernels.native import Block, Indices, Vector, inline, kernel, scratch, setting, stored
+from thetahat.kernels.noise import usual_variance
 
 if TYPE_CHECKING:
     from thetahat.kernels.state import State
@@ -35,6 +36,7 @@ _PINNED = (5.0, 2.0)  # pull past a bound, in stds
 STILL = (0.1, 0.15)  # a signal's recent range, over its whole range
 # An inflation below this is within the scatter of its own estimate.
 _SIGNIFICANT = 1.6
+_TOO_SURE = 3.0
 
 
 class Reason(IntEnum):
@@ -86,7 +88,7 @@ def _estimate_stds(s: "State") -> None:
         verdicts.variance[i] = learners.variance(s, i)
         variance = scale * verdicts.variance[i] * _inflation(s, i)
         if gram.with_target and gram.diagonal[i] > 0.0:
-            noise = s.noise.level[0] * gram.inverse[i, i] / gram.diagonal[i]
+            noise = usual_variance(s, 0) * gram.inverse[i, i] / gram.diagonal[i]
             variance = noise * _inflation(s, i) + least_squares_gap(s, i) ** 2
         verdicts.std[i] = math.sqrt(variance) if s.free[i] else 0.0
         inflation += _inflation(s, i)
@@ -101,7 +103,7 @@ def _is_weak(s: "State", i: int, size: float, was: bool) -> tuple[bool, bool]:
     information = gram.diagonal[i] * independence
     if independence < 30.0 * RIDGE:
         return True, True
-    weak = s.noise.level[0] > information * (_WEAK[int(was)] * size) ** 2
+    weak = usual_variance(s, 0) > information * (_WEAK[int(was)] * size) ** 2
     if verdicts.evidence < BUCKET_SAMPLES:
         return weak, independence < 1e-3
     verdicts.best[i] = max(verdicts.best[i], information / rows)
@@ -141,7 +143,9 @@ def _judge_each(s: "State", enough: bool, poor: bool) -> int:
     """Returns the first parameter that is unexcited, or −1."""
     verdicts, reasons, motion = s.verdicts, s.verdicts.reasons, 0.0
     for j in range(s.outputs):
-        motion += 0.5 * s.fit.hold[j] / max(s.fit.count[j], 1.0) * s.noise.level[0] / s.noise.level[j] / s.outputs
+        motion += (
+            0.5 * s.fit.hold[j] / max(s.fit.count[j], 1.0) * usual_variance(s, 0) / usual_variance(s, j) / s.outputs
+        )
     pinned = precise = False
     for i in range(s.parameters):
         reasons[i] = Reason.DIVERGED.value if s.guards.diverged else _judge_one(s, i, enough, poor, motion).value
@@ -213,6 +217,11 @@ def track_movement(s: "State") -> None:
             ratio = (s.theta[i] - verdicts.mark[i]) ** 2 / (scale * (before - variance))
             verdicts.movement[i] += min(1.0 - variance / before, 0.3) * (min(ratio, 1e12) - verdicts.movement[i])
             s.guards.pull[i] *= variance / before
+            # More than correlated residuals explain: the learner is too sure, and would take for ever to get there.
+            excess = verdicts.movement[i] / max(s.change.level[i], 1.0)
+            if excess > _TOO_SURE and not (s.linear or s.literal):
+                learners.widen(s, i, (min(excess, 100.0) - 1.0) * variance)
+                verdicts.movement[i], variance = verdicts.movement[i] / excess, learners.variance(s, i)
         elif variance < 1.2 * before:
             continue
         verdicts.mark[i], verdicts.mark_variance[i] = s.theta[i], variance

@@ -59,7 +59,7 @@ def absorb(s: "State", j: int, psi: Vector, measured: float, predicted: float, v
 @inline
 def finish(s: "State") -> None:
     """End a sample from which something was absorbed."""
-    if s.learner == ADAM:
+    if s.learner == ADAM and s.outputs > 1:
         adam.finish(s)
     elif s.learner == KALMAN and s.kalman.drifts:
         kalman.finish(s)
@@ -91,6 +91,15 @@ def reopen(s: "State") -> None:
         rls.reopen(s)
     elif s.learner == GRADIENT:
         gradient.start(s)
+
+
+@kernel
+def widen(s: "State", i: int, variance: float) -> None:
+    """Add to Pᵢᵢ."""
+    if s.learner == KALMAN:
+        s.kalman.covariance[i, i] += min(variance, s.prior_std[i] ** 2)
+    elif s.learner == RLS:
+        rls.widen(s, i, variance)
 
 
 @kernel

@@ -15,6 +15,7 @@ from thetahat.kernels.learners.projection import configure_projection
 from thetahat.kernels.native import Block, Vector, add_scaled, clear, inline, kernel, lanes, scratch, setting, stored
 from thetahat.kernels.native.lanes import broadcast, square_root, total, where_less
 from thetahat.kernels.native.vectors import flush_tiny
+from thetahat.kernels.noise import usual_variance
 from thetahat.kernels.spec import AdamSpec
 
 if TYPE_CHECKING:
@@ -64,12 +65,22 @@ def start(s: "State") -> None:
 
 @inline
 def absorb(s: "State", j: int, psi: Vector, error: float, variance: float) -> None:
-    weight = 1.0 if s.literal else s.noise.level[j] / (variance * s.output_scale[j] ** 2)
-    add_scaled(s.adam.gradient, -error * weight, psi, s.groups)
+    weight = 1.0 if s.literal else usual_variance(s, j) / (variance * s.output_scale[j] ** 2)
+    if s.outputs == 1:
+        _step(s, -error * weight, psi)
+    else:
+        add_scaled(s.adam.gradient, -error * weight, psi, s.groups)
 
 
-@inline
+@kernel
 def finish(s: "State") -> None:
+    _step(s, 1.0, s.adam.gradient)
+    clear(s.adam.gradient, s.groups)
+
+
+@kernel
+def _step(s: "State", factor: float, direction: Vector) -> None:
+    """One step, with g = factor · direction."""
     adam = s.adam
     if s.symmetry.active:
         average_gradient(s)
@@ -79,19 +90,17 @@ def finish(s: "State") -> None:
     # Both corrections are moved out of the loop: m̂/(√v̂ + ϵ) = (r/(1 − β₁ᵏ)) · m/(√v + r ϵ), with r = √(1 − β₂ᵏ).
     root = math.sqrt(1.0 - adam.beta2_power) if adam.beta2_power > 1e-30 else 1.0
     gain = adam.alpha * root / ((1.0 - adam.beta1_power) * (1.0 + adam.decay * adam.steps))
-    epsilon = adam.epsilon * root
+    # The added part makes 0/0 zero.
+    epsilon = adam.epsilon * root + 1e-150
     adam.steps += 1
-    gradient, mean, square, theta = lanes(adam.gradient), lanes(adam.mean), lanes(adam.square), lanes(s.theta)
-    unit, nothing = lanes(s.unit), broadcast(0.0)
+    along, mean, square = lanes(direction), lanes(adam.mean), lanes(adam.square)
+    theta, unit = lanes(s.theta), lanes(s.unit)
     for g in range(s.groups):
-        # A gradient whose square would overflow is left out. The guards stop such a run at its next state.
-        slope = gradient[g] * unit[g]
-        slope = where_less(slope * slope, 1e300, slope, nothing)
-        gradient[g] = nothing
+        scale = unit[g]
+        slope = factor * along[g] * scale
         m = mean[g] = beta1 * mean[g] + (1.0 - beta1) * slope
         v = square[g] = beta2 * square[g] + (1.0 - beta2) * slope * slope
-        size = square_root(v) + epsilon
-        theta[g] -= where_less(nothing, size, gain * unit[g] * m / size, nothing)
+        theta[g] -= gain * scale * m / (square_root(v) + epsilon)
 
 
 @kernel

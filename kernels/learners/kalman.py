@@ -32,6 +32,7 @@ from thetahat.kernels.native import (
 )
 from thetahat.kernels.native.lanes import totals
 from thetahat.kernels.native.vectors import add_outer
+from thetahat.kernels.noise import set_ratio
 from thetahat.kernels.spec import KalmanSpec
 
 if TYPE_CHECKING:
@@ -39,9 +40,13 @@ if TYPE_CHECKING:
 
 
 _FADE_EVERY, _FADE_START = 16, 200.0
+_RATIO_STD = 0.3
+# The share of θ's squared relative move that goes into each variance. Much more would keep θ moving by itself.
+_CURVATURE, _SAMPLED_CURVATURE = 0.25, 0.03
 
 
 class Kalman(Block):
+    groups: int = setting()
     drifts: bool = setting()
     relative_drift: float = setting()
     fading: float = setting()
@@ -49,8 +54,8 @@ class Kalman(Block):
     updates: int = stored()
     drift: Vector = setting("d")  # negative where `relative_drift` applies
     # Of P, only the 4×4 tiles on and below the diagonal are kept.
-    covariance: Matrix = stored("padded_d", "d")
-    spread: Vector = scratch("d")  # Pψ
+    covariance: Matrix = stored("wide", "wide")
+    spread: Vector = scratch("wide")  # Pψ
 
 
 def _for_each(given: float | list[float], count: int, key: str, what: str) -> np.ndarray:
@@ -80,9 +85,11 @@ class KalmanLearner(Learner):
         if spec.process_noise is not None:
             if not self.model.needs_seconds and np.any(spec.process_noise):
                 raise ValueError("process_noise other than 0 needs an `equations` model, whose states have units")
-            noise.intensity[:] = _for_each(spec.process_noise, noise.channels, "process_noise", "states") ** 2
+            noise.intensity[:] = _for_each(spec.process_noise, s.states, "process_noise", "states") ** 2
             noise.ratio[noise.adaptive == 1] = 0.0
             noise.adaptive[:] = 0
+        noise.joint = s.identifiable and s.observer.active and bool(noise.adaptive.any())
+        kalman.groups = s.observer.groups if noise.joint else s.groups
 
     def reopen(self, s: "State", chosen: list[int]) -> None:
         covariance = s.kalman.covariance
@@ -90,7 +97,7 @@ class KalmanLearner(Learner):
         covariance[chosen, chosen] = (s.prior_std * s.free)[chosen] ** 2
 
     def covariance(self, s: "State") -> np.ndarray:
-        lower = np.tril(s.kalman.covariance[: s.parameters])
+        lower = np.tril(s.kalman.covariance[: s.parameters, : s.parameters])
         return lower + np.tril(lower, -1).T
 
 
@@ -101,8 +108,8 @@ def entry_of(kalman: Kalman, i: int, j: int) -> float:
 
 @kernel
 def start(s: "State") -> None:
-    for i in range(LANES * s.groups):
-        clear(s.kalman.covariance[i], s.groups)
+    for i in range(LANES * s.kalman.groups):
+        clear(s.kalman.covariance[i], s.kalman.groups)
     widen(s, 1.0)
 
 
@@ -110,6 +117,10 @@ def start(s: "State") -> None:
 def widen(s: "State", share: float) -> None:
     for i in range(s.parameters):
         s.kalman.covariance[i, i] += (share * s.prior_std[i] * s.free[i]) ** 2
+    for c in range(s.noise.channels if s.noise.joint else 0):
+        s.kalman.covariance[LANES * s.groups + c, LANES * s.groups + c] += (
+            s.noise.adaptive[c] * (share * _RATIO_STD) ** 2
+        )
 
 
 @kernel
@@ -117,7 +128,7 @@ def doubt(s: "State", psi: Vector) -> float:
     """ψᵀPψ, leaving Pψ in `spread`. A tile below the diagonal also serves as its mirror image."""
     covariance, spread = s.kalman.covariance, s.kalman.spread
     source, target, result = lanes(psi), lanes(spread), 0.0
-    for band in range(s.groups):
+    for band in range(s.kalman.groups):
         i = LANES * band
         row0, row1 = lanes(covariance[i]), lanes(covariance[i + 1])
         row2, row3 = lanes(covariance[i + 2]), lanes(covariance[i + 3])
@@ -129,22 +140,53 @@ def doubt(s: "State", psi: Vector) -> float:
             target[g] += (psi0 * a + psi1 * b) + (psi2 * c + psi3 * d)
         own = (psi0 * row0[band] + psi1 * row1[band]) + (psi2 * row2[band] + psi3 * row3[band])
         target[band] = own + totals(sum0, sum1, sum2, sum3)
-    for g in range(s.groups):
+    for g in range(s.kalman.groups):
         result += total(source[g] * target[g])
     return 0.0 if result < 0.0 else result
 
 
 @kernel
+def _allow_for_curvature(s: "State", step: float) -> None:
+    """As θ moves, what earlier samples fixed turns with it, so the wide directions' doubt reaches the narrow."""
+    kalman, turn = s.kalman, 0.0
+    for i in range(s.parameters):
+        turn += (step * kalman.spread[i] / (abs(s.theta[i]) + 0.1 * s.prior_std[i])) ** 2
+    for i in range(s.parameters):
+        if kalman.covariance[i, i] < s.prior_std[i] ** 2:
+            kalman.covariance[i, i] *= 1.0 + min((_SAMPLED_CURVATURE if s.sampled else _CURVATURE) * turn, 1.0)
+
+
+@kernel
+def _move_ratios(s: "State", step: float) -> None:
+    kalman, noise = s.kalman, s.noise
+    for c in range(noise.channels):
+        i = LANES * s.groups + c
+        if noise.adaptive[c]:
+            ratio = noise.ratio[c]
+            gain = math.sqrt(ratio) + math.sqrt(1.0 + ratio) * min(max(step * kalman.spread[i], -0.2), 0.2)
+            fading = 3.0 / min(noise.ratio_evidence + 30.0, 10_000.0)
+            # While ρ cannot be told from zero, it sinks, as under a prior that is flat in log ρ.
+            pull = 1.0 + 0.5 * fading * min(kalman.covariance[i, i] / ratio, 4.0)
+            set_ratio(s, c, max(gain * abs(gain), 0.25 * ratio) / pull)
+            if kalman.covariance[i, i] < _RATIO_STD**2:
+                kalman.covariance[i, i] *= 1.0 + fading
+
+
+@inline
 def absorb(s: "State", j: int, error: float, variance: float, doubt: float) -> None:
-    kalman = s.kalman
+    kalman, curved = s.kalman, not (s.linear or s.literal)
     if kalman.floor > 0.0:
         variance *= max(kalman.floor * s.output_scale[j] ** 2 / s.noise.level[j], 1.0)
-    root = 1.0 / math.sqrt(variance + doubt * (1.0 if s.linear or s.literal else 2.0))
+    root = 1.0 / math.sqrt(variance + doubt * (1.0 + curved))
     # Subtracting k kᵀ, with the same k on both sides, keeps P symmetric to the bit.
     k = kalman.spread
-    rescale(k, root, k, s.groups)
+    rescale(k, root, k, kalman.groups)
     add_scaled(s.theta, error * root, k, s.groups)
-    add_outer(kalman.covariance, 0, -1.0, k, s.groups)
+    add_outer(kalman.covariance, 0, -1.0, k, kalman.groups)
+    if curved and s.identifiable:
+        _allow_for_curvature(s, error * root)
+    if s.noise.joint:
+        _move_ratios(s, error * root)
 
 
 @kernel
@@ -176,7 +218,7 @@ def fade(s: "State") -> None:
 @kernel
 def tidy(s: "State") -> bool:
     """Whether rounding has left every variance positive."""
+    positive = True
     for i in range(s.parameters):
-        if s.free[i] and not 0.0 < s.kalman.covariance[i, i] < math.inf:
-            return False
-    return True
+        positive &= not s.free[i] or 0.0 < s.kalman.covariance[i, i] < math.inf
+    return positive

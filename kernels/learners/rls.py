@@ -1,8 +1,8 @@
 """Recursive least squares in information form, by square-root-free Givens rotations (Gentleman, 1973).
 
-The information matrix is Uᵀ D U, with U unit upper triangular, and θ solves U θ = z. A row (ψ, y) of weight w is rotated
-in. This needs no prior, and keeps the digits that a covariance form loses. Where the model is not linear in θ, the row
-is (ψ, ε + ψᵀθ): recursive Gauss-Newton.
+The information matrix is Uᵀ D U, with U unit upper triangular, and θ solves U θ = z. A row (ψ, y) of weight w is
+rotated in. This needs no prior, and keeps the digits that a covariance form loses. Where the model is not linear in θ,
+the row is (ψ, ε + ψᵀθ): recursive Gauss-Newton.
 
 Forgetting is directional (SIFt-RLS, arXiv:2404.10844): a row (ψ, ψᵀθ) of weight −(1 − λ)/(ψᵀPψ) takes information only
 from the direction that the sample renews. `literal` forgets in all directions, as the textbook does.
@@ -18,6 +18,7 @@ from thetahat.kernels.native import (
     Block,
     Matrix,
     Vector,
+    add_scaled,
     clear,
     copy,
     dot,
@@ -75,7 +76,8 @@ class RlsLearner(Learner):
         for i in chosen:
             _take_pivot(information, i)
             information[i, :] = information[:, i] = 0.0
-            information[i, i] = s.noise.level[0] / s.prior_std[i] ** 2 if s.prior_std[i] else 0.0
+            reference = s.noise.level[0] if s.linear or s.literal else 1.0
+            information[i, i] = reference / s.prior_std[i] ** 2 if s.prior_std[i] else 0.0
         floor = 1e-14 * np.diag(information)
         for i in range(s.parameters):
             rls.information[i] = information[i, i] * (information[i, i] > floor[i])
@@ -97,12 +99,18 @@ def _take_pivot(information: np.ndarray, i: int) -> np.ndarray:
     return row
 
 
+@inline
+def reference(s: "State") -> float:
+    """The variance of a row of weight 1. Where ψ depends on θ, the first guesses' large errors must weigh less."""
+    return s.noise.level[0] if s.linear or s.literal else 1.0
+
+
 @kernel
 def start(s: "State") -> None:
     rls = s.rls
     for i in range(s.parameters):
         clear(rls.upper[i], s.groups)
-        from_std = s.noise.level[0] / s.prior_std[i] ** 2 if s.prior_std[i] > 0.0 else 0.0
+        from_std = reference(s) / s.prior_std[i] ** 2 if s.prior_std[i] > 0.0 else 0.0
         rls.information[i] = rls.prior_information if rls.prior_information > 0.0 else from_std
         rls.solution[i] = s.theta[i]
     rls.residual = rls.freedom = 0.0
@@ -139,7 +147,7 @@ def doubt(s: "State", psi: Vector) -> float:
         square = regressor[g] * regressor[g]
         peak[g] = where_less(peak[g], square, square, peak[g])
     copy(rls.rest, psi, s.groups)
-    return _eliminate(s, rls.rest) * s.noise.level[0]
+    return _eliminate(s, rls.rest) * reference(s)
 
 
 @kernel
@@ -207,9 +215,10 @@ def _forget(s: "State", j: int, psi: Vector, fitted: float, leverage: float) -> 
 def absorb(s: "State", j: int, psi: Vector, measured: float, predicted: float, variance: float, doubt: float) -> None:
     rls, fitted = s.rls, dot(psi, s.theta, s.groups)
     if rls.forgetting < 1.0 or rls.memory > 0.0:
-        _forget(s, j, psi, fitted, doubt / s.noise.level[0])
+        _forget(s, j, psi, fitted, doubt / reference(s))
     # For a linear model the bracket is exactly zero.
-    rls.residual += _rotate_in(s, psi, measured + (fitted - predicted), s.noise.level[0] / variance)
+    weight = reference(s) / (variance if s.linear or s.literal else variance + doubt)
+    rls.residual += _rotate_in(s, psi, measured + (fitted - predicted), weight)
     _substitute(s, s.theta, rls.solution)
 
 
@@ -247,6 +256,22 @@ def covariance_column(s: "State", i: int, column: Vector) -> bool:
         rls.rest[j] = rls.rest[j] / rls.information[j] if rls.information[j] > 0.0 else 0.0
     _substitute(s, column, rls.rest)
     return known
+
+
+@kernel
+def widen(s: "State", i: int, added: float) -> None:
+    """P + q eᵢeᵢᵀ is a row Λeᵢ of weight −1/(1/q + Λᵢᵢ), with Λ the information matrix."""
+    rls = s.rls
+    clear(s.column, s.groups)
+    for k in range(i + 1):
+        share = rls.information[k] * (1.0 if k == i else rls.upper[k, i])
+        add_scaled(s.column, share, rls.upper[k], s.groups)
+        s.column[k] += share
+    copy(rls.rest, s.column, s.groups)
+    _eliminate(s, rls.rest)
+    # Short of the whole, which rounding could take below zero.
+    weight = -1.0 / (1.0 / added + (1.0 + 1e-9) * s.column[i])
+    _rotate_in(s, s.column, dot(s.column, s.theta, s.groups), weight)
 
 
 @kernel

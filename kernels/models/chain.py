@@ -132,7 +132,6 @@ class ChainModel(Model):
         chain.tap_ends[:] = np.cumsum([len(feature.taps) for feature in self.features])
         chain.tap_sources[:] = np.reshape([(f.source, lag) for f in self.features for lag in f.taps], (-1, 2))
         s.direct = not self.length
-        s.noise.member[:] = np.repeat(np.arange(self.channels), self.length)
         if literal:
             s.period, chain.coupling, chain.observation, chain.delay = 1.0, 1.0, self.measurement, self.variants[0]
             self._weigh_taps(s, [(self.spec.dt or 1.0) ** -max(feature.taps) for feature in self.features])

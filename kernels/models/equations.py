@@ -120,7 +120,6 @@ class EquationsModel(Model):
             i = self.state_names.index(name)
             s.x[i] = s.guards.x_start[i] = start.initial
             s.observer.start_variance[i] = (start.std or 0.0) ** 2
-        s.noise.member[:] = np.arange(s.states)
         s.direct = not all(d <= register < d + s.states for register in self.reading_results)
         if not s.direct:
             s.C[np.arange(s.outputs), np.array(self.reading_results) - d] = 1.0

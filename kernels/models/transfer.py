@@ -88,6 +88,8 @@ class TransferModel(Model):
         # false minima; it fades as the residuals whiten.
         self.helpers = self.signal_branches if self.output_error and not spec.literal else 0
         self.channels = self.helpers + (self.noisy >= 0)
+        # F's false minima lie toward fast poles, so slow ones get starts of their own.
+        self.variants = (0.0, 0.9, 0.99) if any(self.nf) else (0.0,)
         self.sizes = {"branches": len(self.branches), "polynomials": len(self.stable)}
         self.describe(model.parameters)
 
@@ -121,10 +123,8 @@ class TransferModel(Model):
         s.C[0, heads], s.direct, s.started = 1.0, self.output_error and self.offset > 0, self.spec.literal
         s.guards.constrained |= not (self.linear or self.spec.literal)
         s.observer.start_variance[:] = 1e-300
-        noise.member[:] = -1
-        for c, (start, length) in enumerate(self.branches[: self.helpers]):
+        for c, (start, _) in enumerate(self.branches[: self.helpers]):
             noise.direction[c, start], noise.ratio[c] = 1.0, 1.0
-            noise.member[start : start + length] = c
         if self.noisy >= 0:
             noise.measured, noise.adaptive[-1], noise.ratio[-1] = 0.0, 0, 1.0
             noise.direction[-1, [head for head in (self.noisy, self.innovation) if head < s.states]] = 1.0
@@ -133,6 +133,11 @@ class TransferModel(Model):
         u, y = self.signals_of(rows)
         gains, _, reach = coefficient_sizes(u, y[:, 0])
         s.prior_std[:] = np.where(np.isin(self.letters, ("c", "d")), 0.5, 3.0)
+        for start, length in self.stable[1:]:
+            if variant:
+                coefficients = np.poly([variant] * length)[1:] if length else np.zeros(0)
+                s.theta[start : start + length] = coefficients
+                s.prior_std[start : start + length] = 3.0 * (1.0 - variant) * np.abs(coefficients)
         for letter, sizes in (("b", np.repeat(gains, self.nb)), ("offset", reach)):
             s.unit[self.letters == letter] = sizes
             s.prior_std[self.letters == letter] = sizes * (WIDE_PRIOR if self.linear else 3.0)

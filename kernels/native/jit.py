@@ -17,7 +17,12 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # Full fastmath would make isfinite lie. Sums are ordered by hand, so "reassoc" is not needed either.
 _FLAGS = {"fastmath": {"contract"}, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
-announce: Callable[[str], None] | None = None
+_announce: Callable[[str], None] | None = None
+
+
+def announce_with(progress: Callable[[str], None] | None) -> None:
+    global _announce
+    _announce = progress
 
 
 def _source_hash() -> str:
@@ -44,8 +49,8 @@ class _Cache(caching.FunctionCache):
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         loaded = super().load_overload(signature, context)
-        if loaded is None and announce:
-            announce(f"compiling {self._py_func.__name__} (first start only)")
+        if loaded is None and _announce:
+            _announce(f"compiling {self._py_func.__name__} (first start only)")
         return loaded
 
 

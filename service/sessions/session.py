@@ -33,7 +33,7 @@ class Session:
         self.id = session_id
         self.estimator = estimator
         self.epoch, self.created = snapshot.epoch, snapshot.created
-        self.layout = Layout(estimator.spec.inputs, estimator.spec.outputs, estimator._needs_time)
+        self.layout = Layout(estimator.spec.inputs, estimator.spec.outputs, estimator.needs_time)
         self.row_bytes = 8 * self.layout.width
 
         self.step = snapshot.step
