@@ -15,7 +15,11 @@ from thetahat.kernels import Estimator
 def _row(work: str, ours: float, peer_name: str, peer: float, target: float) -> Row:
     """Times are seconds per sample."""
     return Row(
-        work, f"{ours * 1e9:,.0f} ns, {peer / ours:.1f}×", f"{peer_name} {peer * 1e9:,.0f} ns", f"{target}×", peer >= target * ours
+        work,
+        f"{ours * 1e9:,.0f} ns, {peer / ours:.1f}×",
+        f"{peer_name} {peer * 1e9:,.0f} ns",
+        f"{target}×",
+        peer >= target * ours,
     )
 
 

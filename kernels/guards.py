@@ -67,11 +67,20 @@ def project(s: "State") -> None:
     for i in range(s.parameters if changed else 0):
         theta[i] = s.before[i] + shrink * (theta[i] - s.before[i])
     for i in range(s.parameters):
-        excess = theta[i] - min(max(theta[i], guards.lower[i]), guards.upper[i])
+        excess, pull = theta[i] - min(max(theta[i], guards.lower[i]), guards.upper[i]), guards.pull[i]
+        # It leaves a bound only when the data have made up for what they pulled.
+        if pull > 0.0 and guards.upper[i] < SOUND:
+            excess = max(theta[i] - guards.upper[i], -pull)
+        elif pull < 0.0 and guards.lower[i] > -SOUND:
+            excess = min(theta[i] - guards.lower[i], -pull)
         if excess != 0.0:
             # The other parameters take up what this one may not explain.
             if learners.covariance_column(s, i, s.column):
                 add_scaled(theta, -excess / s.column[i], s.column, s.groups)
+            elif pull * excess < 0.0:
+                # A learner without a covariance steps as it would have.
+                guards.pull[i] += excess
+                continue
             guards.pull[i] += excess
             changed = True
     if changed:

@@ -8,7 +8,7 @@ from thetahat.kernels.diagnostics.change import detect_change
 from thetahat.kernels.diagnostics.events import Happening, raise_event, report_bursts
 from thetahat.kernels.diagnostics.excitation import roll_buckets
 from thetahat.kernels.diagnostics.fit import age_fit, clear_fit, judge_fit
-from thetahat.kernels.diagnostics.verdicts import clear_verdicts, judge_parameters, track_movement
+from thetahat.kernels.diagnostics.verdicts import Reason, clear_verdicts, judge_parameters, track_movement
 from thetahat.kernels.guards import is_sound, recover
 from thetahat.kernels.native import Block, Vector, copy, inline, kernel, setting, stored
 from thetahat.kernels.native.vectors import flush_tiny
@@ -103,6 +103,7 @@ def _is_stalled(s: "State") -> bool:
     windows, poor = s.review.windows, False
     for j in range(s.outputs):
         poor |= s.fit.poor[j] != 0
+    poor &= s.verdicts.overall != Reason.PINNED
     return poor and s.identifiable and not (s.linear or s.literal) and windows >= 16 and windows & (windows - 1) == 0
 
 

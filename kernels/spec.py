@@ -33,6 +33,14 @@ def unknown_name(name: str, known: Iterable[str], what: str = "name") -> str:
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, given: Any) -> Any:
+        for key in given if isinstance(given, dict) else ():
+            if key not in cls.model_fields:
+                raise ValueError(unknown_name(str(key)[:200], cls.model_fields, "key"))
+        return given
+
 
 class Parameter(Section):
     initial: Number = 0.0

@@ -101,7 +101,9 @@ def tally(s: "State", j: int, learning: bool, share: float) -> None:
     free = error - dot(s.C[j], s.observer.deviation, s.state_groups) if s.observer.active else error
     fit.free_count[j] += 1.0
     fit.one_step[j] += error * error
-    fit.free[j] += min(free * free, 1e200)
+    # A run that has left the signal's range far behind is lost, and a first-order distance then means nothing.
+    lost = 2.0 * (s.signals.high[s.inputs + j] - s.signals.low[s.inputs + j]) + abs(error)
+    fit.free[j] += min(abs(free), lost) ** 2
     fit.free_hold[j] += (reading - fit.start[j]) ** 2
     fit.tallied[j] += 1
     phase = fit.tallied[j] & (_CYCLE - 1)

@@ -75,8 +75,10 @@ class Verdicts(Block):
 def _inflation(s: "State", i: int) -> float:
     if s.review.windows <= ARMED_AFTER or not s.identifiable:
         return 1.0
-    factor = max(s.verdicts.movement[i], s.change.level[i] if s.change.active else 1.0)
-    return factor if factor > _SIGNIFICANT else 1.0
+    movement = s.verdicts.movement[i]
+    factor = max(movement, s.change.level[i] if s.change.active else 1.0)
+    # Where the process noise is estimated, the covariance is itself uncertain, and any excess counts.
+    return factor if factor > _SIGNIFICANT else max(movement * s.noise.joint, 1.0)
 
 
 @kernel
@@ -215,11 +217,13 @@ def track_movement(s: "State") -> None:
             continue
         if variance < 0.85 * before and 0.0 < scale < math.inf:
             ratio = (s.theta[i] - verdicts.mark[i]) ** 2 / (scale * (before - variance))
-            verdicts.movement[i] += min(1.0 - variance / before, 0.3) * (min(ratio, 1e12) - verdicts.movement[i])
+            verdicts.movement[i] += min(1.0 - variance / before, 0.15 if s.linear else 0.3) * (
+                min(ratio, 1e12) - verdicts.movement[i]
+            )
             s.guards.pull[i] *= variance / before
             # More than correlated residuals explain: the learner is too sure, and would take for ever to get there.
             excess = verdicts.movement[i] / max(s.change.level[i], 1.0)
-            if excess > _TOO_SURE and not (s.linear or s.literal):
+            if excess > _TOO_SURE and s.guards.pull[i] == 0.0 and not (s.linear or s.literal):
                 learners.widen(s, i, (min(excess, 100.0) - 1.0) * variance)
                 verdicts.movement[i], variance = verdicts.movement[i] / excess, learners.variance(s, i)
         elif variance < 1.2 * before:

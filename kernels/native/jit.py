@@ -48,7 +48,8 @@ class _Cache(caching.FunctionCache):
     _impl_class = _Implementation
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        loaded = super().load_overload(signature, context)
+        # numba's own method first imports all that a compiler needs, which takes longer than the load.
+        loaded = self._load_overload(signature, context)
         if loaded is None and _announce:
             _announce(f"compiling {self._py_func.__name__} (first start only)")
         return loaded

@@ -25,7 +25,7 @@ class Signals(Block):
     high: Vector = stored("signals")
     age: Indices = stored("signals")  # samples since that reading
     seen: Indices = stored("signals")
-    interval: Vector = stored("signals")  # the usual number of samples between readings
+    interval: Vector = stored("signals")  # samples between readings; it rises slowly, so that dropouts are no rate
     glitches: Vector = stored("signals")
     novel_until: int = stored()  # an input has left its range, so the outputs may leave theirs
     grown: bool = stored()  # some range has widened since this was last cleared
@@ -66,7 +66,7 @@ def _screen_unusual(s: "State", i: int, value: float) -> bool:
     if is_valid(value) and not _is_glitch(s, i, value + turns):
         if not signals.seen[i]:
             signals.low[i] = signals.high[i] = value
-        signals.interval[i] = max(signals.age[i] + 1.0, 0.8 * signals.interval[i]) if signals.seen[i] else 1.0
+        signals.interval[i] = min(signals.age[i] + 1.0, 1.1 * signals.interval[i]) if signals.seen[i] else 1.0
         signals.value[i], signals.wrapped[i], signals.age[i], signals.seen[i] = value + turns, turns, 0, 1
         # An output widens its range only once the model has accepted it.
         if i < s.inputs:

@@ -79,6 +79,15 @@ def test_three_hours_at_one_speed_move_no_parameter(seed):
     assert "excitation_regained" in kinds(estimator)
 
 
+def test_a_car_that_only_cruises_trusts_nothing_wrong(seed):
+    car, estimator = Car(seed), Estimator(car_spec())
+    for _ in range(8):
+        estimator.update(*car.drive(100, hold=True))
+        for name, parameter in estimator.estimate().parameters.items():
+            assert parameter.status != "trusted" or parameter.value == pytest.approx(CAR_TRUTH[name], rel=0.15)
+    assert statuses(estimator)["drag"] == statuses(estimator)["rolling"] == "unexcited"
+
+
 def test_a_million_zeros_leave_no_trace(seed):
     estimator = Estimator(valve_spec())
     assert np.isfinite(estimator.update(np.zeros(1_000_000), np.zeros(1_000_000))).all()
@@ -263,6 +272,14 @@ def test_a_slow_input_is_held_between_its_readings(seed):
     u, y = lag(seed, rate=100)
     u[np.arange(len(u)) % 10 != 0] = np.nan
     assert off_by(fed(lag_spec(dt=0.01), u, y).theta, [2, 1]) < 0.03
+
+
+def test_dropouts_of_an_input_are_not_taken_for_a_slow_rate(seed):
+    u, y = valve(seed, 2000, noise=0.01)
+    u[np.random.default_rng(seed + 100).random(len(u)) < 0.1] = np.nan
+    estimator = fed(valve_spec(), u, y)
+    assert estimator.theta == pytest.approx([70, -15], abs=0.01)
+    assert estimator.diagnostics().counts.outliers <= 1
 
 
 def test_pure_feedback_is_not_trusted(seed):
