@@ -70,16 +70,16 @@ class Assembly:
         for trait in ("black_box", "identifiable", "linear", "sampled", "stretches", "needs_seconds"):
             setattr(s, trait, getattr(model, trait))
         s.literal, s.live, s.scaled, s.built = spec.literal, not spec.literal, self.scaled, not self.scaled
-        s.period, s.unit, s.output_scale, s.free = spec.dt or 0.0, 1.0, 1.0, 1.0
+        s.period, s.unit[:], s.output_scale[:], s.free[:] = spec.dt or 0.0, 1.0, 1.0, 1.0
         s.tape.code, s.tape.values, s.tape.points = self.tape.arrays()
         self._configure_stream(s)
         self._configure_noise(s)
         self._configure_diagnostics(s)
-        s.guards.lower, s.guards.upper = -np.inf, np.inf
+        s.guards.lower[:], s.guards.upper[:] = -np.inf, np.inf
         if not (model.identifiable or spec.literal):
-            s.guards.lower, s.guards.upper = -_NETWORK_WEIGHT_LIMIT, _NETWORK_WEIGHT_LIMIT
+            s.guards.lower[:], s.guards.upper[:] = -_NETWORK_WEIGHT_LIMIT, _NETWORK_WEIGHT_LIMIT
         if spec.literal and model.linear and self.learner.needs_scales:
-            s.prior_std = 100.0
+            s.prior_std[:] = 100.0
         model.configure(s)
         self.apply_parameters(s)
         if self.learner.part not in without:
@@ -128,21 +128,21 @@ class Assembly:
     def _configure_stream(self, s: State) -> None:
         spec, model, admission = self.spec, self.model, s.admission
         signals = spec.inputs + spec.outputs
-        s.signals.period = [spec.periodic.get(name, 0.0) for name in signals]
+        s.signals.period[:] = [spec.periodic.get(name, 0.0) for name in signals]
         columns = [i for i, name in enumerate(spec.inputs) if name not in spec.auxiliary]
         s.signals.modelled[columns] = 1
-        s.history.width, s.history.mask, s.history.columns = len(columns), len(s.history.steps) - 1, columns
+        s.history.width, s.history.mask, s.history.columns[:] = len(columns), len(s.history.steps) - 1, columns
         s.clock.given, s.clock.usual, s.clock.steps = spec.dt or 0.0, spec.dt or 1.0, 8 * bool(spec.dt)
         admission.conditional, admission.result = spec.learn_when is not None, self.condition_result
         admission.start, admission.stop = self.condition.start, self.condition.stop
-        admission.registers = [self.condition.used.get(name, -1) for name in signals]
+        admission.registers[:] = [self.condition.used.get(name, -1) for name in signals]
         admission.hold_off, admission.memory, admission.true_for = spec.hold_off, model.memory, -1.0
         s.archive.length = self.segment
 
     def _configure_noise(self, s: State) -> None:
         noise = s.noise
-        noise.measured, noise.level, noise.typical, noise.channels = 1.0, 1.0, 1.0, self.model.channels
-        noise.adaptive, noise.ratio = 1, 0.1
+        noise.measured, noise.level[:], noise.typical[:], noise.channels = 1.0, 1.0, 1.0, self.model.channels
+        noise.adaptive[:], noise.ratio[:] = 1, 0.1
         noise.warms_up = not (self.spec.literal or self.scaled)
         s.observer.active, s.observer.groups = self._observes(), len(s.psi) // LANES
 
@@ -151,14 +151,14 @@ class Assembly:
         s.review.length, s.review.shortest = min(max(128, 8 * d), 4096), max(16, 2 * d * model.identifiable)
         s.review.duration = 5.0 if model.identifiable else np.inf
         s.verdicts.active = gram.active = spec.diagnostics
-        s.verdicts.near_zero, s.verdicts.mean_inflation = np.inf, 1.0
+        s.verdicts.near_zero[:], s.verdicts.mean_inflation = np.inf, 1.0
         s.change.active = not spec.literal
         gram.first, gram.size = self._gram_first(), d - self._gram_first()
         gram.groups = padded(gram.size) // LANES
         gram.stride = 1 if model.identifiable else max(gram.size**2 // 64, 4)
         gram.with_target = spec.diagnostics and model.identifiable and not self.learner.has_covariance
-        s.alerts.count, s.alerts.true_for = len(self.alerts), -1.0
-        s.alerts.hold = [alert.hold for alert in spec.alerts.values()]
+        s.alerts.count, s.alerts.true_for[:] = len(self.alerts), -1.0
+        s.alerts.hold[:] = [alert.hold for alert in spec.alerts.values()]
         for a, (program, result) in enumerate(self.alerts):
             s.alerts.programs[a] = program.start, program.stop, result
             s.alerts.registers[a, self.places] = [program.used.get(name, -1) for name in model.names]

@@ -77,10 +77,6 @@ def project(s: "State") -> None:
             # The other parameters take up what this one may not explain.
             if learners.covariance_column(s, i, s.column):
                 add_scaled(theta, -excess / s.column[i], s.column, s.groups)
-            elif pull * excess < 0.0:
-                # A learner without a covariance steps as it would have.
-                guards.pull[i] += excess
-                continue
             guards.pull[i] += excess
             changed = True
     if changed:

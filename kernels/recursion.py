@@ -35,7 +35,7 @@ def hand_over(live: State, successor: State) -> None:
     """Put a state that has replayed the archive up to now into the live stream."""
     carry(live, successor, (*STREAM_PARTS, "review.built_span", "review.grown_at", "sensors"))
     successor.counts.rebuilds += live.built
-    successor.sensors.anchored, successor.fit.horizon = 1, 0
+    successor.sensors.anchored[:], successor.fit.horizon = 1, 0
 
 
 def note_event(s: State, happening: Happening, subject: int) -> None:
@@ -127,13 +127,13 @@ class Recursion:
         return self.run_frozen(self.for_another_record(s, len(y_start) > 0), u, y_start)
 
     def for_another_record(self, s: State, has_readings: bool) -> State:
-        s.x, s.started, s.signals.seen, s.signals.wrapped = s.guards.x_start, False, 0, 0.0
-        s.signals.low, s.signals.high, s.guards.diverged = 0.0, 0.0, False
+        s.x[:], s.started, s.signals.seen[:], s.signals.wrapped[:] = s.guards.x_start, False, 0, 0.0
+        s.signals.low[:], s.signals.high[:], s.guards.diverged = 0.0, 0.0, False
         # Even a literal model needs the filter here, to find the state that the first outputs imply.
         s.literal, s.sampled = False, s.sampled and not s.literal
         if self.spec.literal and not s.observer.active and s.states and has_readings:
-            s.observer.active, s.observer.start_variance, s.noise.ratio = True, 1e6 * s.noise.level[0], 0.0
-            s.observer.reads_first, s.noise.adaptive = False, 0
+            s.observer.active, s.observer.start_variance[:], s.noise.ratio[:] = True, 1e6 * s.noise.level[0], 0.0
+            s.observer.reads_first, s.noise.adaptive[:] = False, 0
         return s
 
     def _rebuild(self) -> None:

@@ -74,7 +74,7 @@ def build(assembly: Assembly, s: State, live: State, rows: np.ndarray, variant: 
     """Scale the new state `s` to archived rows of the stream that `live` is in, ready to be trained on them."""
     carry(live, s, ("clock", "signals"))
     s.period, s.built, s.output_scale = assembly.spec.dt or live.clock.usual, True, output_scales(s, rows)
-    s.noise.evidence = FIRST_SAMPLES
+    s.noise.evidence[:] = FIRST_SAMPLES
     if not s.noise.given:
         s.noise.level = 0.1 * s.output_scale**2
     assembly.model.build(s, rows, variant)

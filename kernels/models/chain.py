@@ -2,9 +2,9 @@
 
     xᵢ ← xᵢ + T xᵢ₊₁        xₙ ← xₙ + T f(x, u, θ)        ŷ = C x        (their equations 5 and 6; n = 0 gives ŷ = f)
 
-As published, u(k) first shows in y(k + n). Outside `literal` each xᵢ therefore takes the new xᵢ₊₁, f may see u(k) itself
-(input lead), and signals and states are scaled to unit size. f's arguments are z = [x; features], and a feature is a
-weighted sum of past inputs (taps): a level, a backward difference, or a lag for the linear path.
+As published, u(k) first shows in y(k + n). Outside `literal` each xᵢ therefore takes the new xᵢ₊₁, f may see u(k)
+itself (input lead), and signals and states are scaled to unit size. f's arguments are z = [x; features], and a feature
+is a weighted sum of past inputs (taps): a level, a backward difference, or a lag for the linear path.
 
 The full form is a set of chains of one state each, of which the first are the outputs. So f drives every state.
 """
@@ -133,7 +133,12 @@ class ChainModel(Model):
         chain.tap_sources[:] = np.reshape([(f.source, lag) for f in self.features for lag in f.taps], (-1, 2))
         s.direct = not self.length
         if literal:
-            s.period, chain.coupling, chain.observation, chain.delay = 1.0, 1.0, self.measurement, self.variants[0]
+            s.period, chain.coupling[:], chain.observation[:], chain.delay[:] = (
+                1.0,
+                1.0,
+                self.measurement,
+                self.variants[0],
+            )
             self._weigh_taps(s, [(self.spec.dt or 1.0) ** -max(feature.taps) for feature in self.features])
             self._aim_noise(s)
         else:
@@ -169,6 +174,7 @@ class ChainModel(Model):
         chain, series = cast(ChainSpec, self.spec.model), filled(y - centres)
         # A difference across a gap, or across a stretch that is not to be learned from, is not the plant's.
         clean = np.convolve((rows[:, -2] < 0) | (rows[:, -1] == 0), np.ones(self.length))[: len(y)] == 0
+        guess: np.ndarray | None
         if self.full:
             s.chain.observation[:] = self.measurement * s.output_scale[:, None]
             sources = [feature.source for feature in self.features]

@@ -65,7 +65,7 @@ class NeuralModel(ChainModel):
 
     def _blocks(self) -> dict[str, np.ndarray]:
         """The places in θ of each weight matrix and bias vector, in the users' order."""
-        blocks = {}
+        blocks: dict[str, np.ndarray] = {}
         for layer, (before, width) in enumerate(pairwise(self.widths)):
             columns = self.starts[layer] + np.arange((before + 1) * width).reshape(before + 1, width)
             blocks |= {f"W{layer + 1}": columns[:-1].T, f"b{layer + 1}": columns[-1]}
@@ -88,7 +88,7 @@ class NeuralModel(ChainModel):
         super().configure(s)
         network = s.network
         network.layers, network.activation = len(self.widths) - 1, ACTIVATIONS.index(self.neural.activation)
-        network.linear, network.row, network.widths, network.starts = (
+        network.linear, network.row, network.widths[:], network.starts[:] = (
             self.linear_size,
             self.row,
             self.widths,
@@ -100,8 +100,8 @@ class NeuralModel(ChainModel):
     def draw(self, s: "State", seed: int) -> None:
         random = np.random.default_rng(seed)
         for layer, (before, width) in enumerate(pairwise(self.widths)):
-            stds = np.repeat([0.7 / np.sqrt(max(before, 1))] * before + [0.7], width)
-            s.theta[self.starts[layer] : self.starts[layer + 1]] = stds * random.standard_normal(len(stds))
+            sizes = np.repeat([0.7 / np.sqrt(max(before, 1))] * before + [0.7], width)
+            s.theta[self.starts[layer] : self.starts[layer + 1]] = sizes * random.standard_normal(len(sizes))
         s.prior_std[:] = _HIDDEN_STD
         outputs, stds = (vector[self.starts[-1] :].reshape(self.count, self.row) for vector in (s.theta, s.prior_std))
         outputs[:, : self.widths[-1]] = 0.01 * random.standard_normal((self.count, self.widths[-1]))

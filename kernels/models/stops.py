@@ -36,7 +36,7 @@ def find_stops(y: np.ndarray) -> np.ndarray:
         for side, extreme in enumerate((readings.min(), readings.max())):
             distance = np.abs(readings - extreme)
             at, beside = np.count_nonzero(distance <= near), np.count_nonzero(distance <= 5 * near)
-            if at >= max(0.02 * len(readings), 10, 2 * (beside - at)):
+            if at >= max(0.02 * len(readings), 10.0, 2.0 * int(beside - at)):
                 found[side, j] = extreme
     return found
 
