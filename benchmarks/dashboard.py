@@ -100,24 +100,26 @@ def heap_row(browser: Browser, url: str, seconds: int = 45) -> Row:
             devtools, heaps = page.context.new_cdp_session(page), []
             end = time.monotonic() + seconds
             while time.monotonic() < end:
-                page.wait_for_timeout(1000)
+                page.wait_for_timeout(500)
                 devtools.send("HeapProfiler.collectGarbage")
                 heaps.append(devtools.send("Runtime.getHeapUsage")["usedSize"] / 1e6)
-    middle, last = (max(third) for third in np.array_split(heaps, 3)[1:])
+    # The buffers fill and are thinned by turns, so a leak shows as a rising floor.
+    middle, last = np.array_split(heaps, 3)[1:]
     work = f"Heap of a page on a 1 kHz session, {seconds} s at {HASTE}× its usual updates"
-    ours = f"{middle:.1f} MB in the middle third, {last:.1f} MB in the last"
-    return Row(work, ours, "", "within 5%", last < 1.05 * middle)
+    ours = f"{min(middle):.1f}–{max(middle):.1f} MB in the middle third, {min(last):.1f}–{max(last):.1f} MB in the last"
+    return Row(work, ours, "", "floor within 5%", bool(min(last) < 1.05 * min(middle)))
 
 
 @contextlib.contextmanager
-def watching(url: str, paths: list[str]) -> Iterator[None]:
-    lines = [Line(url, path) for path in paths]
+def watching(url: str, paths: list[str]) -> Iterator[list[bytes]]:
+    """Collects the messages that come after each socket's first."""
+    lines, heard = [Line(url, path) for path in paths], []
     with selectors.DefaultSelector() as selector:
         for line in lines:
             line.read()
             selector.register(line.socket, selectors.EVENT_READ, line)
-        with repeating(lambda: [key.data.read() for key, _ in selector.select(0.05)]):
-            yield
+        with repeating(lambda: [heard.extend(key.data.read()) for key, _ in selector.select(0.05)]):
+            yield heard
     for line in lines:
         line.close()
 
@@ -148,17 +150,18 @@ def watcher_rows(server: Server, rounds: int = 5, seconds: float = 1.0) -> Itera
         "each on another session": [f"/v1/watch?session={name}" for name in names],
         "all on the fleet": ["/v1/watch?every=1"] * WATCHERS,
     }
-    results: dict[str, list[tuple[float, float]]] = {case: [] for case in cases}
+    results: dict[str, list[tuple[float, float, float]]] = {case: [] for case in cases}
     for _ in range(rounds):
         for case, paths in cases.items():
-            with watching(server.url, paths):
-                results[case].append(target.rate(run))
+            with watching(server.url, paths) as heard:
+                start = time.perf_counter()
+                results[case].append((*target.rate(run), len(heard) / WATCHERS / (time.perf_counter() - start)))
     for feed in feeds:
         feed.close()
-    alone, alone_cpu = np.median(results.pop(""), axis=0)
+    alone, alone_cpu, _ = np.median(results.pop(""), axis=0)
     for case, runs in results.items():
-        rate, cpu = np.median(runs, axis=0)
-        ours = f"{rate:,.0f}/s, {rate / alone - 1:+.1%} ({cpu:.2f} µs of CPU)"
+        rate, cpu, updates = np.median(runs, axis=0)
+        ours = f"{rate:,.0f}/s, {rate / alone - 1:+.1%} ({cpu:.2f} µs of CPU), {updates:.1f} updates/s each"
         unwatched = f"unwatched {alone:,.0f}/s ({alone_cpu:.2f} µs)"
         yield Row(f"Feeds beside {WATCHERS} watchers, {case}", ours, unwatched, "under 10% less", rate > 0.9 * alone)
 

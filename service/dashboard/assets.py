@@ -71,14 +71,11 @@ def _page(needs_token: bool) -> Asset:
     hashed = re.findall(rb'getElementById\("([0-9a-f]{64})"\)', _files()["plotly.min.js"].read_bytes())
     ids = ["plotly.js-style-global", *map(bytes.decode, hashed)]
     modules = [name for name in _files() if name.endswith(".js") and name not in CLASSIC_SCRIPTS]
-    html = (
-        (STATIC / "index.html")
-        .read_text(encoding="utf-8")
-        .format(
-            tokens="required" if needs_token else "optional",
-            preloads="".join(f'<link rel="modulepreload" href="dashboard/{name}">' for name in modules),
-            markers="".join(f'<template id="{name}" class="no-inline-styles"></template>' for name in ids),
-        )
+    template = (STATIC / "index.html").read_text(encoding="utf-8")
+    html = template.format(
+        tokens="required" if needs_token else "optional",
+        preloads="".join(f'<link rel="modulepreload" href="dashboard/{name}">' for name in modules),
+        markers="".join(f'<template id="{name}" class="no-inline-styles"></template>' for name in ids),
     )
     return Asset.of(".html", html.encode())
 

@@ -145,6 +145,7 @@ def test_an_auto_model_shows_its_race_and_the_parameters_of_its_leader(visit, cl
     last = list(client.theta("black-box")["parameters"])[-1]
     if page.get_by_label("Find a parameter").is_visible():
         page.get_by_label("Find a parameter").fill(last)
+    chart(page, f"{last} over time").scroll_into_view_if_needed()
     plotted(page, f"{last} over time")
 
 

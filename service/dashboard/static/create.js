@@ -56,7 +56,10 @@ export function openCreate() {
     location.hash = sessionLink(id.value);
   }
 
-  const content = [h(".fields", field("Session id", id), field("Preset", preset)), field("Spec, as TOML or JSON", editor)];
+  const content = [
+    h(".fields", field("Session id", id), field("Preset", preset)),
+    field("Spec, as TOML or JSON", editor),
+  ];
   const { error } = openDialog({ title: "New session", content, action: "Create", submit, wide: true });
   editor.addEventListener("input", () => (editor.ariaInvalid = null));
   preset.addEventListener("change", () => loadPreset().catch(complain));

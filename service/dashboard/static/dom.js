@@ -29,7 +29,8 @@ export function fill(parent, ...children) {
   while (parent.childNodes.length > wanted.length) parent.lastChild.remove();
 }
 
-export const button = (label, onclick, attributes = {}) => h("button", { type: "button", onclick, ...attributes }, label);
+export const button = (label, onclick, attributes = {}) =>
+  h("button", { type: "button", onclick, ...attributes }, label);
 
 export const field = (label, control, hint) => h("label.field", h("span", label), control, hint && h("small", hint));
 
@@ -38,7 +39,9 @@ export const panel = (title, tools, ...content) =>
 
 /** Label and value pairs, each with an optional explanation. */
 export const facts = (rows) =>
-  rows.filter(Boolean).map(([label, value, hint]) => h("div", h("dt", label, hint && h("small", hint)), h("dd", value)));
+  rows
+    .filter(Boolean)
+    .map(([label, value, hint]) => h("div", h("dt", label, hint && h("small", hint)), h("dd", value)));
 
 let toastTimer;
 

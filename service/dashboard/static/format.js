@@ -2,7 +2,11 @@
 
 const UNKNOWN = "–";
 const whole = new Intl.NumberFormat("en-US");
-const signed = (text) => text.replace(/^-(?=[0.]*$)/, "").replace(/^-/, "−").replace("e+", "e");
+const signed = (text) =>
+  text
+    .replace(/^-(?=[0.]*$)/, "")
+    .replace(/^-/, "−")
+    .replace("e+", "e");
 const magnitude = (value) => Math.floor(Math.log10(Math.abs(value)));
 
 export const count = (value) => whole.format(value);
@@ -26,10 +30,15 @@ export function measurement(value, std) {
 
 export const percent = (share) => (Number.isFinite(share) ? `${figure(100 * share, 2)}%` : UNKNOWN);
 
-export const rate = (hertz) => (hertz >= 1000 ? `${figure(hertz / 1000)} kHz` : hertz ? `${figure(hertz)} Hz` : UNKNOWN);
+export const rate = (hertz) =>
+  hertz >= 1000 ? `${figure(hertz / 1000)} kHz` : hertz ? `${figure(hertz)} Hz` : UNKNOWN;
 
 export function duration(seconds) {
-  const [size, unit] = [[86400, "d"], [3600, "h"], [60, "min"]].find(([size]) => seconds >= 2 * size) ?? [1, "s"];
+  const [size, unit] = [
+    [86400, "d"],
+    [3600, "h"],
+    [60, "min"],
+  ].find(([size]) => seconds >= 2 * size) ?? [1, "s"];
   return `${Math.floor(seconds / size)} ${unit}`;
 }
 

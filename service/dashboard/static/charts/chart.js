@@ -26,10 +26,13 @@ export class Chart {
     this.on = on;
     const parts = [this.#plot, this.#cursor, this.#selection, this.#tip];
     this.element = h(`.chart.${size}`, { role: "img", "aria-label": label }, parts);
-    const sight = new IntersectionObserver((entries) => {
-      this.#visible = entries.at(-1).isIntersecting;
-      this.#schedule();
-    }, { rootMargin: "200px" });
+    const sight = new IntersectionObserver(
+      (entries) => {
+        this.#visible = entries.at(-1).isIntersecting;
+        this.#schedule();
+      },
+      { rootMargin: "200px" },
+    );
     const resizing = new ResizeObserver(() => this.redraw());
     for (const observer of [sight, resizing]) observer.observe(this.element);
     addEventListener("themechange", () => this.redraw(), { signal });
@@ -59,7 +62,10 @@ export class Chart {
 
   #schedule() {
     if (!this.#due || !this.#visible || !this.#describe || this.#gone || document.hidden) return;
-    loadPlotly().then(() => inTurn(this.#paint), () => setTimeout(() => this.#schedule(), 2000));
+    loadPlotly().then(
+      () => inTurn(this.#paint),
+      () => setTimeout(() => this.#schedule(), 2000),
+    );
   }
 
   #paint = async () => {
@@ -76,7 +82,13 @@ export class Chart {
       font: { family: colour("font"), size: 11, color: colour("muted") },
       showlegend: false,
       xaxis: { ...axis, tickangle: 0, ...x },
-      yaxis: { ...axis, nticks: Math.round(3 + this.element.clientHeight / 60), exponentformat: "SI", minexponent: 4, ...y },
+      yaxis: {
+        ...axis,
+        nticks: Math.round(3 + this.element.clientHeight / 60),
+        exponentformat: "SI",
+        minexponent: 4,
+        ...y,
+      },
       shapes,
       annotations,
     };

@@ -31,7 +31,14 @@ function plotOf(rows) {
     };
   });
   const values = rows.map((row) => row.value);
-  if (stride > 1) traces.unshift(line(ranked.map((row) => row.rank), values, "muted"));
+  if (stride > 1)
+    traces.unshift(
+      line(
+        ranked.map((row) => row.rank),
+        values,
+        "muted",
+      ),
+    );
   const reach = 2.2 * (median(rows.map((row) => row.std)) ?? 0);
   const tickvals = rows.length > MOST_LISTED ? [0, rows.length >> 1, rows.length - 1] : [...rows.keys()];
   const ticks = { tickvals, ticktext: tickvals.map((rank) => count(rank + 1)) };
@@ -41,7 +48,9 @@ function plotOf(rows) {
     y: { range: extent([values[0] - reach, values.at(-1) + reach]) },
     readout(x) {
       const row = rows[Math.round(x)];
-      return row && [readoutRow(row.id, [...measurement(row.value, row.std), row.unit ?? ""].join(" ")), badge(row.status)];
+      return (
+        row && [readoutRow(row.id, [...measurement(row.value, row.std), row.unit ?? ""].join(" ")), badge(row.status)]
+      );
     },
   };
 }
@@ -52,10 +61,18 @@ function endsOf(rows) {
     const { id, value, std, unit, status } = rows[rank];
     const [digits, spread] = measurement(value, std);
     const link = h("a", { href: sessionLink(id) }, id);
-    return h("li", h("small", count(rank + 1)), link, h("span", h("b", digits), h("small", ` ${spread} ${unit ?? ""}`)), badge(status));
+    return h(
+      "li",
+      h("small", count(rank + 1)),
+      link,
+      h("span", h("b", digits), h("small", ` ${spread} ${unit ?? ""}`)),
+      badge(status),
+    );
   };
   const ranks = [...rows.keys()];
-  return (rows.length > MOST_LISTED ? [...ranks.slice(0, MOST_LISTED / 2), ...ranks.slice(-MOST_LISTED / 2)] : ranks).map(item);
+  return (
+    rows.length > MOST_LISTED ? [...ranks.slice(0, MOST_LISTED / 2), ...ranks.slice(-MOST_LISTED / 2)] : ranks
+  ).map(item);
 }
 
 /** Values in different units do not belong on one axis, so only those in the commonest are kept. */
@@ -81,16 +98,24 @@ export function comparePanel(query, signal) {
     const matching = rows.filter((row) => ids.has(row.id));
     shown = inOneUnit(matching).sort((a, b) => a.value - b.value);
     [result.hidden, note.hidden] = [!shown.length, shown.length > 0];
-    fill(note, compared ? `No listed session has a parameter “${compared}”.` : "Name a parameter to see it in every listed session.");
+    fill(
+      note,
+      compared
+        ? `No listed session has a parameter “${compared}”.`
+        : "Name a parameter to see it in every listed session.",
+    );
     if (!shown.length) return;
     const withUnit = (value) => `${figure(value, 4)} ${shown[0].unit ?? ""}`;
     const trusted = shown.filter((row) => row.status === "trusted");
     const others = matching.length - shown.length;
-    fill(summary, facts([
-      ["Trusted", `${count(trusted.length)} of ${count(shown.length)}`],
-      ["Median of the trusted", trusted.length ? withUnit(median(trusted.map((row) => row.value))) : "–"],
-      others > 0 && ["Left out", counted(others, "session"), "in another unit"],
-    ]));
+    fill(
+      summary,
+      facts([
+        ["Trusted", `${count(trusted.length)} of ${count(shown.length)}`],
+        ["Median of the trusted", trusted.length ? withUnit(median(trusted.map((row) => row.value))) : "–"],
+        others > 0 && ["Left out", counted(others, "session"), "in another unit"],
+      ]),
+    );
     fill(ends, endsOf(shown));
     const plotted = shown;
     chart.draw(() => plotOf(plotted));
@@ -112,17 +137,31 @@ export function comparePanel(query, signal) {
 
   async function suggest(sessions) {
     const rank = (session) => Number(!NAMED_FIRST.includes(session.model));
-    const sampled = sessions.filter((session) => !session.failure).sort((a, b) => rank(a) - rank(b)).slice(0, SAMPLED_SESSIONS);
+    const sampled = sessions
+      .filter((session) => !session.failure)
+      .sort((a, b) => rank(a) - rank(b))
+      .slice(0, SAMPLED_SESSIONS);
     const answers = await Promise.allSettled(sampled.map(({ id }) => get(sessionPath(id, "/theta"), signal)));
     const found = new Set(answers.flatMap(({ value }) => Object.keys(value?.parameters ?? {})));
-    fill(names, [...found].slice(0, 200).map((value) => h("option", { value })));
-    if (name.value || name === document.activeElement || sessions.length > MOST_MARKERS || !found.size || rank(sampled[0])) return;
+    fill(
+      names,
+      [...found].slice(0, 200).map((value) => h("option", { value })),
+    );
+    if (
+      name.value ||
+      name === document.activeElement ||
+      sessions.length > MOST_MARKERS ||
+      !found.size ||
+      rank(sampled[0])
+    )
+      return;
     [name.value] = found;
     load();
   }
 
   function update(sessions) {
-    const changed = sessions.length !== listed.length || sessions.some((session, index) => session.id !== listed[index].id);
+    const changed =
+      sessions.length !== listed.length || sessions.some((session, index) => session.id !== listed[index].id);
     listed = sessions;
     if (!suggested && sessions.length) {
       suggested = true;

@@ -16,7 +16,8 @@ function urgency(session, now) {
 }
 
 /** The prediction error as a share of that of holding the last value, which compares across units. */
-export const errorShare = ({ summary }) => (summary.rmse != null && summary.hold_rmse ? summary.rmse / summary.hold_rmse : null);
+export const errorShare = ({ summary }) =>
+  summary.rmse != null && summary.hold_rmse ? summary.rmse / summary.hold_rmse : null;
 
 const withStatus = (status) => (session) => !session.failure && session.summary.status === status;
 

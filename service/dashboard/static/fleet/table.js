@@ -33,12 +33,19 @@ function row(session, now) {
     samples: count(session.samples),
     seen: ago(session.last_seen, now),
   };
-  return h(silent ? "tr.stale" : "tr", COLUMNS.map(([name, , kind]) => h(`td.${name}${kind}`, cells[name])));
+  return h(
+    silent ? "tr.stale" : "tr",
+    COLUMNS.map(([name, , kind]) => h(`td.${name}${kind}`, cells[name])),
+  );
 }
 
 export function sessionTable(onSort, onPage) {
   const headings = COLUMNS.map(([name, label, kind, title]) =>
-    h(`th.${name}${kind}`, { scope: "col" }, button(label, () => onSort(name), { title })),
+    h(
+      `th.${name}${kind}`,
+      { scope: "col" },
+      button(label, () => onSort(name), { title }),
+    ),
   );
   const body = h("tbody");
   const position = h("span.muted");
@@ -52,7 +59,10 @@ export function sessionTable(onSort, onPage) {
     page = Math.max(0, Math.min(state.page, pages - 1));
     const [start, end] = [page * PAGE_ROWS, Math.min((page + 1) * PAGE_ROWS, sessions.length)];
     const focused = body.contains(document.activeElement) && document.activeElement.href;
-    fill(body, sessions.slice(start, end).map((session) => row(session, now)));
+    fill(
+      body,
+      sessions.slice(start, end).map((session) => row(session, now)),
+    );
     if (focused) [...body.querySelectorAll("a")].find((link) => link.href === focused)?.focus({ preventScroll: true });
     COLUMNS.forEach(([name], index) => {
       const ascending = ["id", "model", "seen"].includes(name) !== state.reversed;

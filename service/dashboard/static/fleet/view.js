@@ -51,7 +51,11 @@ export function fleetView(query, signal) {
     render();
   }
 
-  const search = h("input.search", { type: "search", placeholder: "Search ids, tags, models", "aria-label": "Search sessions" });
+  const search = h("input.search", {
+    type: "search",
+    placeholder: "Search ids, tags, models",
+    "aria-label": "Search sessions",
+  });
   const tiles = Object.keys(GROUPS).map((group) =>
     button([h("span", LABELS[group]?.() ?? badge(group)), h("b")], () => change({ group })),
   );

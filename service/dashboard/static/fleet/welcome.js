@@ -8,7 +8,11 @@ const quoted = (word) => (/^[\w.:/=-]+$/.test(word) ? word : `'${word.replaceAll
 function recipe(title, code) {
   const block = h("pre", { tabindex: 0 }, code);
   // Only secure origins have a clipboard.
-  const copy = () => navigator.clipboard.writeText(code).then(() => toast("Copied"), ({ message }) => toast(message));
+  const copy = () =>
+    navigator.clipboard.writeText(code).then(
+      () => toast("Copied"),
+      ({ message }) => toast(message),
+    );
   const tool = navigator.clipboard && button("Copy", copy, { class: "quiet", "aria-label": `Copy: ${title}` });
   return h(".recipe", h("header", h("h3", title), tool), block);
 }
@@ -17,7 +21,10 @@ function recipe(title, code) {
 export function feedRecipes(id = "car-7", spec = null) {
   const { inputs, outputs } = spec ?? { inputs: ["force"], outputs: ["speed"] };
   const url = serverUrl();
-  const columns = [...inputs.map((name) => `--input ${quoted(name)}`), ...outputs.map((name) => `--output ${quoted(name)}`)];
+  const columns = [
+    ...inputs.map((name) => `--input ${quoted(name)}`),
+    ...outputs.map((name) => `--output ${quoted(name)}`),
+  ];
   const creation = spec ? "" : `    client.create("${id}", {"inputs": ["force"], "outputs": ["speed"], "dt": 0.1})\n`;
   const python = `from thetahat.clients import Client
 
@@ -28,7 +35,10 @@ ${creation}    with client.stream("${id}") as stream:
   return h(
     ".recipes",
     !spec && recipe("Try it with four simulated cars", `thetahat demo --url ${quoted(url)}`),
-    recipe("Feed a log file", `thetahat feed drive.csv --url ${quoted(url)} --session ${id} \\\n    ${columns.join(" ")}`),
+    recipe(
+      "Feed a log file",
+      `thetahat feed drive.csv --url ${quoted(url)} --session ${id} \\\n    ${columns.join(" ")}`,
+    ),
     recipe("Stream from Python", python),
     token() && h("p.muted", "Each of these reads its token from ", h("code", "THETAHAT_TOKEN"), "."),
   );

@@ -14,22 +14,34 @@ const EXPORTS = [
 
 function options(name, rows) {
   const option = ([value, label, hint], index) =>
-    h("label.choice", h("input", { type: "radio", name, value, checked: index === 0 }), h("span", label, h("small", hint)));
+    h(
+      "label.choice",
+      h("input", { type: "radio", name, value, checked: index === 0 }),
+      h("span", label, h("small", hint)),
+    );
   const element = h(".choices", { role: "radiogroup", "aria-label": name }, rows.map(option));
   return { element, chosen: () => Number(element.querySelector(":checked").value) };
 }
 
 function openExport(id) {
-  const { element, chosen } = options("Format", EXPORTS.map(([, , label, hint], index) => [index, label, hint]));
+  const { element, chosen } = options(
+    "Format",
+    EXPORTS.map(([, , label, hint], index) => [index, label, hint]),
+  );
   const submit = () => download(sessionPath(id, EXPORTS[chosen()][0]), id + EXPORTS[chosen()][1]);
   openDialog({ title: `Export ${id}`, content: element, action: "Download", submit });
 }
 
 async function openRollback(id) {
   const { checkpoints } = await get(sessionPath(id, "/checkpoints"));
-  const rows = checkpoints.toReversed().map((one) => [one.id, `After ${counted(one.samples, "sample")}`, `${dateTime(one.time)} · ${one.reason}`]);
+  const rows = checkpoints
+    .toReversed()
+    .map((one) => [one.id, `After ${counted(one.samples, "sample")}`, `${dateTime(one.time)} · ${one.reason}`]);
   const { element, chosen } = options("Checkpoint", rows);
-  const note = h("p.muted", "The model goes back to what it had learned then. Its present state becomes a checkpoint, so this can be undone.");
+  const note = h(
+    "p.muted",
+    "The model goes back to what it had learned then. Its present state becomes a checkpoint, so this can be undone.",
+  );
   const submit = () => post(sessionPath(id, "/rollback"), { checkpoint: chosen() }).then(() => toast("Rolled back"));
   openDialog({ title: `Roll back ${id}`, content: [note, element], action: "Roll back", submit });
 }
@@ -67,8 +79,18 @@ export function actions(recording, signal) {
   });
   const element = h(
     ".tools.actions",
-    may("feed") && [button("Feed a log…", () => files.click(), { title: "Or drop a file on this page" }), files, acceptDrops(signal, feed)],
-    may("admin") && [pause, button("Roll back…", reporting(() => openRollback(id)))],
+    may("feed") && [
+      button("Feed a log…", () => files.click(), { title: "Or drop a file on this page" }),
+      files,
+      acceptDrops(signal, feed),
+    ],
+    may("admin") && [
+      pause,
+      button(
+        "Roll back…",
+        reporting(() => openRollback(id)),
+      ),
+    ],
     button("Export…", () => openExport(id)),
     may("admin") && button("Delete…", () => openDelete(id), { class: "risky" }),
   );

@@ -38,7 +38,9 @@ function withDecimals(seconds, size, whole) {
 const stopwatch = (seconds, size) => (seconds < -size / 2 ? "−" : "") + withDecimals(Math.abs(seconds), size, elapsed);
 
 const wallClock = (seconds, size) =>
-  withDecimals(seconds, size, (whole) => dateTime(whole).slice(...(size >= 86400 ? [0, 10] : size >= 7200 ? [5, 16] : size >= 60 ? [11, 16] : [11])));
+  withDecimals(seconds, size, (whole) =>
+    dateTime(whole).slice(...(size >= 86400 ? [0, 10] : size >= 7200 ? [5, 16] : size >= 60 ? [11, 16] : [11])),
+  );
 
 /** `of(row)` places a row with `seq` and `t`, and is null for one that has no place. */
 export function axisFor({ trace, history }, dt) {

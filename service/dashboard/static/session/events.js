@@ -31,14 +31,21 @@ export function eventsPanel(recording, timeline) {
   let [listed, clock] = [];
 
   const item = (event) =>
-    h("li", h(
-      "button",
-      { type: "button", value: event.index, title: `Seen by the server at ${dateTime(event.time)}. Show it on the plots` },
-      h("span.letter", eventLetter(event)),
-      h("b", eventTitle(event)),
-      h("time", timeline.axis.label(timeline.placeOf(event))),
-      h("span.message", event.message),
-    ));
+    h(
+      "li",
+      h(
+        "button",
+        {
+          type: "button",
+          value: event.index,
+          title: `Seen by the server at ${dateTime(event.time)}. Show it on the plots`,
+        },
+        h("span.letter", eventLetter(event)),
+        h("b", eventTitle(event)),
+        h("time", timeline.axis.label(timeline.placeOf(event))),
+        h("span.message", event.message),
+      ),
+    );
 
   function update() {
     if (listed === recording.events && clock === `${timeline.axis.title} ${timeline.dt}`) return;

@@ -23,8 +23,18 @@ function weakDirection({ parameters, message }) {
 }
 
 function convergence({ praly_bound, accuracy, seconds_to_accuracy: seconds, samples_to_accuracy: samples, message }) {
-  const wait = samples == null ? "never" : samples === 0 ? "reached" : seconds == null ? counted(Math.ceil(samples), "sample") : duration(seconds);
-  const rows = [["By Praly’s inequality", percent(praly_bound)], [`Until it is ${percent(accuracy)}`, wait]];
+  const wait =
+    samples == null
+      ? "never"
+      : samples === 0
+        ? "reached"
+        : seconds == null
+          ? counted(Math.ceil(samples), "sample")
+          : duration(seconds);
+  const rows = [
+    ["By Praly’s inequality", percent(praly_bound)],
+    [`Until it is ${percent(accuracy)}`, wait],
+  ];
   return [h("dl.facts.ruled", facts(rows)), h("p.reason", message)];
 }
 
@@ -43,14 +53,26 @@ export function livePanel(title, content) {
 
 export const excitationPanel = () =>
   livePanel("Excitation", ({ diagnostics: { excitation }, estimate }) => [
-    excitation.excited != null && (excitation.excited ? badge("trusted", "Varied enough") : badge("unexcited", "Too little")),
-    h("dl.facts", facts([
-      ["λmin", figure(excitation.lambda_min, 2), "the least-excited direction; 0 is none"],
-      ["Effective rank", `${figure(excitation.effective_rank, 2)} of ${count(estimate.theta.length)}`],
-      ["Bound", percent(excitation.bound), excitation.bound == null ? "none is known" : "the most left of the initial error"],
-      excitation.asymmetry != null && ["Gradient asymmetry", figure(excitation.asymmetry, 2), "sign-sign Adam needs 0"],
-      excitation.covered != null && ["Operating point", excitation.covered ? "seen before" : "new ground"],
-    ])),
+    excitation.excited != null &&
+      (excitation.excited ? badge("trusted", "Varied enough") : badge("unexcited", "Too little")),
+    h(
+      "dl.facts",
+      facts([
+        ["λmin", figure(excitation.lambda_min, 2), "the least-excited direction; 0 is none"],
+        ["Effective rank", `${figure(excitation.effective_rank, 2)} of ${count(estimate.theta.length)}`],
+        [
+          "Bound",
+          percent(excitation.bound),
+          excitation.bound == null ? "none is known" : "the most left of the initial error",
+        ],
+        excitation.asymmetry != null && [
+          "Gradient asymmetry",
+          figure(excitation.asymmetry, 2),
+          "sign-sign Adam needs 0",
+        ],
+        excitation.covered != null && ["Operating point", excitation.covered ? "seen before" : "new ground"],
+      ]),
+    ),
     excitation.convergence && convergence(excitation.convergence),
     excitation.weak_directions.length > 0 && h("ul.weak", excitation.weak_directions.map(weakDirection)),
   ]);
@@ -58,12 +80,15 @@ export const excitationPanel = () =>
 const againstHold = (error, hold) => [figure(error), hold != null && h("small", `hold: ${figure(hold)}`)];
 
 function outputFit(fit) {
-  return h("dl.facts", facts([
-    ["One-step RMSE", againstHold(fit.rmse, fit.hold_rmse)],
-    ["Free-run RMSE", againstHold(fit.free_run_rmse, fit.free_run_hold_rmse)],
-    ["Noise std", figure(fit.noise_std)],
-    ["Residual", fit.white == null ? "–" : fit.white ? "white" : "correlated"],
-  ]));
+  return h(
+    "dl.facts",
+    facts([
+      ["One-step RMSE", againstHold(fit.rmse, fit.hold_rmse)],
+      ["Free-run RMSE", againstHold(fit.free_run_rmse, fit.free_run_hold_rmse)],
+      ["Noise std", figure(fit.noise_std)],
+      ["Residual", fit.white == null ? "–" : fit.white ? "white" : "correlated"],
+    ]),
+  );
 }
 
 export const fitPanel = () =>
@@ -74,10 +99,13 @@ export const fitPanel = () =>
       fit.poor && badge("invalid", "Poor in a free run"),
       stuck.map((name) => badge("alert", `Sensor stuck: ${name}`)),
       outputs.length > 1 ? outputs.map(([name, one]) => [h("h3", name), outputFit(one)]) : outputFit(fit),
-      h("dl.facts.ruled", facts([
-        ["Learned from", `${count(counts.learned)} of ${count(counts.samples)}`],
-        ...faults.map(([kind, label]) => [label, count(counts[kind])]),
-      ])),
+      h(
+        "dl.facts.ruled",
+        facts([
+          ["Learned from", `${count(counts.learned)} of ${count(counts.samples)}`],
+          ...faults.map(([kind, label]) => [label, count(counts[kind])]),
+        ]),
+      ),
     ];
   });
 
@@ -86,11 +114,24 @@ const timeConstant = (seconds) => (seconds == null ? "∞" : `${figure(seconds)}
 
 /** What a linear model's coefficients amount to. */
 export const dynamicsPanel = () =>
-  livePanel("Dynamics", ({ estimate: { derived } }) => derived && [
-    null,
-    h("dl.facts", facts([
-      ...Object.entries(derived.gain).map(([name, gain]) => [`Gain from ${name}`, figure(gain, 4)]),
-      derived.poles.length > 0 && ["Time constants", derived.time_constants.map(timeConstant).join(", ")],
-      derived.poles.length > 0 && ["Poles", derived.poles.filter(([, imaginary]) => imaginary >= 0).map(pole).join(", ")],
-    ])),
-  ]);
+  livePanel(
+    "Dynamics",
+    ({ estimate: { derived } }) =>
+      derived && [
+        null,
+        h(
+          "dl.facts",
+          facts([
+            ...Object.entries(derived.gain).map(([name, gain]) => [`Gain from ${name}`, figure(gain, 4)]),
+            derived.poles.length > 0 && ["Time constants", derived.time_constants.map(timeConstant).join(", ")],
+            derived.poles.length > 0 && [
+              "Poles",
+              derived.poles
+                .filter(([, imaginary]) => imaginary >= 0)
+                .map(pole)
+                .join(", "),
+            ],
+          ]),
+        ),
+      ],
+  );

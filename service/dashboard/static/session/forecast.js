@@ -58,7 +58,16 @@ export function forecastPanel(recording, timeline, signal) {
   }
 
   every(2000, signal, () => document.body.dataset.link === "live" && refresh());
-  const fields = h(".fields", { oninput: refresh }, values.map((input, index) => field(`Hold ${inputs[index]} at`, input)), field("Steps ahead", steps));
-  const element = panel("Forecast", [output, h(".legend", key("band", "95% band"))], h(".forecast", h("div", fields, outcome, error), chart.element));
+  const fields = h(
+    ".fields",
+    { oninput: refresh },
+    values.map((input, index) => field(`Hold ${inputs[index]} at`, input)),
+    field("Steps ahead", steps),
+  );
+  const element = panel(
+    "Forecast",
+    [output, h(".legend", key("band", "95% band"))],
+    h(".forecast", h("div", fields, outcome, error), chart.element),
+  );
   return { element, update: () => timeline.dt !== undefined && !asked && refresh() };
 }

@@ -16,8 +16,14 @@ export function headline() {
       ["Last seen", ago(session.last_seen, now())],
       ["Feed", session.connected ? "connected" : "none"],
     ];
-    const stale = silent && session.last_seen != null && badge("silent", `Stale: no samples for ${duration(now() - session.last_seen)}`);
-    const answer = diagnostics.fit.poor && estimate.status !== "invalid" ? "This model does not fit the data" : VERDICTS[estimate.status].answer;
+    const stale =
+      silent &&
+      session.last_seen != null &&
+      badge("silent", `Stale: no samples for ${duration(now() - session.last_seen)}`);
+    const answer =
+      diagnostics.fit.poor && estimate.status !== "invalid"
+        ? "This model does not fit the data"
+        : VERDICTS[estimate.status].answer;
     element.dataset.status = estimate.status;
     fill(
       element,
@@ -26,7 +32,10 @@ export function headline() {
         h(".answer", h("h2", answer), badge(estimate.status), stale, sessionNotes(session)),
         h("p.muted", `Why: ${estimate.reason}.`),
       ),
-      h("dl.figures", figures.map(([label, value]) => h("div", h("dt", label), h("dd", value)))),
+      h(
+        "dl.figures",
+        figures.map(([label, value]) => h("div", h("dt", label), h("dd", value))),
+      ),
     );
   }
 

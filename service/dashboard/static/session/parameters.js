@@ -19,7 +19,10 @@ function describe(name) {
       return middle != null && settled ? [middle - reach, middle + reach] : [];
     });
     return {
-      traces: [band(x, value, std, "accent"), { ...line(x, value, "accent"), mode: x.length > 1 ? "lines" : "markers" }],
+      traces: [
+        band(x, value, std, "accent"),
+        { ...line(x, value, "accent"), mode: x.length > 1 ? "lines" : "markers" },
+      ],
       y: { range: extent(framed) },
       values: (row) => [[name, measurement(...pair(row)).join(" ")]],
     };
@@ -29,7 +32,13 @@ function describe(name) {
 function card(name, timeline, signal) {
   const life = new AbortController();
   const text = h(".reading");
-  const chart = timeline.chart(`${name} over time`, "medium", AbortSignal.any([signal, life.signal]), "history", describe(name));
+  const chart = timeline.chart(
+    `${name} over time`,
+    "medium",
+    AbortSignal.any([signal, life.signal]),
+    "history",
+    describe(name),
+  );
 
   function update({ value, std, unit, status, reason }) {
     const [digits, spread] = measurement(value, std);
@@ -82,6 +91,11 @@ export function parametersSection(timeline, signal) {
   }
 
   filter.addEventListener("input", render);
-  const heading = h("header.section", h("h2", "Parameters"), h(".legend", h("span", "estimate ± 1 std"), key("band", "95% band")), filter);
+  const heading = h(
+    "header.section",
+    h("h2", "Parameters"),
+    h(".legend", h("span", "estimate ± 1 std"), key("band", "95% band")),
+    filter,
+  );
   return { element: h("section.stack", { "aria-label": "Parameters" }, heading, grid, none, more), update };
 }

@@ -21,11 +21,16 @@ const candidateRow = ({ name, parameters, leads, free_run_error, forecast_weight
 export const racePanel = () =>
   livePanel("Model race", ({ diagnostics: { race } }) => {
     if (!race) return null;
-    const headings = h("tr", h("th", "Candidate"), HEADINGS.map(([label, title]) => h("th.number", { title }, label)));
+    const headings = h(
+      "tr",
+      h("th", "Candidate"),
+      HEADINGS.map(([label, title]) => h("th.number", { title }, label)),
+    );
     const delays = Object.entries(race.delay).filter(([, seconds]) => seconds != null);
     return [
       race.settled ? badge("trusted", "Settled") : badge("learning", "Searching"),
       h("table.race", h("thead", headings), h("tbody", race.candidates.map(candidateRow))),
-      delays.length > 0 && h("dl.facts.ruled", facts(delays.map(([name, seconds]) => [`Delay of ${name}`, `${figure(seconds)} s`]))),
+      delays.length > 0 &&
+        h("dl.facts.ruled", facts(delays.map(([name, seconds]) => [`Delay of ${name}`, `${figure(seconds)} s`]))),
     ];
   });

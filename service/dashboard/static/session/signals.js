@@ -7,12 +7,21 @@ import { figure } from "../format.js";
 /** Chooses among signals. With only one, it is a plain label. */
 export function picker(label, names, onchange) {
   if (names.length === 1) return Object.assign(h("span.name", names[0]), { selectedIndex: 0 });
-  return h("select", { "aria-label": label, onchange }, names.map((name) => h("option", name)));
+  return h(
+    "select",
+    { "aria-label": label, onchange },
+    names.map((name) => h("option", name)),
+  );
 }
 
 /** Outputs that are measured only now and then would otherwise be lone points, which a line does not show. */
 function joined(x, y, name, style) {
-  return line(x.filter((_, index) => y[index] != null), y.filter((value) => value != null), name, style);
+  return line(
+    x.filter((_, index) => y[index] != null),
+    y.filter((value) => value != null),
+    name,
+    style,
+  );
 }
 
 export function signalsPanel({ inputs, outputs }, timeline, signal) {
@@ -30,7 +39,10 @@ export function signalsPanel({ inputs, outputs }, timeline, signal) {
     return {
       traces: [joined(x, y, "measured", { width: 3 }), line(x, yhat, "accent", { width: 1.3 })],
       y: { range: extent(y, yhat) },
-      values: (row) => [["measured", figure(measured(row), 5)], ["predicted", figure(predicted(row), 5)]],
+      values: (row) => [
+        ["measured", figure(measured(row), 5)],
+        ["predicted", figure(predicted(row), 5)],
+      ],
     };
   });
   const residual = timeline.chart("Residual", "low", signal, "trace", (rows, x) => ({
@@ -38,11 +50,13 @@ export function signalsPanel({ inputs, outputs }, timeline, signal) {
     y: { range: extent(rows.map(error), [0]) },
     values: (row) => [["residual", figure(error(row))]],
   }));
-  const drive = input ? timeline.chart("Input", "low", signal, "trace", (rows, x) => ({
-    traces: [joined(x, rows.map(applied), "input", { width: 1.2 })],
-    y: { range: extent(rows.map(applied)) },
-    values: (row) => [[inputs[input.selectedIndex], figure(applied(row), 5)]],
-  })) : null;
+  const drive = input
+    ? timeline.chart("Input", "low", signal, "trace", (rows, x) => ({
+        traces: [joined(x, rows.map(applied), "input", { width: 1.2 })],
+        y: { range: extent(rows.map(applied)) },
+        values: (row) => [[inputs[input.selectedIndex], figure(applied(row), 5)]],
+      }))
+    : null;
 
   return panel(
     "Output",

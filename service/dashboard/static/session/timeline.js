@@ -52,7 +52,11 @@ export class Timeline {
   #scale(factor) {
     const [from, to] = this.range;
     const span = factor * (to - from);
-    this.#set(this.view.range ? { range: [(from + to - span) / 2, (from + to + span) / 2] } : { span: Number(span.toPrecision(4)) });
+    this.#set(
+      this.view.range
+        ? { range: [(from + to - span) / 2, (from + to + span) / 2] }
+        : { span: Number(span.toPrecision(4)) },
+    );
   }
 
   /** Pauses with `event` in the middle. */
@@ -85,7 +89,12 @@ export class Timeline {
     fill(this.pause, range ? "Resume plots" : "Pause plots");
     this.pause.classList.toggle("primary", Boolean(range));
     [null, "all"].forEach((one, index) => (this.spans[index].ariaPressed = String(!range && span === one)));
-    fill(this.caption, range && h("span.badge.paused", "Plots paused"), this.axis.title, h("span.wide-only", " · drag on a plot to zoom"));
+    fill(
+      this.caption,
+      range && h("span.badge.paused", "Plots paused"),
+      this.axis.title,
+      h("span.wide-only", " · drag on a plot to zoom"),
+    );
     for (const redraw of this.#charts) redraw();
   }
 
@@ -93,14 +102,19 @@ export class Timeline {
   #visible(part) {
     const rows = this.#past[part].filter((row) => this.axis.of(row) != null);
     const places = rows.map(this.axis.of);
-    const start = Math.max(0, places.findLastIndex((x) => x < this.range[0]));
+    const start = Math.max(
+      0,
+      places.findLastIndex((x) => x < this.range[0]),
+    );
     const end = places.findIndex((x) => x > this.range[1]) + 1 || rows.length;
     return { rows: rows.slice(start, end), x: places.slice(start, end) };
   }
 
   #marks(width, lettered) {
     const [from, to] = this.range;
-    const inRange = this.#past.events.map((event) => ({ event, x: this.placeOf(event) })).filter(({ x }) => x >= from && x <= to);
+    const inRange = this.#past.events
+      .map((event) => ({ event, x: this.placeOf(event) }))
+      .filter(({ x }) => x >= from && x <= to);
     // Where events crowd, one mark stands for them all, and the read-out lists them.
     let last = -Infinity;
     const spaced = inRange.filter(({ x }) => ((x - last) * width) / (to - from) >= MARK_PIXELS && ((last = x), true));
@@ -108,10 +122,26 @@ export class Timeline {
     const font = { color: colour("event"), size: 10, weight: 700 };
     return {
       inRange,
-      shapes: spaced.map(({ x }) => ({ type: "line", x0: x, x1: x, yref: "paper", y0: 0, y1: 1, line, layer: "below" })),
-      annotations: (lettered ? spaced : []).map(({ x, event }) => (
-        { x, y: 1, yref: "paper", yanchor: "bottom", yshift: -2, text: eventLetter(event), font, showarrow: false }
-      )),
+      shapes: spaced.map(({ x }) => ({
+        type: "line",
+        x0: x,
+        x1: x,
+        yref: "paper",
+        y0: 0,
+        y1: 1,
+        line,
+        layer: "below",
+      })),
+      annotations: (lettered ? spaced : []).map(({ x, event }) => ({
+        x,
+        y: 1,
+        yref: "paper",
+        yanchor: "bottom",
+        yshift: -2,
+        text: eventLetter(event),
+        font,
+        showarrow: false,
+      })),
     };
   }
 
@@ -129,11 +159,13 @@ export class Timeline {
       const readout = (at, slack) => {
         const index = nearest(x, at);
         const near = inRange.filter((mark) => Math.abs(mark.x - at) <= slack).slice(0, 3);
-        return rows.length > 0 && [
-          h(".when", this.axis.label(x[index])),
-          values(rows[index]).map((pair) => readoutRow(...pair)),
-          near.map(({ event }) => h("p", h("b", `${eventTitle(event)}: `), event.message)),
-        ];
+        return (
+          rows.length > 0 && [
+            h(".when", this.axis.label(x[index])),
+            values(rows[index]).map((pair) => readoutRow(...pair)),
+            near.map(({ event }) => h("p", h("b", `${eventTitle(event)}: `), event.message)),
+          ]
+        );
       };
       return { traces, y, x: { range: [...this.range], ...this.axis.ticks(this.range, width) }, ...marks, readout };
     };

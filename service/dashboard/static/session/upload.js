@@ -19,36 +19,62 @@ const isDatabase = (file) => file.name.toLowerCase().endsWith(".dbc");
 function signalTable(signals) {
   const numbers = (one) => [count(one.readings), rate(one.rate), figure(one.min, 4), figure(one.max, 4)];
   const headings = ["Readings", "Rate", "Min", "Max"].map((text) => h("th.number", text));
-  const rows = signals.map((one) => h("tr", h("td", one.name), numbers(one).map((text) => h("td.number", text))));
-  return h(".scroll", { tabindex: 0 }, h("table", h("thead", h("tr", h("th", "Signal in the file"), headings)), h("tbody", rows)));
+  const rows = signals.map((one) =>
+    h(
+      "tr",
+      h("td", one.name),
+      numbers(one).map((text) => h("td.number", text)),
+    ),
+  );
+  return h(
+    ".scroll",
+    { tabindex: 0 },
+    h("table", h("thead", h("tr", h("th", "Signal in the file"), headings)), h("tbody", rows)),
+  );
 }
 
 /** `files` is one log, and for a CAN log its DBC file. */
 export function openUpload(session, { inputs, outputs }, files) {
   const [logs, databases] = [files.filter((file) => !isDatabase(file)), files.filter(isDatabase)];
-  if (logs.length !== 1 || databases.length > 1) return toast("Choose one log at a time, with its DBC file if it is a CAN log.");
+  if (logs.length !== 1 || databases.length > 1)
+    return toast("Choose one log at a time, with its DBC file if it is a CAN log.");
   const [log, database = new Blob()] = [logs[0], databases[0]];
-  const columns = [...inputs.map((name) => ["input", name]), ...outputs.map((name) => ["output", name])].map(([role, name]) => (
-    { role, name, control: h("input", { list: "log-signals", placeholder: name, autocapitalize: "none" }) }
-  ));
+  const columns = [...inputs.map((name) => ["input", name]), ...outputs.map((name) => ["output", name])].map(
+    ([role, name]) => ({
+      role,
+      name,
+      control: h("input", { list: "log-signals", placeholder: name, autocapitalize: "none" }),
+    }),
+  );
   const options = OPTIONS.map(([, , usual]) =>
     Array.isArray(usual)
-      ? h("select", h("option", { value: "" }, "automatic"), usual.map((choice) => h("option", choice)))
+      ? h(
+          "select",
+          h("option", { value: "" }, "automatic"),
+          usual.map((choice) => h("option", choice)),
+        )
       : h("input", { placeholder: usual, autocapitalize: "none" }),
   );
   const [choices, found] = [h("datalist", { id: "log-signals" }), h("div")];
 
   async function submit() {
     const query = new URLSearchParams({ name: log.name, dbc_bytes: database.size });
-    for (const { role, name, control } of columns) if (control.value.trim()) query.append(role, `${name}=${control.value}`);
+    for (const { role, name, control } of columns)
+      if (control.value.trim()) query.append(role, `${name}=${control.value}`);
     OPTIONS.forEach(([name], index) => options[index].value.trim() && query.set(name, options[index].value.trim()));
     try {
-      const answer = await request(sessionPath(session.id, `/log?${query}`), { method: "POST", body: new Blob([database, log]) });
+      const answer = await request(sessionPath(session.id, `/log?${query}`), {
+        method: "POST",
+        body: new Blob([database, log]),
+      });
       const account = h("pre", { tabindex: 0 }, (await answer.json()).lines.join("\n"));
       openDialog({ title: `Fed ${log.name}`, content: account, action: "Done" });
     } catch (refusal) {
       const signals = refusal.body?.signals ?? [];
-      fill(choices, signals.map((one) => h("option", { value: one.name })));
+      fill(
+        choices,
+        signals.map((one) => h("option", { value: one.name })),
+      );
       fill(found, signals.length > 0 && signalTable(signals));
       if (!dialog.open) toast(`${log.name}: ${refusal.message}`);
       throw refusal;
@@ -56,14 +82,36 @@ export function openUpload(session, { inputs, outputs }, files) {
   }
 
   const content = [
-    session.connected && h("p.warning", "A feed is connected to this session. The file takes its place, and that feed is cut off."),
-    h("p.muted", "Each signal is looked up in the file by its name. Or give a column, or an expression such as ", h("code", "speed_kmh / 3.6"), "."),
-    h(".fields", columns.map(({ name, role, control }) => field(`${name} (${role})`, control))),
-    h("details", h("summary", "More options"), h(".fields", OPTIONS.map(([, label], index) => field(label, options[index])))),
+    session.connected &&
+      h("p.warning", "A feed is connected to this session. The file takes its place, and that feed is cut off."),
+    h(
+      "p.muted",
+      "Each signal is looked up in the file by its name. Or give a column, or an expression such as ",
+      h("code", "speed_kmh / 3.6"),
+      ".",
+    ),
+    h(
+      ".fields",
+      columns.map(({ name, role, control }) => field(`${name} (${role})`, control)),
+    ),
+    h(
+      "details",
+      h("summary", "More options"),
+      h(
+        ".fields",
+        OPTIONS.map(([, label], index) => field(label, options[index])),
+      ),
+    ),
     choices,
     found,
   ];
-  const { dialog } = openDialog({ title: `Feed ${log.name} to ${session.id}`, content, action: "Feed", submit, wide: true });
+  const { dialog } = openDialog({
+    title: `Feed ${log.name} to ${session.id}`,
+    content,
+    action: "Feed",
+    submit,
+    wide: true,
+  });
 }
 
 export function acceptDrops(signal, onFiles) {

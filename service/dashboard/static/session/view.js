@@ -17,6 +17,9 @@ import { Recording } from "./recording.js";
 import { signalsPanel } from "./signals.js";
 import { Timeline } from "./timeline.js";
 
+// Their parameters mean little one by one, so what they predict comes first.
+const BLACK_BOXES = ["auto", "neural"];
+
 const crumbs = (id, ...rest) => h(".title", h("a", { href: "#/" }, "Fleet"), h("span.muted", "/"), h("h1", id), rest);
 
 /** Builds the page for one life of a session, and returns what takes its messages. */
@@ -30,9 +33,21 @@ function build(root, message, query, signal) {
   const [events, forecast] = [eventsPanel(recording, timeline), forecastPanel(recording, timeline, signal)];
   const evidence = [excitationPanel(), fitPanel(), racePanel(), dynamicsPanel()];
   const specText = h("pre", { tabindex: 0 });
-  const waiting = h("section.panel.welcome", h("h2", "No samples yet"), h("p.muted", "Drop a log file on this page, or connect a feed."), feedRecipes(id, recording));
-  const plots = h(".stack", timeline.element, parameters.element, signalsPanel(recording, timeline, signal), forecast.element);
-  const side = h("aside.stack", evidence.map((one) => one.element), events.element, h("details.panel", h("summary", "Spec"), specText));
+  const waiting = h(
+    "section.panel.welcome",
+    h("h2", "No samples yet"),
+    h("p.muted", "Drop a log file on this page, or connect a feed."),
+    feedRecipes(id, recording),
+  );
+  const behaviour = [signalsPanel(recording, timeline, signal), forecast.element];
+  const parts = BLACK_BOXES.includes(model) ? [behaviour, parameters.element] : [parameters.element, behaviour];
+  const plots = h(".stack", timeline.element, parts);
+  const side = h(
+    "aside.stack",
+    evidence.map((one) => one.element),
+    events.element,
+    h("details.panel", h("summary", "Spec"), specText),
+  );
   const body = h(".session", plots, side);
   root.replaceChildren(
     h(".heading", crumbs(id, h("span.tag.model", model), tagList(message.session)), tools.element),
@@ -64,7 +79,10 @@ function build(root, message, query, signal) {
   async function readSpec() {
     const { spec } = await get(sessionPath(id), signal).catch(() => ({}));
     if (!spec) return;
-    fill(specText, JSON.stringify(spec, (_, value) => value ?? undefined, 2));
+    fill(
+      specText,
+      JSON.stringify(spec, (_, value) => value ?? undefined, 2),
+    );
     timeline.dt = spec.dt;
     render();
   }
@@ -89,7 +107,10 @@ export function sessionView(id, query, signal) {
 
   function end({ message }) {
     life?.abort();
-    root.replaceChildren(h(".heading", crumbs(id)), h(".panel.notice", h("h2", "This session cannot be shown"), h("p", `${sentence(message)}.`)));
+    root.replaceChildren(
+      h(".heading", crumbs(id)),
+      h(".panel.notice", h("h2", "This session cannot be shown"), h("p", `${sentence(message)}.`)),
+    );
   }
 
   watch({ session: id, every: 0.5 }, signal, receive, end);
