@@ -8,6 +8,7 @@ from operator import itemgetter
 from typing import Any
 
 from msgspec import Raw
+from prometheus_client import generate_latest
 
 from thetahat.service.errors import ServiceError
 from thetahat.service.metrics import Metrics, ShardCollector
@@ -47,6 +48,9 @@ class Node:
     @property
     def problem(self) -> str | None:
         return next((shard.problem for shard in self.local.values() if shard.problem), None)
+
+    async def scrape(self) -> bytes:
+        return generate_latest(self.metrics.registry)
 
     def port(self, index: int) -> ShardPort:
         return self.local[index]

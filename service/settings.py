@@ -58,11 +58,13 @@ class Settings(BaseSettings):
         given = [part.strip() for item in items for part in item.split(",") if part.strip()]
         urls = [urlsplit(url if "://" in url else f"nats://{url}") for url in given]
         if (items and not urls) or any(
-            url.scheme not in ("nats", "tls") or not url.hostname or url.port == 0 or url.path.strip("/")
+            url.scheme not in ("nats", "tls") or url.path.strip("/") or url.query or url.fragment or not url.hostname
             for url in urls
         ):
             raise ValueError("a NATS URL looks like nats://host:4222 or tls://user:password@host:4222")
-        return [url.geturl() for url in urls]
+        if any(url.port == 0 for url in urls):
+            raise ValueError("a NATS server cannot have port 0")
+        return [f"{url.scheme}://{url.netloc}" for url in urls]
 
     @model_validator(mode="after")
     def _fit_together(self) -> Self:

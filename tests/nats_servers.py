@@ -69,9 +69,15 @@ class NatsServer:
             raise
         return self
 
-    def streams_led(self):
+    def _jetstream(self):
         url = f"http://127.0.0.1:{self._monitor}/jsz?accounts=true&streams=true"
-        accounts = httpx.get(url, trust_env=False, verify=False, timeout=30).json().get("account_details", ())
+        return httpx.get(url, trust_env=False, verify=False, timeout=30).json()
+
+    def stored_bytes(self):
+        return self._jetstream()["bytes"]
+
+    def streams_led(self):
+        accounts = self._jetstream().get("account_details", ())
         streams = [stream for account in accounts for stream in account.get("stream_detail", ())]
         return [stream for stream in streams if stream.get("cluster", {}).get("leader") == self.folder.name]
 

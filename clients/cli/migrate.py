@@ -1,5 +1,6 @@
 """`thetahat migrate`."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -31,6 +32,8 @@ def migrate(
     from thetahat.service.stores.sqlite import SESSIONS_FILE
 
     def settings(place: str, **more: Any) -> Settings:
+        if re.fullmatch(r"[^/\\]+:\d+", place):
+            raise ValueError(f"Write nats://{place} for a cluster, or ./{place} for a folder")
         where: dict[str, Any] = {"nats": place} if "://" in place else {"nats": [], "data_dir": Path(place)}
         return Settings(token=None, workers=1, **(given | where | more))
 

@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Request, Response
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.responses import PlainTextResponse
 
 from thetahat.service.api.guard import READ
@@ -32,7 +32,7 @@ async def readyz(request: Request) -> dict[str, str]:
 async def metrics(request: Request, grant: Annotated[Grant, READ]) -> Response:
     """For Prometheus. Alerts name their sessions, so a token with a prefix is refused."""
     grant.check("read", "")
-    return Response(generate_latest(node_of(request).metrics.registry), media_type=CONTENT_TYPE_LATEST)
+    return Response(await node_of(request).scrape(), media_type=CONTENT_TYPE_LATEST)
 
 
 @router.get("/v1/access")

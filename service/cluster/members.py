@@ -13,6 +13,7 @@ FRESH_BEATS = 2
 
 class Beat(Struct):
     node: str
+    group: str
     shards: list[int]
     # Whether it is on time, and so can serve as a clock. Others are sent at once when something changes.
     regular: bool
@@ -60,6 +61,9 @@ class Members:
     def owner(self, shard: int) -> str | None:
         """Another node that runs it."""
         return self._owners.get(shard)
+
+    def in_group(self, group: str) -> list[str]:
+        return [node for node, (beat, _) in self._others.items() if beat.group == group and not beat.leaving]
 
     @property
     def willing(self) -> list[str]:

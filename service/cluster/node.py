@@ -36,16 +36,18 @@ HANDOVERS_AT_ONCE = 4
 
 
 class ClusterNode(Node):
+    """`group` is shared by the workers behind one port."""
+
     store: NatsStore
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, group: str = "") -> None:
         super().__init__(NatsStore(settings), settings)
-        self.id = secrets.token_hex(6)
+        self.id, self.group = secrets.token_hex(6), group
         self._subject = f"{settings.nats_name}.nodes"
-        self._exchange = Exchange(self.store.connection, self._subject, self.id, self.serving)
+        self.exchange = Exchange(self.store.connection, self._subject, self.id, self.hosted)
         self._stirred = asyncio.Event()
-        self._members = Members(self.id, self._stirred.set, self._exchange.cut)
-        self.store.connection.listen(self._subject, self._members.hear)
+        self.members = Members(self.id, self._stirred.set, self.exchange.cut)
+        self.store.connection.listen(self._subject, self.members.hear)
         self._logs: dict[int, Log] = {}
         self._claiming: dict[int, asyncio.Task[None]] = {}
         self._giving: dict[int, asyncio.Task[None]] = {}
@@ -55,7 +57,7 @@ class ClusterNode(Node):
         for name, about, read in (
             ("thetahat_shards", "Shards that this node runs", lambda: len(self._served())),
             ("thetahat_shards_unserved", "Shards that no node runs, as far as this one knows", self._unserved),
-            ("thetahat_nodes", "Nodes that this one hears, with itself", lambda: 1 + len(self._members.willing)),
+            ("thetahat_nodes", "Nodes that this one hears, with itself", lambda: 1 + len(self.members.willing)),
         ):
             Gauge(name, about, registry=self.metrics.registry).set_function(read)
 
@@ -87,7 +89,7 @@ class ClusterNode(Node):
         await asyncio.gather(*self._giving.values(), return_exceptions=True)
         await self._announce()
         await self._tasks.cancel()
-        await self._exchange.close()
+        await self.exchange.close()
         await super().stop()
 
     @property
@@ -100,7 +102,7 @@ class ClusterNode(Node):
         return None
 
     def _unserved(self) -> int:
-        return sum(not (self.serving(index) or self._members.owner(index)) for index in range(self.store.shards))
+        return sum(not (self.serving(index) or self.members.owner(index)) for index in range(self.store.shards))
 
     def port(self, index: int) -> ShardPort:
         if self._not_open:  # and so the number of shards is not known
@@ -112,21 +114,25 @@ class ClusterNode(Node):
         held = index in self._logs and self._logs[index].leased and index not in self._giving
         return self.local[index] if held else None
 
+    def hosted(self, index: int) -> ShardPort | None:
+        """What other nodes reach here under that index."""
+        return self.serving(index)
+
     def link_to_owner(self, index: int) -> Forwarder | None:
-        owner = self._members.owner(index)
-        return None if owner is None or self.store.connection.problem else self._exchange.to(owner)
+        owner = self.members.owner(index)
+        return None if owner is None or self.store.connection.problem else self.exchange.to(owner)
 
     def _served(self) -> list[int]:
         return [index for index in sorted(self._logs) if self.serving(index)]
 
     async def _announce(self, *, regular: bool = False) -> None:
-        beat = Beat(self.id, self._served(), regular, self._leaving)
+        beat = Beat(self.id, self.group, self._served(), regular, self._leaving)
         await self.store.connection.tell(self._subject, msgspec.msgpack.encode(beat))
 
     async def _beat(self) -> None:
         while True:
             await self._announce(regular=True)
-            self._exchange.beat()
+            self.exchange.beat()
             await asyncio.sleep(self.settings.lease_seconds / BEATS_PER_LEASE)
 
     async def _run(self) -> None:
@@ -140,20 +146,20 @@ class ClusterNode(Node):
             self._stirred.clear()
             if not self._leaving:
                 self._balance()
-            if told != (told := (self._served(), self._members.willing)):
+            if told != (told := (self._served(), self.members.willing)):
                 await self._announce()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(LOOK_SECONDS):
                     await self._stirred.wait()
 
     def _balance(self) -> None:
-        for index, node in place(self.store.shards, [self.id, *self._members.willing]).items():
+        for index, node in place(self.store.shards, [self.id, *self.members.willing]).items():
             if index in self._claiming or index in self._giving:
                 continue
             if index in self._logs:
                 if self._is_void(self._logs[index]) or (node != self.id and self._may_move(self._logs[index])):
                     self._begin(self._giving, index, self._give_up(index))
-            elif node == self.id and not self._members.owner(index) and not self.store.connection.problem:
+            elif node == self.id and not self.members.owner(index) and not self.store.connection.problem:
                 self._begin(self._claiming, index, self._claim(index))
 
     def _is_void(self, log: Log) -> bool:
@@ -161,7 +167,7 @@ class ClusterNode(Node):
         return log.lost or (not log.leased and self.store.connection.problem is not None)
 
     def _may_move(self, log: Log) -> bool:
-        return log.leased and self._members.settled and len(self._giving) < HANDOVERS_AT_ONCE
+        return log.leased and self.members.settled and len(self._giving) < HANDOVERS_AT_ONCE
 
     def _begin(self, among: dict[int, asyncio.Task[None]], index: int, work: Coroutine[Any, Any, None]) -> None:
         def end(_: object) -> None:

@@ -4,11 +4,13 @@ import contextlib
 import logging
 import multiprocessing
 import os
+import secrets
 import signal
 import socket
 import sys
 import threading
 import time
+from functools import partial
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 
@@ -16,12 +18,13 @@ from thetahat.service import server
 from thetahat.service.errors import explain
 from thetahat.service.logs import configure_logging
 from thetahat.service.settings import Settings
+from thetahat.service.stores.opening import require_nats
 
 logger = logging.getLogger(__name__)
 RESTART_SECONDS = 1.0
 
 
-def _work(settings: Settings, listener: socket.socket, supervisor: Connection) -> None:
+def _work(settings: Settings, listener: socket.socket, group: str, supervisor: Connection) -> None:
     def stop_with_supervisor() -> None:
         with contextlib.suppress(EOFError, OSError):
             supervisor.recv()
@@ -29,7 +32,9 @@ def _work(settings: Settings, listener: socket.socket, supervisor: Connection) -
 
     threading.Thread(target=stop_with_supervisor, daemon=True).start()
     try:
-        server.serve(settings, listener=listener, on_ready=supervisor.send)
+        from thetahat.service.cluster.worker_node import WorkerNode  # needs the extra
+
+        server.serve(settings, WorkerNode(settings, group), listener, on_ready=supervisor.send)
     except KeyboardInterrupt:
         pass
     except (ValueError, OSError) as error:
@@ -40,10 +45,10 @@ def _work(settings: Settings, listener: socket.socket, supervisor: Connection) -
 class Worker:
     """It runs for as long as its line to this process is open."""
 
-    def __init__(self, settings: Settings, listener: socket.socket) -> None:
+    def __init__(self, settings: Settings, listener: socket.socket, group: str) -> None:
         context = multiprocessing.get_context("spawn")
         self.line, theirs = context.Pipe()
-        self.process: BaseProcess = context.Process(target=_work, args=(settings, listener, theirs))
+        self.process: BaseProcess = context.Process(target=_work, args=(settings, listener, group, theirs))
         self.process.start()
         theirs.close()
 
@@ -60,15 +65,17 @@ class Worker:
 
 def supervise(settings: Settings) -> None:
     """Serves until SIGTERM or Ctrl-C."""
+    require_nats()
     configure_logging(settings.log_level)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     workers: list[Worker] = []
     with server.bind(settings) as listener:
+        start = partial(Worker, settings, listener, secrets.token_hex(6))
         try:
             # The first goes ahead, to compile the kernels and to make the streams and the first token.
-            workers.append(Worker(settings, listener))
+            workers.append(start())
             url = workers[0].ready()
-            workers.extend(Worker(settings, listener) for _ in range(settings.workers - 1))
+            workers.extend(start() for _ in range(settings.workers - 1))
             for worker in workers[1:]:
                 worker.ready()
             logger.info(f"Ready at {url}", extra={"url": url, "workers": settings.workers})
@@ -79,7 +86,7 @@ def supervise(settings: Settings) -> None:
                     if not worker.process.is_alive():
                         logger.error("A worker has died, and is replaced", extra={"status": worker.process.exitcode})
                         worker.line.close()
-                        workers[k] = Worker(settings, listener)
+                        workers[k] = start()
         except KeyboardInterrupt:
             pass
         finally:

@@ -12,7 +12,7 @@ import ssl
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from nats.aio.client import Client
 from nats.aio.msg import Msg
@@ -50,8 +50,12 @@ def _options(settings: Settings) -> dict[str, Any]:
     return options
 
 
-def _without_password(url: str) -> str:
-    return urlsplit(url).netloc.rpartition("@")[2]
+def _split(url: str) -> tuple[str, dict[str, Any]]:
+    """The address, fit for a log, and the password or token that came with it. nats-py would not undo the %-escapes."""
+    parts = urlsplit(url)
+    user, password = unquote(parts.username or ""), unquote(parts.password or "")
+    secret = {"user": user, "password": password} if password else {"token": user} if user else {}
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}", secret
 
 
 class Connection:
@@ -90,10 +94,11 @@ class Connection:
                 logger.warning("NATS reports an error", extra={"error": str(error)})
 
         client, causes = Client(), list[Exception]()
+        address, secret = _split(url)
         try:
             async with asyncio.timeout(2 * ANSWER_SECONDS):
                 await client.connect(
-                    [url],
+                    [address],
                     name="thetahat",
                     error_cb=note,
                     allow_reconnect=False,
@@ -102,13 +107,13 @@ class Connection:
                     ping_interval=1,
                     max_outstanding_pings=4,
                     flush_timeout=ANSWER_SECONDS,
-                    **self._options,
+                    **self._options | secret,
                 )
                 for subject, receive in self._subscriptions.items():
                     await client.subscribe(subject, cb=receive)
         except (OSError, NatsError) as error:
             cause = causes[0] if causes else error
-            self._failure = f"{_without_password(url)}: {str(cause) or type(cause).__name__}"
+            self._failure = f"{address}: {str(cause) or type(cause).__name__}"
             await _discard(client)
             if isinstance(cause, ssl.SSLError) or any(word in str(cause).lower() for word in ("authoriz", "secure")):
                 raise Misconfigured(f"Cannot use NATS at {self._failure}. Check its credentials and TLS") from None

@@ -5,6 +5,8 @@ import signal
 from tests.servers import wait_until
 from tests.service.cluster.harness import SHARDS, Load, assert_same_bits, is_ready, metric
 
+RESUME_SECONDS = 15
+
 
 def kill_a_node(cluster, load):
     cluster.nodes[1].kill()
@@ -67,16 +69,15 @@ FAULTS = (
     kill_a_node_and_a_nats_server,
     freeze_a_node_past_its_lease,
     restart_everything_in_turn,
-    kill_all_nats_servers,
 )
 
 
-def survive(cluster, fault, earlier):
-    """Feeds come through the proxy and straight to the first node. `earlier` gathers the sessions of each run."""
+def survive(cluster, fault):
+    """Feeds come through the proxy and straight to the first node. Sessions of earlier runs are checked again."""
     cluster.mend()
     with Load(cluster.url, cluster.nodes[0].url) as load:
         load.seconds_until_going()
         seconds = fault(cluster, load)
-        earlier |= load.finish()
-    assert_same_bits(cluster.nodes[0].url, earlier)
+        cluster.expected |= load.finish()
+    assert_same_bits(cluster.nodes[0].url, cluster.expected)
     return seconds

@@ -59,12 +59,14 @@ def wait_for_balance(nodes, shards=SHARDS):
 
 
 class Cluster:
-    def __init__(self, folder, **options):
+    def __init__(self, folder, shards=SHARDS, **options):
+        self.shards = shards
         self.nats = three_servers(folder)
-        options |= {"nats": ",".join(server.url for server in self.nats), "shards": SHARDS}
+        options |= {"nats": ",".join(server.url for server in self.nats), "shards": shards}
         *ports, self._port = free_ports(3)
         self.nodes = [Server(Path(folder) / f"node-{k}", port=port, **options) for k, port in enumerate(ports)]
         self.url = f"http://127.0.0.1:{self._port}"
+        self.expected = {}
         self._proxy = None
 
     def mend(self):
@@ -72,7 +74,7 @@ class Cluster:
         for servers in (self.nats, self.nodes):
             if down := [one for one in servers if one.process is None or one.process.poll() is not None]:
                 all_at_once(lambda server: server.start(), down)
-        wait_for_balance(self.nodes)
+        wait_for_balance(self.nodes, self.shards)
         wait_until(self._replicas_are_current, every=0.2)
         if self._proxy is None:
             addresses = {f"NODE_{k}": node.url.removeprefix("http://") for k, node in enumerate(self.nodes, 1)}
@@ -86,7 +88,7 @@ class Cluster:
         """As an operator has to see before taking down the next NATS server."""
         led = [stream["cluster"] for server in self.nats for stream in server.streams_led()]
         current = [one for one in led if sum(replica["current"] for replica in one.get("replicas", ())) == 2]
-        return len(current) == 2 * SHARDS + 1
+        return len(current) == 2 * self.shards + 1
 
     def busiest_nats(self):
         """The server that leads the most logs, whose death therefore has to be felt."""
