@@ -21,14 +21,14 @@ def reproduce(
         from thetahat.kernels.studies import cruise, fading, mean_path
 
         done: list[int] = []
-        total = runs * (len(cruise.SETTINGS) + len(mean_path.SETTINGS))
+        total = runs * (len(cruise.DRAGS) * len(cruise.SETTINGS) + len(mean_path.SETTINGS))
 
         def tick(count: int) -> None:
             done.append(count)
             progress(sum(done), len(done) / total)
 
         sections = [
-            reproduction.cruise_section(cruise.cruise_study(runs, samples, tick)),
+            *(reproduction.cruise_section(cruise.cruise_study(drag, runs, samples, tick)) for drag in cruise.DRAGS),
             reproduction.path_section({name: mean_path.mean_path(name, runs, tick) for name in mean_path.SETTINGS}),
             reproduction.fading_section({case: fading.fading_case(case) for case in fading.CASES}),
         ]

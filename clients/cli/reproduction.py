@@ -50,14 +50,15 @@ def cruise_section(study: cruise.CruiseStudy) -> Section:
         speeds = [_line(o.setting.name, seconds, o.example, i) for i, o in enumerate(adams)]
         speeds.append(_line("true", seconds, study.true_example, -1, "dot"))
         figures.append(_figure(f"While learning, {signals}: median run", "sample", "RMS error, m/s", curves, "log"))
-        figures.append(_figure(f"Free run after learning, {signals}: first run", "seconds", "speed, m/s", speeds))
+        figures.append(_figure(f"Free run after learning, {signals}: median run", "seconds", "speed, m/s", speeds))
     setup = (
-        f"{len(study.outcomes[0].free_run)} runs of {study.samples[-1]:,} samples. The drag "
-        f"(1/{1 / cruise.DRAG:.0f} per metre), the input and the length are ours: the paper does not give them.\n"
-        f"Errors are the RMS, in m/s, of a free run on fresh inputs. A constant speed would give {study.baseline:.2g}."
+        f"{len(study.outcomes[0].free_run)} runs of {study.samples[-1]:,} samples. The drag, the input and the length "
+        "are ours: the paper does not give them.\nErrors are the RMS, in m/s, of a free run on fresh inputs. "
+        f"The speed's own std is {study.true_example.std():.2g}."
     )
+    car = f"drag 1/{1 / study.drag:.0f} per metre, time constant {cruise.time_constant(study.drag):g} s"
     headings = ("learner", "signals", "median error", "lower quartile", "upper quartile", "diverged", "asymmetry")
-    return Section("Wigren, Zhang and Mattsson: the cruise car", setup, headings, rows, figures)
+    return Section(f"Wigren, Zhang and Mattsson: the car with {car}", setup, headings, rows, figures)
 
 
 def path_section(paths: dict[str, mean_path.MeanPath]) -> Section:

@@ -1,9 +1,10 @@
 """The Monte Carlo study of Wigren, Zhang and Mattsson: 8 tanh units learn the car v′ = u − c v² − w.
 
 They give the period, the noises, the network and the step sizes. The drag c, the input and the length are our choice.
-Nor do they say whether the signals were scaled, so the study runs both ways.
+The result depends much on c, and on whether the signals are scaled, which they do not say. So we vary both.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,10 +14,10 @@ from thetahat.kernels.estimator import Estimator
 from thetahat.kernels.studies import Tick
 
 PERIOD, SPEED_NOISE, DISTURBANCE = 0.1, 0.1, 0.01
-DRAG, CRUISE_SPEED = 1 / 1200, 20.0
-# About the spreads of the input and of the speed.
-_INPUT_SCALE, _SPEED_SCALE = 0.23, 2.5
-_TEST_SAMPLES, _START_SAMPLES = 3000, 20
+# Per metre: of a plant that settles quickly, and of a road vehicle.
+DRAGS = (1 / 100, 1 / 1200)
+CRUISE_SPEED, _SPEED_SPREAD, _INPUT_TIME_CONSTANT = 20.0, 3.0, 5.0
+_TEST_SAMPLES, _START_SAMPLES = 6000, 20
 _POINTS = 40
 SIGN_SIGN = {"beta1": 0.0, "beta2": 0.0, "epsilon": 0.0}
 
@@ -46,55 +47,70 @@ class Outcome(NamedTuple):
     free_run: np.ndarray  # (runs,): on fresh inputs, with θ frozen
     diverged: np.ndarray  # (runs,)
     asymmetry: np.ndarray  # (runs,); NaN unless sign-sign
-    example: np.ndarray  # the first run's free run
+    example: np.ndarray  # the median run's free run
 
 
 class CruiseStudy(NamedTuple):
+    drag: float
     samples: np.ndarray  # at which each point of a learning curve ends
     true_example: np.ndarray
-    baseline: float  # the median free-run error of a model that always says CRUISE_SPEED
     outcomes: list[Outcome]
 
 
-def drive(seed: int, count: int, disturbance: float = DISTURBANCE) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The input, which is filtered uniform noise; the measured speed; and the true speed."""
-    random = np.random.default_rng(seed)
-    u = DRAG * CRUISE_SPEED**2 + lfilter([0.08], [1, -0.98], random.uniform(-1, 1, count))
-    speed, speeds = CRUISE_SPEED, []
+class Record(NamedTuple):
+    u: np.ndarray
+    measured: np.ndarray
+    true: np.ndarray
+
+
+def time_constant(drag: float) -> float:
+    """In seconds, at the cruising speed."""
+    return 1 / (2 * drag * CRUISE_SPEED)
+
+
+def _input_spread(drag: float) -> float:
+    """The std at which the input, low-passed by the car, moves the speed by _SPEED_SPREAD."""
+    lag = time_constant(drag)
+    return _SPEED_SPREAD / lag * math.sqrt(1 + lag / _INPUT_TIME_CONSTANT)
+
+
+def drive(drag: float, seed: int, count: int, disturbance: float = DISTURBANCE) -> Record:
+    """The input is filtered uniform noise, about the pull that holds the cruising speed."""
+    random, pole = np.random.default_rng(seed), 1 - PERIOD / _INPUT_TIME_CONSTANT
+    filtered = lfilter([math.sqrt(3 * (1 - pole**2))], [1, -pole], random.uniform(-1, 1, count))
+    u, speed, speeds = drag * CRUISE_SPEED**2 + _input_spread(drag) * filtered, CRUISE_SPEED, []
     for pull in (u - disturbance * random.standard_normal(count)).tolist():
         speeds.append(speed)
-        speed += PERIOD * (pull - DRAG * (speed + 0.5 * PERIOD * (pull - DRAG * speed * speed)) ** 2)
-    return u, np.array(speeds) + SPEED_NOISE * random.standard_normal(count), np.array(speeds)
+        middle = speed + 0.5 * PERIOD * (pull - drag * speed * abs(speed))
+        speed += PERIOD * (pull - drag * middle * abs(middle))
+    return Record(u, np.array(speeds) + SPEED_NOISE * random.standard_normal(count), np.array(speeds))
 
 
-def _run(setting: Setting, seed: int, record: Any, test: Any, edges: np.ndarray) -> tuple[Any, ...]:
+def _run(drag: float, setting: Setting, seed: int, record: Record, test: Record, edges: np.ndarray) -> tuple[Any, ...]:
     spec = {"inputs": ["u"], "outputs": ["v"], "dt": PERIOD, "model": {"kind": "neural", "hidden": [8], "seed": seed}}
     estimator = Estimator(spec | ({"literal": True, "learner": setting.learner} if setting.learner else {}))
-    u_centre, u_scale, centre, scale = (
-        (DRAG * CRUISE_SPEED**2, _INPUT_SCALE, CRUISE_SPEED, _SPEED_SCALE) if setting.scaled else (0, 1, 0, 1)
-    )
-    (u, y, true), (fresh, _, fresh_true) = record, test
-    squares = (centre + scale * estimator.update((u - u_centre) / u_scale, (y - centre) / scale) - true) ** 2
-    learning = np.sqrt(np.add.reduceat(squares, edges[:-1]) / np.diff(edges))
-    start = (fresh_true[:_START_SAMPLES] - centre) / scale
-    free = centre + scale * estimator.simulate((fresh - u_centre) / u_scale, start)[:, 0]
-    error, asymmetry = np.sqrt(np.mean((free - fresh_true) ** 2)), estimator.diagnostics().excitation.asymmetry
-    lost = estimator.estimate().status == "invalid" or max(learning[-1], error) > 10 * _SPEED_SCALE
+    u_centre, u_scale = (drag * CRUISE_SPEED**2, _input_spread(drag)) if setting.scaled else (0, 1)
+    centre, scale = (CRUISE_SPEED, _SPEED_SPREAD) if setting.scaled else (0, 1)
+    predicted = centre + scale * estimator.update((record.u - u_centre) / u_scale, (record.measured - centre) / scale)
+    learning = np.sqrt(np.add.reduceat((predicted - record.true) ** 2, edges[:-1]) / np.diff(edges))
+    start = (test.true[:_START_SAMPLES] - centre) / scale
+    free = centre + scale * estimator.simulate((test.u - u_centre) / u_scale, start)[:, 0]
+    error, asymmetry = np.sqrt(np.mean((free - test.true) ** 2)), estimator.diagnostics().excitation.asymmetry
+    lost = estimator.estimate().status == "invalid" or max(learning[-1], error) > CRUISE_SPEED
     return learning, error, lost, np.nan if asymmetry is None else asymmetry, free
 
 
-def cruise_study(runs: int, samples: int, tick: Tick) -> CruiseStudy:
+def cruise_study(drag: float, runs: int, samples: int, tick: Tick) -> CruiseStudy:
     edges = np.geomspace(100, samples, _POINTS + 1).round().astype(int)
     results: list[list[tuple[Any, ...]]] = [[] for _ in SETTINGS]
-    tests = [drive(runs + seed, _TEST_SAMPLES, disturbance=0.0) for seed in range(runs)]
-    for seed, test in enumerate(tests):
-        record = drive(seed, samples)
+    test = drive(drag, 0, _TEST_SAMPLES, disturbance=0.0)
+    for seed in range(1, runs + 1):
+        record = drive(drag, seed, samples)
         for setting, found in zip(SETTINGS, results, strict=True):
-            found.append(_run(setting, seed, record, test, edges))
+            found.append(_run(drag, setting, seed, record, test, edges))
             tick(samples)
     outcomes = []
     for setting, found in zip(SETTINGS, results, strict=True):
         learning, error, lost, asymmetry, free = map(np.array, zip(*found, strict=True))
-        outcomes.append(Outcome(setting, learning, error, lost, asymmetry, free[0]))
-    baseline = np.median([np.sqrt(np.mean((true - CRUISE_SPEED) ** 2)) for *_, true in tests])
-    return CruiseStudy(edges[1:], tests[0][2], float(baseline), outcomes)
+        outcomes.append(Outcome(setting, learning, error, lost, asymmetry, free[np.argsort(error)[runs // 2]]))
+    return CruiseStudy(drag, edges[1:], test.true, outcomes)

@@ -12,7 +12,7 @@ def test_it_prints_each_study_and_draws_it(tmp_path):
     assert min(errors, key=lambda name: float(errors[name])) == "thetahat's default learner"
     assert re.search(r"fading .* 0\.[0-4]\d* +assured\ndying .* not assured", printed)
     page = (tmp_path / "out.html").read_text(encoding="utf-8")
-    assert page.count('class="plotly-graph-div"') == 9
+    assert page.count('class="plotly-graph-div"') == 13
     assert "<script src" not in page
 
 
