@@ -27,14 +27,16 @@ class Symmetry(Block):
 
 
 @kernel
-def average_gradient(s: "State") -> None:
+def average_gradient(s: "State", factor: float, direction: Vector) -> None:
+    """Take in g = factor · direction."""
     symmetry = s.symmetry
     symmetry.count += 1.0
     gain = 1.0 / min(symmetry.count, symmetry.memory)
-    gradient, mean, square = lanes(s.adam.gradient), lanes(symmetry.mean), lanes(symmetry.square)
+    along, mean, square = lanes(direction), lanes(symmetry.mean), lanes(symmetry.square)
     sign, balance = lanes(symmetry.sign), lanes(symmetry.balance)
     for g in range(s.groups):
-        slope = where_less(gradient[g] * gradient[g], 1e300, gradient[g], 0.0)
+        slope = factor * along[g]
+        slope = where_less(slope * slope, 1e300, slope, 0.0)
         apart = slope - mean[g]
         mean[g] += gain * apart
         square[g] += gain * (slope * slope - square[g])

@@ -83,7 +83,7 @@ def _step(s: "State", factor: float, direction: Vector) -> None:
     """One step, with g = factor · direction."""
     adam = s.adam
     if s.symmetry.active:
-        average_gradient(s)
+        average_gradient(s, factor, direction)
     beta1, beta2 = adam.beta1, adam.beta2
     adam.beta1_power *= beta1 * (adam.beta1_power > 1e-30)
     adam.beta2_power *= beta2 * (adam.beta2_power > 1e-30)

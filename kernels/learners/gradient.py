@@ -16,6 +16,7 @@ from thetahat.kernels.diagnostics.contraction import add_step, end_sample, inter
 from thetahat.kernels.learners.base import Learner
 from thetahat.kernels.learners.projection import configure_projection
 from thetahat.kernels.native import Block, Vector, dot, kernel, scratch, setting, stored
+from thetahat.kernels.noise import usual_variance
 from thetahat.kernels.spec import GradientSpec, Normalization
 
 if TYPE_CHECKING:
@@ -112,7 +113,7 @@ def _may_step(s: "State", weight: float) -> bool:
 @kernel
 def absorb(s: "State", j: int, psi: Vector, error: float, variance: float) -> None:
     gradient, regressor, raw = s.gradient, s.gradient.regressor, s.literal or s.linear
-    weight = min(s.noise.level[j] / variance, 1.0)
+    weight = min((s.noise.level[j] if s.linear else usual_variance(s, j)) / variance, 1.0)
     if s.linear and s.states and not _may_step(s, weight):
         return
     if s.noise.evidence[j] < gradient.evidence[j]:
