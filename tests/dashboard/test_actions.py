@@ -60,6 +60,18 @@ def test_a_dropped_log_gives_what_the_command_line_gives(visit, client, server, 
     plotted(page, OUTPUT, lambda plot: plot["data"][0]["x"][-1:] == [pytest.approx(119.9)])
 
 
+def test_a_signal_with_a_unit_in_its_name_can_be_given_a_column(visit, client, tmp_path):
+    client.create("odd", {"inputs": ["a", "flow (l/s)"], "outputs": ["y"], "model": {"kind": "regression"}})
+    u = np.random.default_rng(0).random((200, 2))
+    np.savetxt(tmp_path / "rig.csv", np.c_[u, u @ [2, 5]], delimiter=",", header="a,q,y", comments="")
+    page = visit("sessions/odd")
+    page.locator("input[type=file]").set_input_files(tmp_path / "rig.csv")
+    page.get_by_label("flow (l/s) (input)").fill("q")
+    press(page, "Feed")
+    expect(page.get_by_role("heading", name="Fed rig.csv")).to_be_visible()
+    assert client.theta("odd")["theta"][:2] == pytest.approx([2, 5], rel=1e-3)
+
+
 def test_a_can_log_is_fed_together_with_its_database(visit, client):
     files = [dataset_path(f"logs/{name}") for name in ("comma_rav4_candump.log", "toyota_rav4_2017.dbc")]
     signals = {"inputs": ["ACC_CONTROL.ACCEL_CMD"], "outputs": ["SPEED.SPEED"]}

@@ -1,3 +1,4 @@
+import json
 import re
 
 import pytest
@@ -59,6 +60,15 @@ def test_a_long_list_comes_in_pages_in_the_order_of_its_numbers(visit, client):
     expect(listed(page)).to_have_text([f"valve-{index}" for index in range(50)])
     press(page, "Next")
     expect(listed(page)).to_have_text([f"valve-{index}" for index in range(50, 60)])
+
+
+def test_sessions_past_the_end_of_the_sockets_list_are_read_too(visit, client):
+    first = json.dumps({"type": "summary", "time": 0} | client.sessions(limit=1))
+    page = visit("sessions/nobody", locale="en-US")
+    page.route_web_socket(re.compile(r"/v1/watch\?every"), lambda socket: socket.send(first))
+    page.evaluate("location.hash = '#/?search=fleet:fixed&order=id'")
+    page.reload()
+    expect(listed(page)).to_have_text(["a-healthy", "b-loaded", "c-twins", "d-pinned"])
 
 
 def test_one_parameter_is_compared_across_the_listed_sessions(visit, client):

@@ -149,5 +149,9 @@ def test_an_auto_model_shows_its_race_and_the_parameters_of_its_leader(visit, cl
     plotted(page, f"{last} over time")
 
 
-def test_a_session_that_does_not_exist_is_said_not_to(visit):
-    expect(visit("sessions/nobody").get_by_text("There is no session 'nobody'")).to_be_visible()
+def test_a_session_that_cannot_be_watched_gives_the_reason_instead_of_reconnecting(visit):
+    page = visit("sessions/nobody", refusals=["WebSocket connection", "status of 422"])
+    expect(page.get_by_text("There is no session 'nobody'")).to_be_visible()
+    page.evaluate("location.hash = '#/sessions/no*id'")
+    expect(page.get_by_text("should match pattern")).to_be_visible()
+    expect(page.locator("#lost")).to_be_hidden()

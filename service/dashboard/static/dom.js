@@ -1,6 +1,6 @@
 // Builds elements. Strings only ever become text nodes, so nothing that a user named can become markup.
 
-/** `h("a.big", {href}, "text")`. Attributes are optional, `onclick` and the like listen, and false or null is left out. */
+/** `h("a.big", {href}, "text")`. Attributes are optional, `onclick` listens, and false or null is left out. */
 export function h(selector, ...rest) {
   const [tag, ...classes] = selector.split(".");
   const element = document.createElement(tag || "div");

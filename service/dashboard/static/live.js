@@ -1,6 +1,6 @@
 // A watch socket that mends itself, and the signs of its state.
 
-import { now, readAccess, token } from "./api.js";
+import { get, now, sessionPath, token } from "./api.js";
 import { dateTime } from "./format.js";
 
 // The server speaks every few seconds even when nothing happens, so silence means a dead link.
@@ -25,7 +25,7 @@ function protocols() {
   return ["thetahat", `bearer.${encodeURIComponent(token()).replaceAll("(", "%28").replaceAll(")", "%29")}`];
 }
 
-/** Calls `onMessage(message, first)`, `first` after each connection, until `signal` aborts or `onEnd` is told why not. */
+/** Calls `onMessage(message, isFirstOfConnection)` until `signal` aborts, or until `onEnd` is given a refusal. */
 export function watch(query, signal, onMessage, onEnd) {
   const url = new URL(`v1/watch?${new URLSearchParams(query)}`, location.href);
   url.protocol = url.protocol.replace("http", "ws");
@@ -45,9 +45,21 @@ export function watch(query, signal, onMessage, onEnd) {
     hangUp();
     if (signal.aborted) return;
     showLink("lost", heard);
-    // A refused handshake tells a page nothing, so a REST call finds out whether the token is the cause.
-    timer = setTimeout(() => readAccess().then(connect, lose), wait * (0.5 + Math.random()));
+    timer = setTimeout(retry, wait * (0.5 + Math.random()));
     wait = Math.min(2 * wait, LONGEST_WAIT_MS);
+  }
+
+  // A refused handshake tells a page nothing, so a REST call finds out whether a new one has a chance.
+  function retry() {
+    const path = query.session ? sessionPath(query.session) : "v1/access";
+    get(path, AbortSignal.any([signal, AbortSignal.timeout(SILENCE_MS)])).then(connect, refused);
+  }
+
+  function refused(refusal) {
+    if (signal.aborted || !FINAL.includes(refusal.code)) return lose();
+    hangUp();
+    showLink("none");
+    onEnd(refusal);
   }
 
   function connect() {
@@ -58,12 +70,7 @@ export function watch(query, signal, onMessage, onEnd) {
     timer = setTimeout(lose, SILENCE_MS);
     socket.onmessage = ({ data }) => {
       const message = JSON.parse(data);
-      if (message.type === "error") {
-        if (!FINAL.includes(message.code)) return lose();
-        hangUp();
-        showLink("none");
-        return onEnd(message);
-      }
+      if (message.type === "error") return refused(message);
       clearTimeout(timer);
       [timer, heard, wait] = [setTimeout(lose, SILENCE_MS), now(), 250];
       showLink("live");

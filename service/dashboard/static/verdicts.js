@@ -13,7 +13,11 @@ const SILENT_SECONDS = 10;
 
 export const badge = (status, word = VERDICTS[status]?.word) => h(`span.badge.${status}`, word);
 
-export const isSilent = (session, now) => session.last_seen == null || now - session.last_seen > SILENT_SECONDS;
+/** A slow feed, such as one reading a minute, gets three of its mean intervals. */
+export function isSilent({ last_seen, created, samples }, now) {
+  const interval = samples >= 10 ? (last_seen - created) / samples : 0;
+  return last_seen == null || now - last_seen > Math.max(SILENT_SECONDS, 3 * interval);
+}
 
 export const raisedAlerts = (session) => Object.keys(session.alerts).filter((name) => session.alerts[name]);
 

@@ -45,7 +45,7 @@ export class Chart {
     this.#listen();
   }
 
-  /** `describe(width)` gives {traces, x, y, shapes, annotations, readout(x, slack)}. It is called only when in sight. */
+  /** `describe(width)` gives {traces, x, y, shapes, annotations, readout(x, slack)}. It runs only in sight. */
   draw(describe) {
     this.#describe = describe;
     this.redraw();
@@ -126,7 +126,10 @@ export class Chart {
         const pixel = event.clientX - this.element.getBoundingClientRect().left;
         if (this.#figure) handle(Math.min(Math.max(pixel, MARGIN.l), MARGIN.l + this.#width), event);
       });
-    const endDrag = () => ([this.#dragFrom, this.#selection.hidden] = [null, true]);
+    const endDrag = () => {
+      this.#dragFrom = null;
+      this.#selection.hidden = true;
+    };
 
     listen("pointerdown", (pixel, event) => {
       this.#point(pixel);

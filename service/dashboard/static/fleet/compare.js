@@ -86,12 +86,15 @@ export function comparePanel(query, signal) {
   const names = h("datalist", { id: "parameter-names" });
   const note = h("p.empty");
   const summary = h("dl.facts.ruled");
-  const pick = (x) => shown[Math.round(x)] && (location.hash = sessionLink(shown[Math.round(x)].id));
+  const pick = (x) => shown[Math.round(x)] && location.assign(sessionLink(shown[Math.round(x)].id));
   const chart = new Chart("The parameter in each session, from lowest to highest", "tall", signal, { pick });
   const ends = h("ol.ranks");
   const legend = h(".legend", "Lowest to highest, with 95% bars");
   const result = h(".comparison", { hidden: true }, h("div", chart.element, legend), ends, summary);
-  let [listed, rows, shown, compared, due, suggested] = [[], [], [], "", 0, false];
+  let [listed, rows, shown] = [[], [], []];
+  let [wanted, compared] = ["", ""];
+  let due = 0;
+  let suggested = false;
 
   function render() {
     const ids = new Set(listed.map((session) => session.id));
@@ -121,12 +124,13 @@ export function comparePanel(query, signal) {
     chart.draw(() => plotOf(plotted));
   }
 
-  async function load() {
-    const [wanted, start] = [name.value.trim(), Date.now()];
+  async function load(parameter = name.value.trim()) {
+    const start = Date.now();
+    wanted = parameter;
     due = Infinity;
     try {
-      const found = wanted ? (await get(`v1/parameters/${encodeURIComponent(wanted)}`, signal)).sessions : [];
-      if (wanted === name.value.trim()) [rows, compared] = [found, wanted];
+      const found = parameter ? (await get(`v1/parameters/${encodeURIComponent(parameter)}`, signal)).sessions : [];
+      if (parameter === wanted) [rows, compared] = [found, parameter];
       render();
     } catch (refusal) {
       fill(note, refusal.message);
@@ -147,14 +151,8 @@ export function comparePanel(query, signal) {
       names,
       [...found].slice(0, 200).map((value) => h("option", { value })),
     );
-    if (
-      name.value ||
-      name === document.activeElement ||
-      sessions.length > MOST_MARKERS ||
-      !found.size ||
-      rank(sampled[0])
-    )
-      return;
+    const untouched = !name.value && name !== document.activeElement;
+    if (!untouched || sessions.length > MOST_MARKERS || !found.size || rank(sampled[0])) return;
     [name.value] = found;
     load();
   }
@@ -175,7 +173,7 @@ export function comparePanel(query, signal) {
     amendAddress({ compare: name.value.trim() });
     load();
   });
-  every(500, signal, () => name.value && name.value.trim() === compared && Date.now() > due && load());
+  every(500, signal, () => wanted && document.body.dataset.link === "live" && Date.now() > due && load(wanted));
   load();
   return { element: panel("Compare a parameter", [name, names], note, result), update };
 }

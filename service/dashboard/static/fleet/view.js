@@ -35,7 +35,7 @@ export function fleetView(query, signal) {
     group: Object.hasOwn(GROUPS, query.get("group")) ? query.get("group") : "all",
     order: isOrder(query.get("order")) ? query.get("order") : "verdict",
     reversed: query.has("reversed"),
-    page: Math.max(0, parseInt(query.get("page")) - 1 || 0),
+    page: Math.max(0, parseInt(query.get("page"), 10) - 1 || 0),
   };
   let [first, further, time, reading] = [null, [], 0, false];
 

@@ -15,8 +15,8 @@ const clockStep = (least) =>
   least <= 0.5 ? roundStep(least) : (CLOCK_STEPS.find((step) => step >= least) ?? 86400 * roundStep(least / 86400));
 
 function rises(rows) {
-  let last = -Infinity;
-  return rows.every(({ t }) => t == null || last <= (last = t));
+  const stamps = rows.map(({ t }) => t).filter((t) => t != null);
+  return stamps.every((t, index) => index === 0 || stamps[index - 1] <= t);
 }
 
 function ticksOf(step, label, shift = 0) {

@@ -40,7 +40,7 @@ export function forecastPanel(recording, timeline, signal) {
 
   async function refresh() {
     const present = inputs.map((_, index) => recording.trace.findLast((row) => row.u[index] != null)?.u[index] ?? 0);
-    values.forEach((input, index) => (input.placeholder = `${figure(present[index], 4)} (now)`));
+    for (const [index, input] of values.entries()) input.placeholder = `${figure(present[index], 4)} (now)`;
     const row = present.map((value, index) => (values[index]?.value ? values[index].valueAsNumber : value));
     const question = [recording.history.at(-1), JSON.stringify([row, steps.value, timeline.dt])];
     if (busy || !recording.history.length || question.every((part, index) => part === asked?.[index])) return;

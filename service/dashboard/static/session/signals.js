@@ -25,7 +25,9 @@ function joined(x, y, name, style) {
 }
 
 export function signalsPanel({ inputs, outputs }, timeline, signal) {
-  const redraw = () => [fit, residual, drive].forEach((chart) => chart?.redraw());
+  const redraw = () => {
+    for (const chart of [fit, residual, drive]) chart?.redraw();
+  };
   const output = picker("Output", outputs, redraw);
   const input = inputs.length > 0 && picker("Input", inputs, redraw);
   const measured = (row) => row.y[output.selectedIndex];

@@ -2,12 +2,13 @@
 
 import { amendAddress } from "../address.js";
 import { Chart, readoutRow } from "../charts/chart.js";
-import { colour, nearest } from "../charts/series.js";
+import { nearest } from "../charts/series.js";
 import { button, fill, h } from "../dom.js";
 import { axisFor } from "./axis.js";
-import { eventLetter, eventTitle } from "./events.js";
+import { eventTitle } from "./events.js";
+import { eventMarks } from "./marks.js";
 
-const MARK_PIXELS = 14;
+const SPANS = [null, "all"];
 
 export class Timeline {
   #charts = new Set();
@@ -21,7 +22,7 @@ export class Timeline {
     const span = query.get("span") === "all" ? "all" : parseFloat(query.get("span")) || null;
     this.view = range[0] < range[1] && range.every(Number.isFinite) ? { range } : { span };
     const icon = (sign, label, onclick) => button(sign, onclick, { "aria-label": label, title: label });
-    this.spans = [null, "all"].map((span) => button(span ? "All" : "Recent", () => this.#set({ span })));
+    this.spans = SPANS.map((span) => button(span ? "All" : "Recent", () => this.#set({ span })));
     this.pause = button("", () => this.#set(this.view.range ? this.following : { range: this.range }));
     this.caption = h("span.muted");
     this.following = this.view.range ? { span: null } : this.view;
@@ -88,14 +89,14 @@ export class Timeline {
 
     fill(this.pause, range ? "Resume plots" : "Pause plots");
     this.pause.classList.toggle("primary", Boolean(range));
-    [null, "all"].forEach((one, index) => (this.spans[index].ariaPressed = String(!range && span === one)));
+    for (const [index, one] of SPANS.entries()) this.spans[index].ariaPressed = String(!range && span === one);
     fill(
       this.caption,
       range && h("span.badge.paused", "Plots paused"),
       this.axis.title,
       h("span.wide-only", " · drag on a plot to zoom"),
     );
-    for (const redraw of this.#charts) redraw();
+    for (const chart of this.#charts) chart.redraw();
   }
 
   /** The rows of "trace" or "history" in the range, with one more at each end, and their places. */
@@ -110,52 +111,22 @@ export class Timeline {
     return { rows: rows.slice(start, end), x: places.slice(start, end) };
   }
 
-  #marks(width, lettered) {
-    const [from, to] = this.range;
-    const inRange = this.#past.events
-      .map((event) => ({ event, x: this.placeOf(event) }))
-      .filter(({ x }) => x >= from && x <= to);
-    // Where events crowd, one mark stands for them all, and the read-out lists them.
-    let last = -Infinity;
-    const spaced = inRange.filter(({ x }) => ((x - last) * width) / (to - from) >= MARK_PIXELS && ((last = x), true));
-    const line = { color: colour("event"), width: 1, dash: "3px,3px" };
-    const font = { color: colour("event"), size: 10, weight: 700 };
-    return {
-      inRange,
-      shapes: spaced.map(({ x }) => ({
-        type: "line",
-        x0: x,
-        x1: x,
-        yref: "paper",
-        y0: 0,
-        y1: 1,
-        line,
-        layer: "below",
-      })),
-      annotations: (lettered ? spaced : []).map(({ x, event }) => ({
-        x,
-        y: 1,
-        yref: "paper",
-        yanchor: "bottom",
-        yshift: -2,
-        text: eventLetter(event),
-        font,
-        showarrow: false,
-      })),
-    };
-  }
-
   /** A chart of `part` on this axis. `describe(rows, x)` gives {traces, y, values(row)}, the last for the read-out. */
   chart(label, size, signal, part, describe) {
     const chart = new Chart(label, size, signal, {
       zoom: (...range) => this.#set({ range }),
       reset: () => this.#set(this.following),
-      point: (x) => this.#charts.forEach((redraw) => redraw.chart.showCursor(x)),
+      point: (x) => {
+        for (const other of this.#charts) other.showCursor(x);
+      },
     });
     const figure = (width) => {
       const { rows, x } = this.#visible(part);
       const { traces, y, values } = describe(rows, x);
-      const { inRange, ...marks } = this.#marks(width, size !== "low");
+      const [from, to] = this.range;
+      const placed = this.#past.events.map((event) => ({ event, x: this.placeOf(event) }));
+      const inRange = placed.filter((mark) => mark.x >= from && mark.x <= to);
+      const marks = eventMarks(inRange, width / (to - from), size !== "low");
       const readout = (at, slack) => {
         const index = nearest(x, at);
         const near = inRange.filter((mark) => Math.abs(mark.x - at) <= slack).slice(0, 3);
@@ -167,12 +138,11 @@ export class Timeline {
           ]
         );
       };
-      return { traces, y, x: { range: [...this.range], ...this.axis.ticks(this.range, width) }, ...marks, readout };
+      return { traces, y, x: { range: [from, to], ...this.axis.ticks(this.range, width) }, ...marks, readout };
     };
-    const redraw = Object.assign(() => chart.draw(figure), { chart });
-    this.#charts.add(redraw);
-    signal.addEventListener("abort", () => this.#charts.delete(redraw));
-    if (this.#past) redraw();
+    chart.draw(figure);
+    this.#charts.add(chart);
+    signal.addEventListener("abort", () => this.#charts.delete(chart));
     return chart;
   }
 }

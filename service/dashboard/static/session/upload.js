@@ -16,6 +16,12 @@ const OPTIONS = [
 
 const isDatabase = (file) => file.name.toLowerCase().endsWith(".dbc");
 
+/** As on the command line: NAME=COLUMN, or, for a name that cannot stand before "=", the bare column in its turn. */
+function columnOption(name, column) {
+  if (!column) return name;
+  return /^[\p{L}_][\p{L}\p{N}_ .]*$/u.test(name) ? `${name}=${column}` : column;
+}
+
 function signalTable(signals) {
   const numbers = (one) => [count(one.readings), rate(one.rate), figure(one.min, 4), figure(one.max, 4)];
   const headings = ["Readings", "Rate", "Min", "Max"].map((text) => h("th.number", text));
@@ -59,9 +65,10 @@ export function openUpload(session, { inputs, outputs }, files) {
 
   async function submit() {
     const query = new URLSearchParams({ name: log.name, dbc_bytes: database.size });
-    for (const { role, name, control } of columns)
-      if (control.value.trim()) query.append(role, `${name}=${control.value}`);
-    OPTIONS.forEach(([name], index) => options[index].value.trim() && query.set(name, options[index].value.trim()));
+    for (const { role, name, control } of columns) query.append(role, columnOption(name, control.value.trim()));
+    for (const [index, { value }] of options.entries()) {
+      if (value.trim()) query.set(OPTIONS[index][0], value.trim());
+    }
     try {
       const answer = await request(sessionPath(session.id, `/log?${query}`), {
         method: "POST",
@@ -112,13 +119,17 @@ export function openUpload(session, { inputs, outputs }, files) {
     submit,
     wide: true,
   });
+  dialog.addEventListener(
+    "close",
+    () => dialog.querySelector("[aria-busy]") && toast(`${log.name} is still being fed`),
+  );
 }
 
 export function acceptDrops(signal, onFiles) {
   const veil = h(".veil", { hidden: true }, h("p", "Drop a log file to feed it to this session"));
   const listen = (target, kind, handle) =>
     target.addEventListener(kind, (event) => event.dataTransfer.types.includes("Files") && handle(event), { signal });
-  listen(window, "dragenter", () => (veil.hidden = Boolean(document.querySelector("dialog"))));
+  listen(window, "dragenter", () => veil.toggleAttribute("hidden", Boolean(document.querySelector("dialog"))));
   listen(veil, "dragleave", () => (veil.hidden = true));
   listen(window, "drop", ({ dataTransfer }) => {
     veil.hidden = true;
