@@ -21,12 +21,17 @@ def test_a_session_is_made_from_a_preset_after_its_mistakes_were_shown_in_place(
     preset = client.preset("longitudinal")
     expect(editor).to_have_value(preset)
 
-    for good, bad, named in (("learn_when =", "lern_when =", "lern_when"), ('kind = "equations"', "kind = [", "TOML")):
+    mistakes = [
+        ("learn_when =", "lern_when =", "lern_when"),
+        ('kind = "equations"', "kind = equations", "TOML"),
+        ("std = 0.4", "std = -1", "drag.std"),
+    ]
+    for good, bad, named in mistakes:
         editor.fill(preset.replace(good, bad))
         press(dialog, "Create")
         expect(dialog.get_by_role("alert")).to_contain_text(named)
         expect(editor).to_have_value(preset.replace(good, bad))
-        assert editor.evaluate("area => area.selectionEnd > area.selectionStart")
+        assert bad in editor.evaluate("area => area.value.slice(area.selectionStart, area.selectionEnd)")
 
     editor.fill(preset)
     press(dialog, "Create")

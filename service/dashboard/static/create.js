@@ -13,17 +13,32 @@ outputs = ["speed"]
 dt = 0.1
 `;
 
-/** Selects the line that a syntax error names, or else the first line with the key at fault. */
+/** The line that a syntax error names, or else where the path of keys in the message leads. */
+function faultyLine(lines, message) {
+  const named = message.match(/\bline (\d+)/)?.[1];
+  if (named) return Math.min(named, lines.length) - 1;
+  const path = message.match(/^([\w.]+): /)?.[1].split(".") ?? [];
+  const unknown = message.match(/unknown key '(\w+)'/)?.slice(1) ?? [];
+  let at = -1;
+  for (const key of [...path, ...unknown]) {
+    const pattern = new RegExp(`^[^#]*\\b${key}"?\\s*[=:.\\]]`);
+    at = Math.max(
+      at,
+      lines.findIndex((line, index) => index >= at && pattern.test(line)),
+    );
+  }
+  return at;
+}
+
 function pointAt(editor, message) {
   const lines = editor.value.split("\n");
-  const key = message.match(/^(?:\S*\.)?(\w+): /)?.[1];
-  const index = (message.match(/\bline (\d+)/)?.[1] ?? 0) - 1;
-  const at = index >= 0 ? index : key ? lines.findIndex((line) => new RegExp(`\\b${key}"?\\s*[=:]`).test(line)) : -1;
+  const at = faultyLine(lines, message);
   editor.ariaInvalid = "true";
   editor.focus();
-  if (at < 0 || at >= lines.length) return;
+  if (at < 0) return;
   const start = lines.slice(0, at).reduce((sum, line) => sum + line.length + 1, 0);
   editor.setSelectionRange(start, start + lines[at].length);
+  editor.scrollTop = (editor.scrollHeight * at) / lines.length - editor.clientHeight / 2;
 }
 
 export function openCreate() {
