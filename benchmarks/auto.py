@@ -13,7 +13,9 @@ from thetahat.kernels.passes import fit
 
 SEEDS, PASSES = 10, 10
 # With one pass, and with PASSES.
-TARGETS = dict(zip(RECORDS, [(0.22, 0.2), (0.7, 0.35), (0.4, 0.3), (0.119, 0.11), (0.75, 0.6), (0.0075, 0.0065)], strict=True))
+TARGETS = dict(
+    zip(RECORDS, [(0.22, 0.2), (0.7, 0.35), (0.4, 0.3), (0.119, 0.11), (0.75, 0.6), (0.0075, 0.0065)], strict=True)
+)
 _TIMED = ("Silverbox", "F-150", "Indy")
 _YOUNG, _SETTLED = 4096, 30_000
 
@@ -65,7 +67,10 @@ def costs(name: str, record: Record) -> Iterator[Row]:
         for part in np.split(rows, [_YOUNG, _SETTLED]):
             estimator.update_rows(part)
             marks.append(time.process_time())
-        young, settled = min(young, 1e6 * (marks[1] - marks[0]) / _YOUNG), min(settled, 1e6 * np.diff(marks)[2] / _SETTLED)
+        young, settled = (
+            min(young, 1e6 * (marks[1] - marks[0]) / _YOUNG),
+            min(settled, 1e6 * np.diff(marks)[2] / _SETTLED),
+        )
         size, estimator = estimator.nbytes, Estimator(record.spec())
         for k in range(_SETTLED):
             start = time.perf_counter()

@@ -14,8 +14,7 @@ from thetahat.kernels.replay import FreeRuns
 HOLD = "hold"
 _LEAD_IN, _HORIZON = 8, 32
 _MEMORY = 2048
-_SHARPNESS = 1.0
-_FORECAST_SHARPNESS = 2.0
+_SHARPNESS, _FORECAST_SHARPNESS = 1.0, 2.0
 _SLIGHT = 0.02
 
 
@@ -29,6 +28,15 @@ def _weights(errors: list[float], sharpness: float) -> np.ndarray:
 
 def simulation_weights(champions: list[Entry]) -> np.ndarray:
     return _weights([merit(champion) for champion in champions], _SHARPNESS)
+
+
+def average(runs: np.ndarray, champions: list[Entry], scales: np.ndarray) -> np.ndarray:
+    """Of the champions' free runs. One that strays far from the majority is pulled back first."""
+    if len(runs) > 2:
+        middle = np.median(runs, axis=0)
+        leeway = 3 * (math.sqrt(champions[-1].error) * scales + np.median(np.abs(runs - middle), axis=0))
+        runs = np.clip(runs, middle - leeway, middle + leeway)
+    return np.einsum("i,ikj", simulation_weights(champions), runs)
 
 
 def forecast_weights(ledger: Ledger) -> np.ndarray:

@@ -20,6 +20,7 @@ from thetahat.kernels.reports import Candidate, Diagnostics, Estimate, Export, S
 from thetahat.kernels.spec import AutoSpec, Spec
 from thetahat.kernels.state import State
 from thetahat.kernels.stream.archive import archived_rows
+from thetahat.kernels.stream.signals import ABSURD
 
 _PAUSED_WAIT = 16
 # How far past the outputs' range a simulation may go, in spans. A network knows nothing out there.
@@ -151,7 +152,7 @@ class Race(Recursion):
     def _beyond_data(self, u: np.ndarray, mean: np.ndarray) -> np.ndarray:
         """A std for what no model can know: it grows with the furthest that a forecast has been outside the ranges."""
         signals, inputs = self.state.signals, self.state.inputs
-        values, spans = np.nan_to_num(np.c_[u, mean] + signals.wrapped, nan=np.nan), signals.high - signals.low
+        values, spans = np.c_[u, mean] + signals.wrapped, signals.high - signals.low
         outside = np.fmax(np.fmax(values - signals.high, signals.low - values), 0.0).clip(max=1e30)
         watched = ((signals.modelled == 1) | (np.arange(len(spans)) >= inputs)) & (signals.period == 0)
         # An input that has never moved has no span to go by, and any move of it is a leap in the dark.
@@ -160,22 +161,27 @@ class Race(Recursion):
 
     def simulate(self, u: np.ndarray, y_start: np.ndarray) -> np.ndarray:
         champions, live = self.finalists(), self.state
-        if not champions:
+        if not champions or not len(u):
             return super().simulate(u, y_start)
-        given = np.where(np.abs(y_start) < 1e30, y_start, np.nan)
-        low = np.fmin.reduce(np.vstack([live.signals.low[live.inputs :], given]))
-        high = np.fmax.reduce(np.vstack([live.signals.high[live.inputs :], given]))
-        total = np.zeros((len(u), live.outputs))
-        for champion, weight in zip(champions, blend.simulation_weights(champions), strict=True):
-            if weight:
-                kind = self.kinds[champion.kind]
-                s, reach = kind.unpack(champion.packed), _LINEAR_REACH if kind.is_linear else _NETWORK_REACH
-                margin = np.where(live.signals.period[live.inputs :] > 0, 1e30, reach * (high - low))
-                found = np.array(self.ledger.stops)
-                found[0], found[1] = np.maximum(found[0], low - margin), np.minimum(found[1], high + margin)
-                set_stops(s.stops, found)
-                total += weight * self.simulate_with(s, u, y_start)
-        return total
+        rows = rating.trial(live, archived_rows(live.archive)).rows
+        runs = np.array([self._simulate_one(champion, rows, u, y_start) for champion in champions])
+        return blend.average(runs, champions, np.array(self.ledger.scales))
+
+    def _simulate_one(self, champion: Entry, rows: np.ndarray, u: np.ndarray, y_start: np.ndarray) -> np.ndarray:
+        signals, inputs, kind = self.state.signals, self.state.inputs, self.kinds[champion.kind]
+        seen = np.vstack([signals.low[inputs:], signals.high[inputs:], y_start])
+        seen[~(np.abs(seen) < ABSURD)] = np.nan
+        low, high = np.nanmin(seen, axis=0), np.nanmax(seen, axis=0)
+        reach = _LINEAR_REACH if kind.is_linear else _NETWORK_REACH
+        margin, stops = np.where(signals.period[inputs:] > 0, ABSURD, reach * (high - low)), np.array(self.ledger.stops)
+        stops[0], stops[1] = np.maximum(stops[0], low - margin), np.minimum(stops[1], high + margin)
+        s = self.for_another_record(kind.unpack(champion.packed), True)
+        set_stops(s.stops, stops)
+        if len(rows) and (np.abs(u[0]) < ABSURD).all():
+            # A few readings cannot pin hidden states down, and would throw them anywhere but for where they have been.
+            s.x[:], s.observer.covariance[:] = rating.usual_states(champion, kind, rows)
+            s.started, s.history.rows[:], s.sensors.anchored[:] = True, u[0, s.history.columns], 1
+        return self.run_frozen(s, u, y_start)
 
     def _go_on_with(self, new: Ledger) -> None:
         self._replace(new.runners[0].state)

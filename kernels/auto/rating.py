@@ -79,6 +79,17 @@ def probe(entry: Entry, kind: Kind, test: FreeRuns) -> None:
     entry.risk = 1.0 if stays else _RUNAWAY
 
 
+def usual_states(entry: Entry, kind: Kind, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and covariance of its states in a free run."""
+    s, states = at_rest(entry, kind), []
+    for piece in np.array_split(rows, min(len(rows), 96)):
+        replay(s, piece)
+        states.append(s.x.copy())
+    mean = np.mean(states, axis=0)
+    covariance = np.einsum("ki,kj", states - mean, states - mean) / len(states)
+    return mean, covariance + np.diag(1e-3 * covariance.diagonal() + 1e-6)
+
+
 def merit(entry: Entry) -> float:
     """Lower is better."""
     return entry.score * (entry.risk or 1.0)

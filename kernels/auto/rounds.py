@@ -26,7 +26,7 @@ from thetahat.kernels.models.stops import find_stops
 from thetahat.kernels.recursion import hand_over, has_grown, note_event
 from thetahat.kernels.replay import FreeRuns, build, carry, replay
 from thetahat.kernels.state import State
-from thetahat.kernels.stream.archive import archived_rows, forget_before
+from thetahat.kernels.stream.archive import SEGMENTS, archived_rows, forget_before
 
 # The race is young for this many samples after a range has doubled or the plant has changed.
 YOUTH = 4096
@@ -37,8 +37,9 @@ _OVERHEAD, _BUILD_OVERHEAD = 80.0, 600.0
 _SHORTEST_ROUND = 24
 _DIVISOR = 4
 _LOOSEN = 1.5
-_SETTLED_COST, _SETTLED_BYTES = 5.0, 440_000
+_SETTLED_COST, _SETTLED_BYTES = 5.0, 400_000
 _DECAY = 2
+_AT_REST = 0.1
 _SURPRISE_RATE = 30.0
 _MOST_DESCENT = 7000.0
 _FIRST_CREDIT, _REVIEW = 3000.0, 4.0
@@ -81,6 +82,7 @@ class Round:
         if has_grown(live):
             live.review.built_span, live.review.grown_at = live.signals.high - live.signals.low, count
             ledger.outgrown, ledger.watched, ledger.suspect_blocks = True, count, 0
+            self._forget_rest()
         fresh = min(max(live.counts.learned - ledger.learned, 0), SEGMENT) if live.built else count - ledger.stop
         ledger.credit += earning_rate(live) * min(count - ledger.stop, SEGMENT) * (fresh > 0)
         ledger.runners[0].experience += fresh
@@ -88,6 +90,19 @@ class Round:
         ledger.learned = live.counts.learned
         followers: list[tuple[Step, int]] = [("follow", i) for i in range(1, len(ledger.runners))]
         ledger.agenda = [*followers, ("watch", 0)]
+
+    def _forget_rest(self) -> None:
+        """Drop the first segments if the outputs hardly moved in them. They would only use up credit."""
+        live, archive = self.live, self.live.archive
+        outlines = archive.outlines.reshape(SEGMENTS, 3, -1)[:, 1:, live.inputs :]
+        spans, seen = (live.signals.high - live.signals.low)[live.inputs :], []
+        for serial, slot in sorted((serial, slot) for slot, serial in enumerate(archive.serials.tolist()) if serial)[
+            :-1
+        ]:
+            seen += list(outlines[slot])
+            if (np.ptp(seen, axis=0) > _AT_REST * spans).any() or archive.count < serial * SEGMENT + 16:
+                break
+            forget_before(archive, max(serial * SEGMENT, archive.first))
 
     def work(self) -> None:
         spent = 0.0
@@ -104,7 +119,7 @@ class Round:
         count = live.archive.count
         # A round at the end of a segment has the most rows, and ends before any are dropped.
         to_segment_end = SEGMENT - (count + SEGMENT // 8) % SEGMENT
-        usual = min(count - live.archive.first, age_of(live) + count // 4) // _DIVISOR
+        usual = min(count - live.archive.first, age_of(live) + min(count - live.archive.first, YOUTH) // 4) // _DIVISOR
         if usual >= SEGMENT:
             return to_segment_end
         return max(usual - (count - self.ledger.stop), _SHORTEST_ROUND)

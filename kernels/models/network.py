@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from thetahat.kernels.state import State
 
 # Prior stds on scaled signals. The linear path is freest, so that the units learn only what it cannot.
-_LINEAR_STD, _OUTPUT_STD, _HIDDEN_STD = 1.0, 0.3, 0.2
+_OUTPUT_STD, _HIDDEN_STD = 0.3, 0.2
 
 
 class Network(Block):
@@ -105,7 +105,7 @@ class NeuralModel(ChainModel):
         s.prior_std[:] = _HIDDEN_STD
         outputs, stds = (vector[self.starts[-1] :].reshape(self.count, self.row) for vector in (s.theta, s.prior_std))
         outputs[:, : self.widths[-1]] = 0.01 * random.standard_normal((self.count, self.widths[-1]))
-        stds[:] = np.where(np.arange(self.row) < self.widths[-1], _OUTPUT_STD, _LINEAR_STD)
+        stds[:] = np.where(np.arange(self.row) < self.widths[-1], _OUTPUT_STD, self.neural.linear_std)
         if self.neural.initial is not None:
             s.theta[self.places] = self.neural.initial
 
