@@ -20,7 +20,6 @@ _CHUNK = 2048
 # Rows of Ψ that go into the curvature, for each parameter. The gradient takes them all.
 _ROWS_PER_PARAMETER = 16
 _TRIES = 3
-_PRIOR = 1.0
 
 
 def persistence(errors: np.ndarray) -> float:
@@ -33,7 +32,7 @@ def persistence(errors: np.ndarray) -> float:
 def _linearise(s: State, test: FreeRuns) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The errors, and for each output Ψᵀε and ΨᵀΨ."""
     p, d, s.tracing = s.outputs, s.parameters, True
-    stride = max(len(test.scored) // (_ROWS_PER_PARAMETER * d), 1)
+    stride = min(max(len(test.scored) // (_ROWS_PER_PARAMETER * d), 1), 7)
     errors, gradients, curvatures = np.empty((len(test.scored), p)), np.zeros((p, d)), np.zeros((p, d, d))
     for start in range(0, len(test.rows), _CHUNK):
         out = replay(s, test.rows[start : start + _CHUNK])
@@ -59,7 +58,7 @@ def descend(model: State, stds: np.ndarray, test: FreeRuns, damping: float) -> f
 
     with np.errstate(all="ignore"):
         errors, gradients, curvatures = _linearise(at(theta), test)
-        weights = 1 / ((errors**2).mean(axis=0) * persistence(errors) * _PRIOR + 1e-14)
+        weights = 1 / ((errors**2).mean(axis=0) * persistence(errors) + 1e-14)
 
         def cost(errors: np.ndarray, point: np.ndarray) -> float:
             return float(np.einsum("kj,kj,j", errors, errors, weights) + ((point / stds) ** 2).sum())

@@ -25,22 +25,24 @@ RECIPES: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
         {"form": "full", "order": 3, "hidden": [6]},
         {"noise_ratio": 0.5, "noise_floor": 0.1, "fading": 1.0},
     ),
-    "network 1": ({"order": 1, "hidden": [4], "input_lags": 1}, {}),
+    "network 1": (
+        {"order": 1, "hidden": [4], "input_lags": 1},
+        {"noise_ratio": 10.0, "noise_floor": 0.03, "fading": 1.0},
+    ),
     "network 2": (
         {"order": 2, "hidden": [8], "input_lags": 5, "hidden_lags": 2},
         {"noise_ratio": 0.17, "noise_floor": 0.1, "fading": 1.0},
     ),
     "full linear 6": ({"form": "full", "order": 6, "hidden": []}, {"noise_ratio": 0.17, "noise_floor": 0.05}),
-    "full network 6": ({"form": "full", "order": 6, "hidden": [8]}, {"noise_ratio": 0.1, "fading": 6.0}),
-    "full network 5": ({"form": "full", "order": 5, "hidden": [8]}, {"noise_ratio": 0.1, "fading": 6.0}),
+    "full network 6": ({"form": "full", "order": 6, "hidden": [8]}, {"noise_ratio": 0.1, "fading": 10.0}),
+    "full network 5": ({"form": "full", "order": 5, "hidden": [8]}, {"noise_ratio": 0.1, "fading": 10.0}),
 }
+# It follows the readings closely, and so is kept for forecasts however it simulates.
+FORECASTER = "network 1"
 # Each of these runs only where the other is too large.
 _STAND_INS = {"full network 5": "full network 6"}
 # All that a frozen model needs in order to run.
-ESSENCE = (
-    *("built", "period", "theta", "output_scale", "chain", "stops", "noise", "signals", "clock"),
-    *("started", "x", "history", "observer.covariance", "sensors.anchored"),
-)
+ESSENCE = ("built", "period", "theta", "output_scale", "chain", "stops", "noise", "signals", "clock")
 
 
 def candidate_spec(spec: Spec, name: str, delay: list[int], seed: int = 0) -> Spec:
@@ -105,7 +107,7 @@ class Kind:
         return s
 
     def pack(self, s: State) -> np.ndarray:
-        """The model and its state, without what it needs to learn."""
+        """The model alone, without its state or what it needs to learn."""
         return s.integers[_essence(s.layout.tobytes())]
 
     def unpack(self, packed: np.ndarray) -> State:

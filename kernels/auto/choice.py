@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from thetahat.kernels.auto.candidates import SEGMENT, Kind
 from thetahat.kernels.auto.ledger import Entry, Ledger
 from thetahat.kernels.auto.rating import HOPELESS, merit
+from thetahat.kernels.replay import FreeRuns
 from thetahat.kernels.stream.archive import SEGMENTS
 
 _PATIENCE = 2.0
@@ -23,7 +24,13 @@ _TURNS = (
 )
 
 
-def choose(ledger: Ledger, affordable: list[Kind], kinds: Mapping[str, Kind], rows: int) -> Kind | Entry:
+def affordable(kinds: Mapping[str, Kind], test: FreeRuns) -> list[Kind]:
+    """The kinds for which there are enough readings, and always the plainest."""
+    readings = test.known.sum()
+    return [kind for i, kind in enumerate(kinds.values()) if kind.least_readings <= readings or not i]
+
+
+def choose(ledger: Ledger, options: list[Kind], kinds: Mapping[str, Kind], rows: int) -> Kind | Entry:
     """A kind to build, or a runner to train further. First come kinds that have not seen most of the data."""
 
     def staleness(kind: Kind) -> float:
@@ -32,7 +39,7 @@ def choose(ledger: Ledger, affordable: list[Kind], kinds: Mapping[str, Kind], ro
         return min(rows, SEGMENTS * SEGMENT) / (patience * ledger.built_on.get(kind.name, 1e-9))
 
     ledger.turn += 1
-    stalest = max(affordable, key=staleness)
+    stalest = max(options, key=staleness)
     if staleness(stalest) > 1 and (ledger.turn % 3 == 0 or stalest.name not in ledger.built_on):
         return stalest
     lowest = min(map(merit, ledger.runners))
@@ -43,4 +50,4 @@ def choose(ledger: Ledger, affordable: list[Kind], kinds: Mapping[str, Kind], ro
         return networks[rank % len(networks)]
     if action == _REBUILD and hopeful:
         return kinds[hopeful[rank % len(hopeful)].kind]
-    return min(affordable, key=lambda kind: ledger.built_on.get(kind.name, 0))
+    return min(options, key=lambda kind: ledger.built_on.get(kind.name, 0))

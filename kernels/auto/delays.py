@@ -60,7 +60,7 @@ def find_delay(u: np.ndarray, y: np.ndarray, usable: np.ndarray, i: int) -> tupl
     kept = usable[first:]
     if np.count_nonzero(kept) < 4 * first:
         return 1, 0.0
-    others = [_window_means(column, edges[::2], first) for j, column in enumerate(u.T[:8]) if j != i]
+    others = [_window_means(column, edges[::2], first) for j, column in enumerate(u.T) if j != i]
     # The oldest lag stands first, so that the Cholesky factor gives the residual after each one is added.
     blocks = [np.ones((len(kept), 1)), _window_means(y, edges + 1, first), *others]
     blocks += [sliding_window_view(u[:, i], first + 1), y[first:, None]]

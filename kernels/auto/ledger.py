@@ -14,7 +14,7 @@ from thetahat.kernels.state import State
 Count = Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
 Delays = list[Annotated[int, msgspec.Meta(ge=0, le=MAX_DELAY)]]
 Step = Literal[
-    "follow", "watch", "find_stops", "rate", "rate_champion", "find_delay", "plan", "train", "descend", "offer", "rank"
+    "follow", "watch", "review", "rate", "rate_champion", "find_delay", "plan", "train", "descend", "offer", "rank"
 ]
 _KEY = "race"
 
@@ -27,7 +27,6 @@ class Entry(msgspec.Struct, dict=True, eq=False):
     delay: Delays
     position: Count = 0  # the archive's count up to which it has run
     experience: Count = 0  # distinct samples that it has learned from
-    packed_at: Count = 0
     freedom: float = 0.0  # how many parameters the data have pinned down
     error: float = math.inf  # of its free run on the archive, squared
     score: float = math.inf  # that, with what is to be feared on other data
@@ -63,13 +62,16 @@ class Ledger(msgspec.Struct):
     persistence: float = 1.0  # of the best champion's errors
     stops: list[list[float]] = []
     scales: list[float] = []  # of the outputs, in which the champions were last rated
-    misses: dict[str, float] = {}  # each kind's recent squared error in short forecasts
     watched: Count = 0
     suspect_blocks: Count = 0
     usual: tuple[float, float] = (1.0, 1.0)  # the typical and the worst block before the suspect ones
     worst_seen: float = 0.0
     last_block: float = 0.0
     suspicion: float = 0.0
+
+    @property
+    def live(self) -> State:
+        return self.runners[0].state
 
 
 def _essence(s: State) -> dict[str, np.ndarray]:

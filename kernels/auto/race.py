@@ -9,7 +9,8 @@ import numpy as np
 from thetahat.kernels.auto import blend, ledger, rating
 from thetahat.kernels.auto.candidates import SEGMENT, candidate_spec, kinds_for
 from thetahat.kernels.auto.ledger import Entry, Ledger
-from thetahat.kernels.auto.rounds import OLD_RATE, Round, earning_rate
+from thetahat.kernels.auto.pace import OLD_RATE, earning_rate, wait_for_round
+from thetahat.kernels.auto.rounds import Round, open_round
 from thetahat.kernels.diagnostics.events import Happening
 from thetahat.kernels.diagnostics.reading import step_seconds
 from thetahat.kernels.linearization import local_behaviour
@@ -55,14 +56,15 @@ class Race(Recursion):
             # Nothing may change in a pause, and least of all the model.
             live.review.build_at = live.archive.count + _PAUSED_WAIT
             return
+        if not self.ledger.agenda:
+            open_round(self.ledger)
         if work is None or work.segments != live.archive.serials.tobytes():
             work = Round(self.ledger, self.kinds, self.seed)
-        if not self.ledger.agenda:
-            work.open()
         work.work()
         self._follow_leader()
         self._round = work if self.ledger.agenda else None
-        self.state.review.build_at = self.state.archive.count + (1 if self.ledger.agenda else work.wait())
+        wait = 1 if self.ledger.agenda else wait_for_round(self.ledger, self.state)
+        self.state.review.build_at = self.state.archive.count + wait
 
     @property
     def cost(self) -> float:
@@ -133,13 +135,12 @@ class Race(Recursion):
         return rating.best_of(entries, self.kinds, len(entries)) or ledger.champions
 
     def forecast(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        live, weights = self.state, blend.forecast_weights(self.ledger)
+        live, runners = self.state, self.ledger.runners
         if not live.built:
             return super().forecast(u)
+        weights = blend.forecast_weights(self.ledger)
         p, used = live.outputs, np.flatnonzero(weights[:-1])
-        runs = np.array(
-            [self.run_frozen(frozen(self._present(self.ledger.runners[i])), u, np.empty((0, p)), True) for i in used]
-        )
+        runs = np.array([self.run_frozen(frozen(self._present(runners[i])), u, np.empty((0, p)), True) for i in used])
         shares = (weights[used] / weights[used].sum())[:, None, None]
         means, stds = runs[:, :, :p], runs[:, :, p:]
         mean = (shares * means).sum(axis=0)

@@ -8,7 +8,6 @@ import numpy as np
 
 from thetahat.kernels.auto.candidates import Kind
 from thetahat.kernels.auto.ledger import Entry
-from thetahat.kernels.auto.watch import note_blocks
 from thetahat.kernels.models.stops import set_stops
 from thetahat.kernels.replay import FreeRuns, replay
 from thetahat.kernels.state import State
@@ -17,9 +16,10 @@ CHAMPIONS = 6
 # A squared error this many times the lowest is out of the race.
 HOPELESS = 6.0
 _RUNAWAY = 4.0
-_PROBE_ROWS = 1024
-_OPTIMISM = 2.0
-_POWER = 0.5
+PROBE_ROWS = 1024
+BLOCK = 256
+# Under feedback, an input that seems to act at once is the controller. So such a path must clearly help.
+_LEAD_PRICE = 1.1
 
 
 def trial(s: State, rows: np.ndarray) -> FreeRuns:
@@ -33,7 +33,7 @@ def freeze(entry: Entry, kind: Kind, stops: list[list[float]]) -> None:
         set_stops(s.stops, np.array(stops))
     variances = s.kalman.covariance.diagonal()[: s.parameters]
     entry.freedom = float(np.clip(1 - variances / s.prior_std**2, 0, 1).sum())
-    entry.packed, entry.packed_at, entry.risk = kind.pack(s), entry.position, 0.0
+    entry.packed, entry.risk = kind.pack(s), 0.0
 
 
 def packed_copy(entry: Entry) -> Entry:
@@ -42,25 +42,22 @@ def packed_copy(entry: Entry) -> Entry:
     return champion
 
 
-def at_rest(entry: Entry, kind: Kind) -> State:
-    s = kind.unpack(entry.packed)
-    s.x[:] = 0.0
-    return s
-
-
 def rate(entry: Entry, kind: Kind, test: FreeRuns, persistence: float) -> np.ndarray:
     """Returns its errors."""
-    s = at_rest(entry, kind)
+    s = kind.unpack(entry.packed)
     guards = s.counts.guards
     errors = test.errors(s)
     entry.error = test.mean_square(errors) if s.counts.guards == guards else math.inf
-    # Akaike's allowance for having been fitted to these very rows.
+    # Akaike's allowance for having been fitted to these very rows, which say less where the errors persist.
     entry.score = entry.error * math.exp(
-        min(_OPTIMISM * persistence**_POWER * entry.freedom / max(len(errors), entry.experience, 1), 50)
+        min(2 * math.sqrt(persistence) * entry.freedom / max(len(errors), entry.experience, 1), 50)
     )
     if not entry.score < math.inf:
         entry.error = entry.score = math.inf
-    note_blocks(entry, errors)
+    entry.typical = entry.worst = math.inf
+    if (blocks := len(errors) // BLOCK) >= 3:
+        squares = np.sort((errors[len(errors) - blocks * BLOCK :].reshape(blocks, -1) ** 2).mean(axis=1))
+        entry.typical, entry.worst = float(squares[blocks // 2]), float(squares[-1])
     return errors
 
 
@@ -68,7 +65,7 @@ def probe(entry: Entry, kind: Kind, test: FreeRuns) -> None:
     """Start it outside the outputs' range, with larger inputs in reverse order, and see whether it stays near."""
     s = kind.unpack(entry.packed)
     low, high = s.signals.low, s.signals.high
-    rows, outputs = test.rows[: -_PROBE_ROWS - 1 : -1].copy(), slice(s.inputs, s.inputs + s.outputs)
+    rows, outputs = test.rows[: -PROBE_ROWS - 1 : -1].copy(), slice(s.inputs, s.inputs + s.outputs)
     middle = rows[:, : s.inputs].mean(axis=0)
     rows[:, : s.inputs] = middle + 1.25 * (rows[:, : s.inputs] - middle)
     rows[:, outputs], rows[:, -2], rows[:, -1] = np.nan, s.period, -1.0
@@ -81,7 +78,7 @@ def probe(entry: Entry, kind: Kind, test: FreeRuns) -> None:
 
 def usual_states(entry: Entry, kind: Kind, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The mean and covariance of its states in a free run."""
-    s, states = at_rest(entry, kind), []
+    s, states = kind.unpack(entry.packed), []
     for piece in np.array_split(rows, min(len(rows), 96)):
         replay(s, piece)
         states.append(s.x.copy())
@@ -92,7 +89,7 @@ def usual_states(entry: Entry, kind: Kind, rows: np.ndarray) -> tuple[np.ndarray
 
 def merit(entry: Entry) -> float:
     """Lower is better."""
-    return entry.score * (entry.risk or 1.0)
+    return entry.score * (entry.risk or 1.0) * (_LEAD_PRICE if 0 in entry.delay else 1.0)
 
 
 def best_of(entries: Iterable[Entry], kinds: Mapping[str, Kind], most: int = CHAMPIONS) -> list[Entry]:

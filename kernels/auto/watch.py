@@ -1,62 +1,111 @@
-"""Tells a change in the plant from a champion's ordinary bad patches.
+"""Tells a change in the plant from the champions' ordinary bad patches.
 
-New samples are judged in blocks, by the champion's free run. A block is suspect if it is worse than any in the archive.
-The more the archive's own blocks differ from each other, the more it takes for a row of suspects to count as a change.
+New samples are judged in blocks, by free runs. A block is suspect if it is worse than any before, on inputs like the
+earlier ones. The more the earlier blocks differ, the more it takes for a row of suspects to count as a change.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Mapping
 
 import numpy as np
 
-from thetahat.kernels.auto.ledger import Entry, Ledger
+from thetahat.kernels.auto import pace
+from thetahat.kernels.auto.candidates import SEGMENT, Kind
+from thetahat.kernels.auto.ledger import Ledger
+from thetahat.kernels.auto.rating import BLOCK
+from thetahat.kernels.diagnostics.events import Happening
+from thetahat.kernels.loop import Task, perform
+from thetahat.kernels.recursion import note_event
+from thetahat.kernels.replay import FreeRuns
+from thetahat.kernels.stream.archive import archived_rows, forget_before
 
-BLOCK = 256
+_LEAD_IN = 32
 _MARGIN = 1.3
 _FADE = 0.9
-_NEAR = 0.03
 _FEWEST_BLOCKS, _MOST_BLOCKS = 3, 5
 # An error of 3% of the outputs' std is no reason to start again.
 _NEGLIGIBLE = 1e-3
+# As a share of each input's range.
+_NEAR = 0.03
 
 
-def note_blocks(entry: Entry, errors: np.ndarray) -> None:
-    blocks = len(errors) // BLOCK
-    entry.typical = entry.worst = math.inf
-    if blocks >= _FEWEST_BLOCKS:
-        squares = np.sort((errors[len(errors) - blocks * BLOCK :].reshape(blocks, -1) ** 2).mean(axis=1))
-        entry.typical, entry.worst = float(squares[blocks // 2]), float(squares[-1])
-
-
-def is_familiar(u: np.ndarray, earlier: np.ndarray) -> bool:
-    """Whether nearly all these inputs are as close to an earlier one as the earlier ones are to each other."""
+def _is_familiar(ledger: Ledger, start: int) -> bool:
+    """Whether nearly all of a block's inputs lie close to some from before the suspects."""
+    archive, columns = ledger.live.archive, ledger.live.history.columns[:16]
+    earlier = archived_rows(archive, 0, start - ledger.suspect_blocks * BLOCK)[:, columns]
+    block = archived_rows(archive, start, start + BLOCK)[:, columns]
+    if not (len(earlier) and len(block)):
+        return False
     spans = np.maximum(np.ptp(earlier, axis=0), 1e-9 * np.abs(earlier[0]) + 1e-100)
-    known = earlier[:: max(len(earlier) // 512, 1), :16] / spans[:16]
+    known = earlier[:: max(len(earlier) // 512, 1)] / spans
 
     def distances(points: np.ndarray, others: np.ndarray) -> np.ndarray:
         return np.abs(points[:: max(len(points) // 32, 1), None] - others).max(axis=2, initial=0.0).min(axis=1)
 
+    # With several inputs even the earlier points are far from each other.
     usual = np.median(distances(known[len(known) // 2 :], known[: len(known) // 2 + 1]))
     return bool(
-        np.quantile(distances(u[:, :16] / spans[:16], known), 0.8)
-        <= max(_NEAR, min(2 * usual, _NEAR * u.shape[1] ** 2))
+        np.quantile(distances(block / spans, known), 0.8) <= max(_NEAR, min(2 * usual, _NEAR * len(spans) ** 2))
     )
 
 
-def has_changed(ledger: Ledger, champion: Entry, errors: np.ndarray, familiar: Callable[[], bool]) -> bool:
-    """Weigh the errors of one more block. It is `familiar` if its inputs stay within the earlier ones' range."""
+def _has_changed(ledger: Ledger, errors: np.ndarray, start: int) -> bool:
+    """Weigh the errors of one more block."""
     if not ledger.suspect_blocks:
+        champion = ledger.champions[0]
         ledger.usual = max(champion.typical, _NEGLIGIBLE), max(champion.worst, ledger.worst_seen, _NEGLIGIBLE)
     (typical, worst), square = ledger.usual, float(np.mean(errors**2))
     # Noise that has grown is no change. It shows in the differences as much as in the squares.
-    square -= max(0.5 * float(np.mean(np.diff(errors, axis=0) ** 2)) - worst, 0.0) * 1.5
+    square -= 1.5 * max(0.5 * float(np.mean(np.diff(errors, axis=0) ** 2)) - worst, 0.0)
     ledger.surprised = square > _MARGIN * worst
-    if not (ledger.surprised and familiar()):
+    if not (ledger.surprised and _is_familiar(ledger, start)):
         # Fitted rows flatter a model, so what it has met since counts too.
-        ledger.worst_seen = max(_FADE * ledger.worst_seen, square if ledger.suspect_blocks == 0 else ledger.last_block)
+        ledger.worst_seen = max(_FADE * ledger.worst_seen, ledger.last_block if ledger.suspect_blocks else square)
         ledger.suspect_blocks, ledger.suspicion = 0, 0.0
         return False
     ledger.suspect_blocks, ledger.last_block = ledger.suspect_blocks + 1, square
     ledger.suspicion += math.log(square / worst)
-    enough = ledger.suspicion > _FEWEST_BLOCKS * math.log(_MARGIN * worst / typical)
-    return ledger.suspect_blocks >= (_FEWEST_BLOCKS if enough else _MOST_BLOCKS)
+    plain = ledger.suspicion > _FEWEST_BLOCKS * math.log(_MARGIN * worst / typical)
+    return ledger.suspect_blocks >= (_FEWEST_BLOCKS if plain else _MOST_BLOCKS)
+
+
+def _start_again(ledger: Ledger, first: int) -> None:
+    live = ledger.live
+    forget_before(live.archive, first)
+    live.review.grown_at, live.counts.changes = first, live.counts.changes + 1
+    note_event(live, Happening.CHANGE, -1)
+    perform(live.buffer, live.layout, Task.JUDGE_ANEW)
+    ledger.champions, ledger.built_on, ledger.standing = [], {}, {}
+    ledger.watched, ledger.suspect_blocks, ledger.delay_found_at, ledger.outgrown = ledger.stop, 0, 0, True
+    ledger.suspicion, ledger.credit = 0.0, pace.YOUNG_RATE * (ledger.stop - first)
+    for entry in ledger.runners:
+        entry.experience = 0
+
+
+def look_for_change(ledger: Ledger, kinds: Mapping[str, Kind]) -> float:
+    """Judge the blocks that have filled since the last round, and return the cost."""
+    live, cost = ledger.live, 0.0
+    if not ledger.champions or ledger.champions[0].worst == math.inf:
+        ledger.watched = ledger.stop
+    ledger.watched = max(ledger.watched, ledger.stop - 2 * SEGMENT)
+    while (start := ledger.watched) + BLOCK <= ledger.stop:
+        ledger.watched += BLOCK
+        rows = archived_rows(live.archive, max(start - _LEAD_IN, 0), ledger.watched)
+        rows[:1, -2] = -live.clock.usual
+        test, runs = FreeRuns(live, rows, _LEAD_IN), []
+        test.scales, cost = np.array(ledger.scales), cost + pace.OVERHEAD
+        if len(test.scored) < 16:
+            continue
+        # If any of the champions can explain the block, the plant is as it was.
+        for champion in ledger.champions:
+            runs.append(test.errors(kinds[champion.kind].unpack(champion.packed)))
+            cost += pace.OVERHEAD + BLOCK * kinds[champion.kind].coast_cost
+            if np.mean(runs[-1] ** 2) <= ledger.champions[0].worst:
+                break
+        if _has_changed(ledger, min(runs, key=test.mean_square), start):
+            # The first suspect may hold both plants.
+            _start_again(ledger, ledger.watched - (ledger.suspect_blocks - 1) * BLOCK)
+        elif ledger.surprised:
+            # More training may show that this was only a new part of the same plant.
+            ledger.credit += max(pace.SURPRISE_RATE - pace.earning_rate(live), 0.0) * BLOCK
+    return cost

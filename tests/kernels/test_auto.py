@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from scipy.signal import lfilter
@@ -48,7 +50,7 @@ def test_any_chunking_with_restores_and_readings_between_gives_the_same_bits():
     whole, pieces, random = Estimator(SPEC), Estimator(SPEC), np.random.default_rng(0)
     expected, predictions, in_training = whole.update(u, y), [], 0
     cuts = np.unique(np.r_[0, random.integers(0, 2500, 40), np.arange(1980, 2020), 2500])
-    for start, stop in zip(cuts, cuts[1:], strict=False):
+    for start, stop in pairwise(cuts):
         predictions.append(pieces.update(u[start:stop], y[start:stop]))
         in_training += bool(pieces._engine.ledger.apprentices)
         pieces.forecast(1e20 * u[:3]), pieces.estimate(), pieces.diagnostics()

@@ -4,7 +4,7 @@ import pytest
 from tests.kernels.test_auto import SPEC, free_run_error, plant
 from tests.plants import lag, lag_spec, valve, valve_spec
 from thetahat.kernels import Estimator
-from thetahat.kernels.auto.rating import at_rest, trial
+from thetahat.kernels.auto.rating import trial
 from thetahat.kernels.descent import _linearise
 from thetahat.kernels.models.batch import accumulate, products, solve_positive
 from thetahat.kernels.passes import fit
@@ -75,7 +75,10 @@ def test_bad_arguments_are_refused():
 def test_the_descents_gradient_matches_finite_differences():
     race = fit(SPEC, [rows(*plant(6, 1500))])._engine
     champion = race.ledger.champions[0]
-    model, test = at_rest(champion, race.kinds[champion.kind]), trial(race.state, archived_rows(race.state.archive))
+    model, test = (
+        race.kinds[champion.kind].unpack(champion.packed),
+        trial(race.state, archived_rows(race.state.archive)),
+    )
     direction = np.random.default_rng(0).standard_normal(model.parameters)
 
     def half_squares(step):
