@@ -52,6 +52,7 @@ def open_round(ledger: Ledger) -> None:
         live.review.built_span, live.review.grown_at = live.signals.high - live.signals.low, count
         ledger.outgrown, ledger.watched, ledger.suspect_blocks = True, count, 0
         ledger.built_on = {name: min(rows, SEGMENT) for name, rows in ledger.built_on.items()}
+        ledger.delay_found_at = min(ledger.delay_found_at, _DELAY_ROWS // 2)
         _forget_rest(live)
     fresh = min(max(live.counts.learned - ledger.learned, 0), SEGMENT) if live.built else count - ledger.stop
     ledger.credit += pace.earning_rate(live) * min(count - ledger.stop, SEGMENT) * (fresh > 0)
@@ -105,7 +106,9 @@ class Round:
         ledger.reviewed = ledger.stop
         steps: list[tuple[Step, int]] = [("rate_champion", i) for i in range(len(ledger.champions))]
         steps += [("rate", i) for i in range(len(ledger.runners) if live.built else 0)]
-        if len(self.rows) >= 128 and ledger.stop - live.archive.first >= 2 * ledger.delay_found_at:
+        # Once the archive drops segments, its gaps would only blur a delay that is known.
+        known = ledger.delay_found_at >= _DELAY_ROWS and ledger.delay_effect > 0
+        if len(self.rows) >= 128 and ledger.stop - live.archive.first >= 2 * ledger.delay_found_at and not known:
             ledger.delay_found_at = ledger.stop - live.archive.first
             pairs = min(len(ledger.delay), _DELAY_INPUTS) * min(live.outputs, _DELAY_OUTPUTS)
             steps += [("find_delay", pair) for pair in range(pairs)]
@@ -119,7 +122,8 @@ class Round:
         u, y = next(iter(self.kinds.values())).assembly.model.signals_of(rows)
         after_gap = np.convolve(rows[:, -2] < 0, np.ones(32))[: len(rows)] > 0
         delay, effect = find_delay(u[:, :_DELAY_INPUTS], y[:, j], (rows[:, -1] != 0) & ~after_gap, i)
-        if j == 0 or effect > ledger.delay_effect:
+        ledger.delay_effect *= j > 0
+        if effect > ledger.delay_effect:
             ledger.delay[i], ledger.delay_effect = delay, effect
         return 700 + 1.2 * len(rows)
 

@@ -49,7 +49,7 @@ def test_any_chunking_with_restores_and_readings_between_gives_the_same_bits():
     y[::37], u[500] = np.nan, np.inf
     whole, pieces, random = Estimator(SPEC), Estimator(SPEC), np.random.default_rng(0)
     expected, predictions, in_training = whole.update(u, y), [], 0
-    cuts = np.unique(np.r_[0, random.integers(0, 2500, 40), np.arange(1980, 2020), 2500])
+    cuts = np.unique(np.r_[0, random.integers(0, 2500, 40), np.arange(1000, 2500, 16), 2500])
     for start, stop in pairwise(cuts):
         predictions.append(pieces.update(u[start:stop], y[start:stop]))
         in_training += bool(pieces._engine.ledger.apprentices)
