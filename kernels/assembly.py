@@ -96,7 +96,8 @@ class Assembly:
     def _sizes(self) -> dict[str, int]:
         spec, model = self.spec, self.model
         d, signals, gram = model.size, len(spec.inputs) + len(spec.outputs), model.size - self._gram_first()
-        wide = padded(d) + (padded(model.channels) if self._observes() else 0)
+        adapts = getattr(spec.learner, "noise_ratio", None) is None
+        wide = padded(d) + (padded(model.channels) if self._observes() and adapts else 0)
         return {
             "d": d,
             "wide": wide,

@@ -83,6 +83,8 @@ class Kind:
         s = self.assembly.new_state(without)
         # The race has its own test for a change, which a network's loose weights do not mislead.
         s.change.active, s.review.length = False, _WINDOW
+        # A frozen model keeps the noise that it was packed with.
+        s.noise.adaptive[:] *= "kalman" not in without
         return s
 
     @cached_property

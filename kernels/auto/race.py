@@ -180,7 +180,7 @@ class Race(Recursion):
         set_stops(s.stops, stops)
         if len(rows) and (np.abs(u[0]) < ABSURD).all():
             # A few readings cannot pin hidden states down, and would throw them anywhere but for where they have been.
-            s.x[:], s.observer.covariance[:] = rating.usual_states(champion, kind, rows)
+            s.x[:], s.observer.covariance[: s.states] = rating.usual_states(champion, kind, rows)
             s.started, s.history.rows[:], s.sensors.anchored[:] = True, u[0, s.history.columns], 1
         return self.run_frozen(s, u, y_start)
 

@@ -38,7 +38,7 @@ def new_entry(ledger: Ledger, kind: Kind, rows: np.ndarray, seed: int, delay: li
 def loosened_copy(runner: Entry, kind: Kind) -> Entry:
     entry = packed_copy(runner)
     s = entry.state = kind.recast(runner.state)
-    covariance = s.kalman.covariance[: s.parameters]
+    covariance = s.kalman.covariance[: s.parameters, : s.parameters]
     factors = np.sqrt(np.clip(s.prior_std**2 / np.maximum(covariance.diagonal(), 1e-300), 1.0, _LOOSEN))
     covariance *= np.outer(factors, factors)
     return entry
