@@ -55,8 +55,10 @@ def serve(
     settings = Settings(**given)
 
     if settings.workers > 1:
+        from thetahat.kernels import compile_kernels
         from thetahat.service.cluster.workers import supervise
 
+        compile_kernels(progress=print)  # once, rather than in every worker
         supervise(settings)
     else:
         from thetahat.service import server

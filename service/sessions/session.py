@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from msgspec import Raw
 
-from thetahat.kernels import Estimator
+from thetahat import kernels
 from thetahat.service.protocol.messages import Hello, encode
 from thetahat.service.protocol.rows import Layout, Rows
 from thetahat.service.sessions.checkpoints import Checkpoint, Checkpoints, document_name
@@ -28,7 +28,7 @@ MARK_SAMPLES = 32
 
 class Session:
     def __init__(
-        self, session_id: str, estimator: Estimator, snapshot: Snapshot, history: History, trace: bytes = b""
+        self, session_id: str, estimator: "kernels.Estimator", snapshot: Snapshot, history: History, trace: bytes = b""
     ) -> None:
         self.id = session_id
         self.estimator = estimator
@@ -105,7 +105,7 @@ class Session:
         self.applied += count
         self.learned += count
         self.trace.add(raw, yhat, self.last_seen or 0.0)
-        if self.learned >= self._mark_at:
+        if count > 1 and self.learned >= self._mark_at:  # single samples come slowly enough for the shard's round
             self._mark_at = self.learned + self.piece_length()
             self.mark(rows[-1, -2])
 
@@ -133,7 +133,7 @@ class Session:
         if command.verb == "reset":
             self.estimator.reset(command.parameters)
         else:
-            self.estimator.adopt(Estimator.from_bytes(command.estimator))
+            self.estimator.adopt(kernels.Estimator.from_bytes(command.estimator))
         self.checkpoint(f"before {command.verb}", before)
         self._add_to_history()
 

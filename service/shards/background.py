@@ -28,6 +28,9 @@ class Threads:
 
     def __init__(self) -> None:
         self.learning = ThreadPoolExecutor(os.cpu_count() or 1, "learn")
+        # Pieces wait here and not in the pool, so that none starts while the loop is busy: a thread that runs Python
+        # would take the GIL from it at every sample.
+        self.turn = asyncio.Semaphore(os.cpu_count() or 1)
         self.errands = ThreadPoolExecutor(4 + (os.cpu_count() or 1), "errand")
 
     def shutdown(self) -> None:
@@ -50,16 +53,15 @@ class Pacer:
 
     def __init__(self, share: float) -> None:
         self._rest = 1 / share - 1
-        self._since = time.thread_time()
+        self._start_slice()
 
-    @property
-    def spent(self) -> bool:
-        return time.thread_time() - self._since > SLICE_SECONDS
+    def _start_slice(self) -> None:
+        self._until, self._cpu = time.perf_counter() + SLICE_SECONDS, time.thread_time()
 
     async def breathe(self) -> None:
-        if self.spent:
-            await asyncio.sleep(min(0.1, (time.thread_time() - self._since) * self._rest))
-            self._since = time.thread_time()
+        if time.perf_counter() > self._until:
+            await asyncio.sleep(min(0.1, (time.thread_time() - self._cpu) * self._rest))
+            self._start_slice()
 
 
 class Tasks:

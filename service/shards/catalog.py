@@ -8,7 +8,7 @@ from concurrent.futures import Executor
 
 from msgspec.structs import replace
 
-from thetahat.kernels import Estimator
+from thetahat import kernels
 from thetahat.service.errors import ServiceError
 from thetahat.service.sessions.history import History
 from thetahat.service.sessions.sealing import Damaged, seal, unseal
@@ -114,14 +114,21 @@ class Catalog:
 
     def _admit(self, session: Session) -> None:
         self.loaded[session.id] = session
-        self._sizes[session.id] = session.estimator.nbytes + SESSION_OVERHEAD
-        self.bytes += self._sizes[session.id]
+        self.weigh(session)
+
+    def weigh(self, session: Session) -> None:
+        """Some estimators grow as they learn."""
+        size = session.estimator.nbytes + SESSION_OVERHEAD
+        self.bytes += size - self._sizes.get(session.id, 0)
+        self._sizes[session.id] = size
 
     @property
     def crowded(self) -> bool:
         return self.bytes > 0.8 * self._most_bytes
 
-    async def create(self, session_id: str, estimator: Estimator, start: Snapshot | None, history: History) -> bool:
+    async def create(
+        self, session_id: str, estimator: "kernels.Estimator", start: Snapshot | None, history: History
+    ) -> bool:
         """Returns False if the id is taken. `start` gives what is carried over from a downloaded session."""
         fresh = Snapshot(estimator=b"", epoch=secrets.token_hex(8), created=time.time())
         if start is not None:

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 from msgspec import Raw, Struct
 
-from thetahat.kernels import Estimator
+from thetahat import kernels
 from thetahat.service import limits
 from thetahat.service.errors import ServiceError, explain
 from thetahat.service.protocol import requests
@@ -76,9 +76,9 @@ class Operations:
             wanted = await self._off_loop(read_spec, spec, toml)
             created = session not in self._catalog.listings
             if created:
-                estimator = await self._off_loop(Estimator, wanted)
+                estimator = await self._off_loop(kernels.Estimator, wanted)
                 if start is not None:
-                    estimator.adopt(Estimator.from_bytes(unseal(start, Download).snapshot.estimator))
+                    estimator.adopt(kernels.Estimator.from_bytes(unseal(start, Download).snapshot.estimator))
         if created:
             self._journal.check()
             created = await self._catalog.create(session, estimator, None, History())
@@ -115,7 +115,7 @@ class Operations:
     async def upload(self, session: str, download: bytes) -> bytes:
         with refusing(lead="This is not a whole downloaded session: "):
             content = unseal(download, Download)
-            estimator = await self._off_loop(Estimator.from_bytes, content.snapshot.estimator)
+            estimator = await self._off_loop(kernels.Estimator.from_bytes, content.snapshot.estimator)
         self._journal.check()
         if not await self._catalog.create(session, estimator, content.snapshot, content.history):
             raise ServiceError("conflict", f"Session {session!r} exists. Delete it, or use another id")

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 from msgspec.structs import replace
 
-from thetahat.kernels import Estimator
+from thetahat import kernels
 from thetahat.service.protocol.frames import Columns, widen
 from thetahat.service.sessions.history import History
 from thetahat.service.sessions.sealing import Damaged, unseal
@@ -50,7 +50,7 @@ def rebuild(session_id: str, documents: list[bytes | None], tail: Tail) -> Sessi
     except Damaged as error:
         logger.warning("A history is lost", extra={"session": session_id, "error": str(error)})
         extras = History(), b""
-    session = Session(session_id, Estimator.from_bytes(newest.estimator), newest, *extras)
+    session = Session(session_id, kernels.Estimator.from_bytes(newest.estimator), newest, *extras)
     if set_aside:
         tail = [item for item in unseal(set_aside, Tail) if item[1].epoch == session.epoch] + tail
         session.unsaved[SET_ASIDE] = None

@@ -20,7 +20,7 @@ from thetahat.service.shards.journal import Journal
 T = TypeVar("T")
 INLINE_MICROSECONDS = 1000
 # An estimator as slow as this may also stop now and then for a longer job of its own.
-SLOW_MICROSECONDS = 50
+SLOW_MICROSECONDS = 25
 PIECE_MICROSECONDS = 8000
 TEXT_PIECE_VALUES = 8000
 Later = Callable[[Session, int, Any], None]
@@ -108,7 +108,8 @@ class Runner:
         while len(rows) and not session.gone:
             length = max(1, min(longest, session.piece_length(), int(PIECE_MICROSECONDS / max(session.cost, 0.01))))
             piece, rows = rows[:length], rows[length:]
-            yhat = await self._in_thread(session, self._threads.learning, session.estimator.update_rows, piece)
+            async with self._threads.turn:
+                yhat = await self._in_thread(session, self._threads.learning, session.estimator.update_rows, piece)
             session.note(piece, piece.data, yhat)
             pieces.append(write_rows(yhat) if text else yhat)
             self._rest(session)

@@ -146,7 +146,9 @@ class Shard:
                 await pacer.breathe()
 
     def _refresh(self, session: Session) -> None:
-        session.mark()
+        if session.stale_snapshots:
+            session.mark()
+            self.catalog.weigh(session)
         session.describe(self.catalog.listings[session.id])
         if session.trace.pending_bytes > session.row_bytes * session.trace.capacity // 4:
             session.trace.fold(session.last_seen or time.time())
