@@ -1,6 +1,7 @@
 """A session has two sides. Samples and commands are *accepted* in the order of the log, and then *applied* to the
 estimator in that order: at once if that is quick, otherwise by a worker that may be some way behind."""
 
+import functools
 import time
 import zlib
 from collections import deque
@@ -24,16 +25,26 @@ if TYPE_CHECKING:
 MOST_EVENTS = 500
 CHECKPOINT_SECONDS = 300.0
 MARK_SAMPLES = 32
+_shared_layout = functools.lru_cache(256)(Layout)
 
 
 class Session:
+    # A tick visits thousands of sessions, and its time goes into fetching them from memory.
+    __slots__ = (
+        "_last_t", "_mark_at", "_rate_from", "_reports", "acked", "applied", "checkpoints", "cost", "created",
+        "cursor", "cursor_seq", "epoch", "estimator", "event_count", "events", "feed", "generation", "gone",
+        "history", "id", "in_thread", "jobs", "last_row", "last_seen", "layout", "learned", "next_seq",
+        "paused", "predicted", "row_bytes", "stale_snapshots", "step", "told", "trace", "unsaved", "used",
+        "waiting_for_rest", "watchers", "writer",
+    )  # fmt: skip
+
     def __init__(
         self, session_id: str, estimator: "kernels.Estimator", snapshot: Snapshot, history: History, trace: bytes = b""
     ) -> None:
         self.id = session_id
-        self.estimator = estimator
+        self.estimator, spec = estimator, estimator.spec
         self.epoch, self.created = snapshot.epoch, snapshot.created
-        self.layout = Layout(estimator.spec.inputs, estimator.spec.outputs, estimator.needs_time)
+        self.layout = _shared_layout(tuple(spec.inputs), tuple(spec.outputs), estimator.needs_time)
         self.row_bytes = 8 * self.layout.width
 
         self.step = snapshot.step

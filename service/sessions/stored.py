@@ -24,6 +24,7 @@ class Entry(Struct, array_like=True, omit_defaults=True, gc=False):
 
     epoch: str
     step: int
+    count: int
     rows: bytes
     cursor: bytes | None = None
     command: Command | None = None

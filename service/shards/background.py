@@ -49,19 +49,20 @@ async def by_turns(steps: Generator[None, None, T]) -> T:
 
 
 class Pacer:
-    """Cuts a long job into short slices, which take at most `share` of the event loop's time."""
+    """Cuts a long job into short slices, which take `share` of the event loop's time, or less while that is busy."""
 
     def __init__(self, share: float) -> None:
-        self._rest = 1 / share - 1
-        self._start_slice()
-
-    def _start_slice(self) -> None:
+        self._rest, self._busy = 1 / share - 1, False
         self._until, self._cpu = time.perf_counter() + SLICE_SECONDS, time.thread_time()
 
     async def breathe(self) -> None:
-        if time.perf_counter() > self._until:
-            await asyncio.sleep(min(0.1, (time.thread_time() - self._cpu) * self._rest))
-            self._start_slice()
+        paused = time.perf_counter()
+        if paused > self._until:
+            cpu = time.thread_time()
+            await asyncio.sleep(min(0.1, min(cpu - self._cpu, 0.02) * self._rest * (3 if self._busy else 1)))
+            now, self._cpu = time.perf_counter(), time.thread_time()
+            self._busy = self._cpu - cpu > 0.6 * (now - paused)
+            self._until = now + SLICE_SECONDS
 
 
 class Tasks:

@@ -58,6 +58,7 @@ class Catalog:
     async def read(self) -> int:
         """Learns what the store holds, and returns the position of the end of the log."""
         records = await self._store.records()
+        end = records[-1][0] if records else 0
         tails = await asyncio.to_thread(recovery.tails_by_epoch, records)
         for session_id, sealed in (await self._store.scan(LISTING)).items():
             try:
@@ -67,7 +68,7 @@ class Catalog:
             self.listings[session_id] = listing
             if listing.epoch in tails:
                 self.tails[session_id] = tails[listing.epoch]
-        return records[-1][0] if records else 0
+        return end
 
     async def _list_again(self, session_id: str) -> Listing:
         try:

@@ -2,7 +2,6 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterator
 
 import numpy as np
 from msgspec.structs import replace
@@ -17,20 +16,39 @@ from thetahat.service.sessions.stored import HISTORY, SET_ASIDE, SNAPSHOTS, TRAC
 logger = logging.getLogger(__name__)
 DOCUMENTS = (*SNAPSHOTS, HISTORY, TRACE, SET_ASIDE)
 Tail = list[tuple[float, Entry]]
-JOIN_SECONDS = 1.0
+JOIN_SECONDS, JOIN_ROWS = 10.0, 200
 
 
 def tails_by_epoch(records: list[tuple[int, bytes]]) -> dict[str, Tail]:
+    """Empties `records`. Runs of small entries become single ones, which take a tenth of the memory and the time."""
     tails: dict[str, Tail] = defaultdict(list)
-    for position, sealed in records:
+    records.reverse()
+    while records:
+        position, sealed = records.pop()
         try:
             record = unseal(sealed, Record)
         except Damaged as error:
             logger.error("A record of the log is lost", extra={"position": position, "error": str(error)})
             continue
         for entry in record.entries:
-            tails[entry.epoch].append((record.time, entry))
+            tail = tails[entry.epoch]
+            if tail and record.time - tail[-1][0] < JOIN_SECONDS and _adjoins(last := tail[-1][1], entry):
+                last.rows += entry.rows
+                last.count += entry.count
+                last.cursor = entry.cursor
+            else:
+                tail.append((record.time, entry))
     return dict(tails)
+
+
+def _adjoins(last: Entry, entry: Entry) -> bool:
+    return (
+        0 < last.count < JOIN_ROWS
+        and entry.count > 0
+        and entry.step == last.step + last.count
+        and entry.bare == last.bare
+        and (last.cursor is None or entry.cursor is not None)
+    )
 
 
 def rebuild(session_id: str, documents: list[bytes | None], tail: Tail) -> Session:
@@ -56,10 +74,10 @@ def rebuild(session_id: str, documents: list[bytes | None], tail: Tail) -> Sessi
         session.unsaved[SET_ASIDE] = None
     if tail or len(snapshots) < 2 or snapshots[0].step != snapshots[1].step:
         session.stale_snapshots = 2
-    for time, entry in _joined([(time, _widened(entry, session)) for time, entry in tail], session.row_bytes):
+    for time, entry in tail:
         if entry.step > session.step:
             logger.error("The log has a gap", extra={"session": session_id, "lost": entry.step - session.step})
-        session.replay(entry, time)
+        session.replay(_widened(entry, session), time)
     return session
 
 
@@ -68,17 +86,3 @@ def _widened(entry: Entry, session: Session) -> Entry:
         return entry
     rows = widen(np.frombuffer(entry.rows, "<f8"), Columns(), session.layout.width - 2)
     return replace(entry, rows=rows.tobytes(), bare=False)
-
-
-def _joined(tail: Tail, row_bytes: int) -> Iterator[tuple[float, Entry]]:
-    """Runs of small entries as single ones, which replay many times faster."""
-    start = 0
-    for end, (time, entry) in enumerate(tail, 1):
-        if end < len(tail) and entry.command is None and entry.cursor is None:
-            following = tail[end][1]
-            adjoins = following.command is None and following.step == entry.step + len(entry.rows) // row_bytes
-            if adjoins and (time - tail[start][0] < JOIN_SECONDS or end - start < 64):
-                continue
-        rows = b"".join(joined.rows for _, joined in tail[start:end])
-        yield time, replace(entry, step=tail[start][1].step, rows=rows)
-        start = end

@@ -87,10 +87,10 @@ class Runner:
         count = len(rows)
         raw: Any = rows.tobytes() if count < 64 else rows.data.cast("B")
         if bare is None:
-            self._journal.add(session, Entry(session.epoch, session.step, raw, cursor))
+            self._journal.add(session, Entry(session.epoch, session.step, count, raw, cursor))
         else:
             self._journal.add(
-                session, Entry(session.epoch, session.step, cast(bytes, bare.cast("B")), cursor, bare=True)
+                session, Entry(session.epoch, session.step, count, cast(bytes, bare.cast("B")), cursor, bare=True)
             )
         session.accept(raw, count, cursor, now)
         if session.jobs is None and session.cost < SLOW_MICROSECONDS and count * session.cost < INLINE_MICROSECONDS:
@@ -119,7 +119,7 @@ class Runner:
 
     def command(self, session: Session, command: Command) -> asyncio.Future[None]:
         """Logs the command at once. The future ends when it has been applied."""
-        self._journal.add(session, Entry(session.epoch, session.step, b"", command=command))
+        self._journal.add(session, Entry(session.epoch, session.step, 0, b"", command=command))
         session.accept_command(command)
         return self.in_turn(session, lambda: session.apply_command(command))
 

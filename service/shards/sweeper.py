@@ -39,11 +39,14 @@ class Sweeper:
 
     async def run(self) -> None:
         await self._recover()
+        started = time.monotonic()
         while True:
-            due = time.monotonic() + (1.0 if self.problem else self._settings.snapshot_seconds)
+            pause = 1.0 if self.problem else self._settings.snapshot_seconds
+            due = max(started + pause, time.monotonic() + pause / 10)
             full = self._journal.committed_bytes + max(LOG_BYTES, 8 * self._saved_bytes)
             while time.monotonic() < due and self._journal.committed_bytes < full:
                 await asyncio.sleep(min(0.1, self._settings.snapshot_seconds))
+            started = time.monotonic()
             try:
                 await self.sweep(share=0.25)
                 self.problem = None
@@ -69,21 +72,20 @@ class Sweeper:
         changed = [session for session in self._catalog.loaded.values() if session.stale_snapshots]
         # Histories are large beside snapshots, and less dear. In a big fleet they take turns.
         history_every = 1 + len(changed) // HISTORIES_PER_SWEEP
-        self._saved_bytes = 0
+        self._saved_bytes, pacer = 0, Pacer(share)
         for start in range(0, len(changed), BATCH_SESSIONS):
             batch = changed[start : start + BATCH_SESSIONS]
             for session in batch:
                 with contextlib.suppress(ServiceError):
                     await self._runner.caught_up(session)
-            await self.save(batch, history_every, share)
+            await self.save(batch, history_every, pacer)
         await self._set_failed_aside()
         if self._trim_to > self._trimmed:
             await self._store.trim(self._trim_to)
         self._trimmed, self._trim_to = self._trim_to, position
 
-    async def save(self, sessions: list[Session], history_every: int = 1, share: float = 1.0) -> None:
+    async def save(self, sessions: list[Session], history_every: int = 1, pacer: Pacer | None = None) -> None:
         async with self._catalog.filing:
-            pacer = Pacer(share)
             documents: list[Document] = []
             taken = []
             for session in sessions:
@@ -95,7 +97,8 @@ class Sweeper:
                         continue
                     documents += part
                     taken.append((session, *state))
-                await pacer.breathe()
+                if pacer is not None:
+                    await pacer.breathe()
             # A snapshot must never be ahead of the log, or the other snapshot could not catch up with it.
             await self._journal.flushed()
             await self._store.save(documents)
