@@ -1,4 +1,4 @@
-"""kill -9 at random moments under load, 200 times. It takes about a quarter of an hour."""
+"""kill -9 at random moments under load, 200 times. It takes a few minutes."""
 
 import tempfile
 from collections.abc import Iterator

@@ -1,6 +1,7 @@
 """Real servers, each a process of its own on loopback."""
 
 import json
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -53,13 +54,17 @@ class Server:
     def log(self):
         return self.log_path.read_text()
 
+    def launch(self, arguments, log):
+        command = [sys.executable, "-m", "thetahat.clients.cli", *arguments]
+        return subprocess.Popen(command, stdout=log, stderr=log, env=clean_environment(**self.variables))
+
     def start(self):
-        command = [sys.executable, "-m", "thetahat.clients.cli", "serve"]
+        arguments = ["serve"]
         for name, value in self.options.items():
-            command += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
+            arguments += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
         with self.log_path.open("ab") as log:
             start = log.tell()
-            self.process = subprocess.Popen(command, stdout=log, stderr=log, env=clean_environment(**self.variables))
+            self.process = self.launch(arguments, log)
 
         def announced():
             text = self.log_path.read_bytes()[start:].decode(errors="replace")
@@ -89,3 +94,42 @@ class Server:
 
     def __exit__(self, *_):
         self.kill()
+
+
+def _serve_forked(arguments, log_path):
+    from thetahat.clients.cli import main
+
+    os.dup2(os.open(log_path, os.O_WRONLY | os.O_APPEND), 2)
+    sys.argv[1:] = arguments
+    main()
+
+
+class _Forked:
+    """As much of Popen as a Server uses."""
+
+    def __init__(self, process):
+        process.start()
+        self.pid, self.kill, self._process = process.pid, process.kill, process
+
+    @property
+    def returncode(self):
+        return self._process.exitcode
+
+    def poll(self):
+        return self.returncode
+
+    def send_signal(self, number):
+        os.kill(self.pid, number)
+
+    def wait(self, timeout=None):
+        self._process.join(timeout)
+        return self.returncode
+
+
+class ForkedServer(Server):
+    """Starts ten times as fast, from a process that has done the imports and nothing else. For many restarts."""
+
+    def launch(self, arguments, log):
+        context = multiprocessing.get_context("forkserver")
+        context.set_forkserver_preload(["thetahat.service.server", "thetahat.kernels.estimator"])
+        return _Forked(context.Process(target=_serve_forked, args=(arguments, log.name)))

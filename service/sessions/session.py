@@ -12,6 +12,7 @@ import numpy as np
 from msgspec import Raw
 
 from thetahat import kernels
+from thetahat.service.errors import ServiceError
 from thetahat.service.protocol.messages import Hello, encode
 from thetahat.service.protocol.rows import Layout, Rows
 from thetahat.service.sessions.checkpoints import Checkpoint, Checkpoints, document_name
@@ -32,7 +33,7 @@ class Session:
     # A tick visits thousands of sessions, and its time goes into fetching them from memory.
     __slots__ = (
         "_last_t", "_mark_at", "_rate_from", "_reports", "acked", "applied", "checkpoints", "cost", "created",
-        "cursor", "cursor_seq", "epoch", "estimator", "event_count", "events", "feed", "generation", "gone",
+        "cursor", "cursor_seq", "ending", "epoch", "estimator", "event_count", "events", "feed", "generation", "gone",
         "history", "id", "in_thread", "jobs", "last_row", "last_seen", "layout", "learned", "next_seq",
         "paused", "predicted", "row_bytes", "stale_snapshots", "step", "told", "trace", "unsaved", "used",
         "waiting_for_rest", "watchers", "writer",
@@ -72,6 +73,7 @@ class Session:
         self.unsaved: dict[str, bytes | None] = {}
         self.used = time.monotonic()
         self.gone = False
+        self.ending: ServiceError | None = None  # why it has gone, unless it only left memory
 
         self.feed: Feed | None = None
         self.watchers = 0

@@ -159,7 +159,7 @@ class Catalog:
             del self.listings[session_id]
             self.tails.pop(session_id, None)
             if session := self.loaded.get(session_id):
-                self.unload(session, self.why_gone(session))
+                self.unload(session, ServiceError("not_found", f"Session {session_id!r} was deleted"))
             await self._store.delete(session_id)
 
     def fail(self, session: Session, error: Exception) -> None:
@@ -168,16 +168,10 @@ class Catalog:
         if not session.gone:
             listing = self.listings[session.id]
             listing.failure = str(error) or type(error).__name__
-            self.unload(session, self.why_gone(session))
-
-    def why_gone(self, session: Session) -> ServiceError:
-        listing = self.listings.get(session.id)
-        if listing is not None and listing.epoch == session.epoch and listing.failure:
-            return _failure(listing)
-        return ServiceError("not_found", f"Session {session.id!r} was deleted")
+            self.unload(session, _failure(listing))
 
     def unload(self, session: Session, reason: ServiceError | None = None) -> None:
-        session.gone = True
+        session.gone, session.ending = True, reason
         del self.loaded[session.id]
         self.bytes -= self._sizes.pop(session.id)
         if listing := self.listings.get(session.id):

@@ -12,6 +12,7 @@ from thetahat.service.protocol.messages import encode
 from thetahat.service.sessions.session import Session
 from thetahat.service.shards.background import Pacer
 from thetahat.service.shards.ports import Frame, Opening, Outlet, hang_up
+from thetahat.service.shards.runner import why_gone
 
 if TYPE_CHECKING:
     from thetahat.service.shards.shard import Shard
@@ -58,12 +59,12 @@ class Publisher:
     async def run(self) -> None:
         while True:
             await asyncio.sleep(BEAT_SECONDS)
-            pacer, now = Pacer(share=0.2), time.monotonic()
+            pacer, now = Pacer(share=0.08), time.monotonic()
             for session, subscriptions in list(self._subscriptions.items()):
                 if session.gone:
                     for subscription in list(subscriptions):
                         self.unsubscribe(subscription)
-                        hang_up(subscription.outlet, self._shard.catalog.why_gone(session))
+                        hang_up(subscription.outlet, why_gone(session))
                 elif due := [one for one in subscriptions if one.due <= now and one.outlet.unsent < LAGGING_BYTES]:
                     for one in due:
                         # On a common grid, a session's subscribers come to share one message.

@@ -33,9 +33,8 @@ def is_behind(session: Session) -> bool:
     )
 
 
-def check_present(session: Session) -> None:
-    if session.gone:
-        raise ServiceError("unavailable", f"Session {session.id!r} was closed meanwhile. Try again")
+def why_gone(session: Session) -> ServiceError:
+    return session.ending or ServiceError("unavailable", f"Session {session.id!r} left memory meanwhile. Try again")
 
 
 def when_at_rest(session: Session, action: Callable[[], None]) -> None:
@@ -133,8 +132,7 @@ class Runner:
 
         def act() -> Any:
             try:
-                check_present(session)
-                return action()
+                return why_gone(session) if session.gone else action()
             except Exception as error:
                 return error
 

@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 
-from tests.servers import Server, clean_environment, wait_until
+from tests.servers import ForkedServer, clean_environment, wait_until
 from tests.service.support import SLOW_SPEC, SPEC, assert_same_state, drive, reference
 from thetahat.clients import AsyncClient, Client, ServiceError
 from thetahat.kernels import Spec
@@ -168,7 +168,7 @@ assert not {{"numba", "scipy", "fastapi"}} & set(sys.modules)
 
 def test_feeds_outlast_an_outage_but_not_their_patience(tmp_path):
     u, y = drive(200)
-    with Server(tmp_path) as server, Client(server.url) as client:
+    with ForkedServer(tmp_path) as server, Client(server.url) as client:
         for name in ("in-fleet", "impatient"):
             client.create(name, SPEC)
         stream, fleet = client.stream("streamed", SPEC), client.fleet(["in-fleet"])

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 
-from tests.servers import Server, wait_until
+from tests.servers import ForkedServer, wait_until
 from tests.service.support import SLOW_SPEC, SPEC, Socket, assert_same_state, drive, reference
 from thetahat.clients import Client
 
@@ -25,7 +25,11 @@ def kill_repeatedly(folder, rounds, seed=0):
     data = {name: drive(4000 * rounds + 20_000, seed + k) for k, name in enumerate(specs)}
     rng, done = random.Random(seed), threading.Event()
     logging.getLogger("thetahat.clients").setLevel(logging.ERROR)
-    with Server(folder, snapshot_seconds=0.1) as server, Client(server.url) as client, ThreadPoolExecutor(1) as pool:
+    with (
+        ForkedServer(folder, snapshot_seconds=0.1) as server,
+        Client(server.url) as client,
+        ThreadPoolExecutor(1) as pool,
+    ):
         for name, spec in specs.items():
             client.create(name, spec)
         streams, fleet = {name: client.stream(name) for name in ("stream", "slow")}, client.fleet(list(specs)[2:])
@@ -68,7 +72,7 @@ def soak(folder, samples, readings=20, **options):
     u, y = drive(2500)
     steps = samples // (4 * len(u))
     measured, watchers = [], deque()
-    with Server(folder, **options) as server, Client(server.url) as client:
+    with ForkedServer(folder, **options) as server, Client(server.url) as client:
         process = psutil.Process(server.process.pid)
         streams = [client.stream(f"car-{k}", QUICK_SPEC) for k in range(4)]
         for step in range(1, steps + 1):

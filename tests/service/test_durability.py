@@ -7,7 +7,7 @@ import httpx
 import numpy as np
 import pytest
 
-from tests.servers import Server, thetahat, wait_until
+from tests.servers import ForkedServer, thetahat, wait_until
 from tests.service.endurance import kill_repeatedly, soak
 from tests.service.stores.memory import MemoryStore
 from tests.service.support import SPEC, assert_same_state, binary_frame, drive, open_stream, reference
@@ -34,7 +34,7 @@ def query(folder, statement):
 
 
 def test_kill_9_under_load_loses_nothing_and_ends_with_the_same_bits(tmp_path):
-    assert kill_repeatedly(tmp_path, rounds=3) > 1000
+    assert kill_repeatedly(tmp_path, rounds=5) > 1000
 
 
 def test_memory_and_disk_level_off(tmp_path):
@@ -69,7 +69,7 @@ def test_no_ack_goes_out_before_its_commit_has_returned():
 
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux, to stop another process's files growing")
 def test_a_full_disk_stops_acks_and_fails_readyz_until_there_is_space(tmp_path):
-    with Server(tmp_path, snapshot_seconds=0.2) as server, Client(server.url) as client:
+    with ForkedServer(tmp_path, snapshot_seconds=0.2) as server, Client(server.url) as client:
         stream = client.stream("car", SPEC)
         stream.send(U[:200], Y[:200])
         stream.flush()
@@ -90,7 +90,7 @@ def test_a_full_disk_stops_acks_and_fails_readyz_until_there_is_space(tmp_path):
 
 
 def test_sigterm_drains_and_a_backup_of_the_live_store_serves_the_same(tmp_path):
-    with Server(tmp_path) as server, Client(server.url) as client:
+    with ForkedServer(tmp_path) as server, Client(server.url) as client:
         client.create("car", SPEC)
         client.post_samples("car", U[:500], Y[:500])
         assert thetahat("backup", tmp_path / "copy", "--data-dir", server.data_dir).returncode == 0
@@ -143,6 +143,9 @@ def test_a_session_that_raises_harms_no_other_and_is_whole_after_a_restart(monke
             bad.send(u=u.tolist(), y=y.tolist())
             assert "a fault in a kernel" in bad.expect("error")["message"]
             good.send(U, Y)
+        client.create("posted", SPEC | {"tags": {"fault": "yes"}})
+        with pytest.raises(ServiceError, match="a fault in a kernel"):
+            client.post_samples("posted", u, y)
         wait_until(lambda: not store.parts[0].log)
         assert client.ready()
     with serving(store) as (client, _):
@@ -169,7 +172,7 @@ def test_idle_sessions_leave_memory_and_return_on_demand():
 
 
 def test_the_log_of_a_deleted_session_does_not_leak_into_its_successor(tmp_path):
-    with Server(tmp_path) as server, Client(server.url) as client:
+    with ForkedServer(tmp_path) as server, Client(server.url) as client:
         client.create("car", SPEC)
         client.post_samples("car", U[100:], Y[100:])
         client.delete("car")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.plants import Car, car_spec
-from tests.servers import Server, wait_until
+from tests.servers import ForkedServer, wait_until
 from tests.service.support import Socket, as_json, assert_same_state, binary_frame, open_stream, reference
 from thetahat.clients import Client, ServiceError
 
@@ -28,7 +28,7 @@ def test_events_are_streamed_once_listed_and_kept_through_a_crash_and_alerts_are
     expected = list(map(as_json, reference(u, y, spec)[0].events()))
     assert {"change", "alert_raised"} <= {event["kind"] for event in expected}
     heard = []
-    with Server(tmp_path) as server, Client(server.url) as client:
+    with ForkedServer(tmp_path) as server, Client(server.url) as client:
 
         def gauge_is(value):
             line = f'thetahat_alert{{alert="overloaded",session="lorry"}} {value}'
