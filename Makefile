@@ -1,0 +1,40 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+# The editable install is a tree of links, so it is made again when a file comes or goes.
+FILES := $(shell find kernels service clients -type f ! -name '*.pyc' | sort | cat - pyproject.toml constraints.txt | cksum | cut -d' ' -f1)
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --config-settings editable_mode=strict --editable
+
+.PHONY: demo test benchmark install
+
+demo: install
+	$(BIN)/thetahat demo $(ARGS)
+
+test: $(VENV)/.test-$(FILES)
+	sh .ci/programs
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/python -c 'from thetahat.kernels import compile_kernels; compile_kernels(print)'
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+benchmark: $(VENV)/.benchmark-$(FILES)
+	sh .ci/programs
+	$(BIN)/python -m benchmarks $(ARGS)
+
+install: $(VENV)/.install-$(FILES)
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "thetahat needs Python 3.11 or later: make PYTHON=python3.12")'
+	$(PYTHON) -m venv $(VENV) || { rm -rf $(VENV); exit 1; }
+
+$(VENV)/.install-$(FILES): EXTRAS :=
+$(VENV)/.test-$(FILES): EXTRAS := [test]
+$(VENV)/.benchmark-$(FILES): EXTRAS := [test,benchmark]
+
+$(VENV)/.%-$(FILES): | $(BIN)/python
+	@echo "Installing into $(VENV)"
+	$(INSTALL) '.$(EXTRAS)'
+	@rm -f $(VENV)/.$*-*
+	@touch $@
