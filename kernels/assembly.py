@@ -101,6 +101,8 @@ class Assembly:
         return {
             "d": d,
             "wide": wide,
+            "estimated": wide if model.identifiable else d,
+            "estimated_rows": wide if model.identifiable else padded(d),
             "roomy": wide + LANES,
             "judged": d * model.identifiable,
             "states": len(model.state_names),

@@ -29,6 +29,7 @@ from thetahat.kernels.noise import (
     average_level,
     is_warming_up,
     usual_variance,
+    weighing_output,
 )
 from thetahat.kernels.observer import (
     aim_channels,
@@ -158,7 +159,7 @@ def _correct(s: State, j: int, learned: bool) -> bool:
         _update_moved(s)
         predicted += dot(psi, s.moved, s.groups)
     error, variance = measured - predicted, _noise_variance(s, j)
-    doubt = 0.0 if s.frozen else learners.doubt(s, psi)
+    doubt = 0.0 if s.frozen else learners.doubt(s, j, psi)
     surprise = error * error / (variance + doubt)
     if not (surprise < 1e250 and (doubt < 1e250 or s.learner == learners.RLS)):
         recover(s)
@@ -181,7 +182,7 @@ def _correct(s: State, j: int, learned: bool) -> bool:
             if not learned and s.guards.remembers:
                 copy(s.before, s.theta, s.groups)
             if s.gram.active:
-                add_to_gram(s, psi, error, usual_variance(s, 0) / variance)
+                add_to_gram(s, psi, error, usual_variance(s, weighing_output(s, j)) / variance)
             if s.change.active:
                 add_score(s, psi, error, variance + doubt)
             learners.absorb(s, j, psi, measured, predicted, variance, doubt)
@@ -219,7 +220,7 @@ def _write_spread(s: State, spread: Vector) -> None:
             copy(spread[j * LANES * s.groups :], psi, s.groups)
             continue
         variance = _noise_variance(s, j)
-        spread[j] = math.sqrt(variance + s.verdicts.mean_inflation * min(learners.doubt(s, psi), SOUND))
+        spread[j] = math.sqrt(variance + s.verdicts.mean_inflation * min(learners.doubt(s, j, psi), SOUND))
 
 
 @inline

@@ -54,6 +54,18 @@ def usual_variance(s: "State", j: int) -> float:
 
 
 @inline
+def weighing_output(s: "State", j: int) -> int:
+    """The output that j is weighted against. In a linear model each has parameters, and so weights, of its own."""
+    return j if s.linear else 0
+
+
+@inline
+def output_of(s: "State", i: int) -> int:
+    """The output that parameter i's information is weighted against."""
+    return weighing_output(s, i * s.outputs // s.parameters)
+
+
+@inline
 def owner_of(s: "State", channel: int) -> int:
     return min(s.noise.owner[channel], s.outputs - 1)
 
@@ -93,8 +105,10 @@ def adapt_level(s: "State", j: int, surprise: float, share: float) -> None:
 @inline
 def set_ratio(s: "State", channel: int, ratio: float) -> None:
     # A filter cannot claim a longer memory than its evidence. At a ratio near zero, ξ would vanish and leave it stuck.
-    lowest = max(1.0 / (1.0 + s.noise.ratio_evidence**2), 1e-9)
-    s.noise.ratio[channel] = min(max(ratio, lowest), 1e8)
+    lowest = max(9.0 / (100.0 + s.noise.ratio_evidence**2), 1e-9)
+    # Beside a model of the noise, a channel only helps the start along, and must not take that model's place.
+    highest = 1e8 if s.noise.measured else 1e3 * lowest
+    s.noise.ratio[channel] = min(max(ratio, lowest), highest)
 
 
 @inline

@@ -66,8 +66,9 @@ def weak_directions(assembly: Assembly, s: State) -> list[tuple[list[int], WeakD
 def _is_covered(s: State, recent: np.ndarray, earlier: np.ndarray) -> bool:
     """Whether the earlier samples, taken together, say more about the present prediction than one sample would."""
     gram = earlier if earlier.any() else recent - np.outer(s.gram.latest, s.gram.latest)
-    ridge = 1e-8 * np.trace(recent + earlier) / len(gram) + 1e-300
-    return bool(0 <= s.gram.latest @ np.linalg.solve(gram + ridge * np.eye(len(gram)), s.gram.latest) < 1)
+    levels, directions = np.linalg.eigh(gram)
+    floor = 1e-8 * np.trace(recent + earlier) / len(gram) + 1e-150
+    return bool(np.sum((s.gram.latest @ directions) ** 2 / np.maximum(levels, floor)) < 1)
 
 
 def excitation(assembly: Assembly, s: State) -> Excitation:

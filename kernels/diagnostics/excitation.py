@@ -55,6 +55,8 @@ class Gram(Block):
     targets: Matrix = stored(BUCKETS, "gram")  # Σ ψ (ε + ψᵀθ)
     low: Matrix = stored(BUCKETS, "signals")
     high: Matrix = stored(BUCKETS, "signals")
+    origins: Matrix = stored(BUCKETS, "solved")  # θ when each bucket started
+    turned: float = scratch()  # how much of any parameter's independence θ̂'s own movement could have faked
     latest: Vector = stored("gram")
     strongest: Vector = stored("gram")  # the highest that each diagonal entry has been, per row
     diagonal: Vector = scratch("gram")
@@ -67,8 +69,8 @@ def _add_row(s: "State", psi: Vector, error: float, weight: float) -> None:
     add_outer(gram.sums, bucket * LANES * gram.groups, weight, psi[gram.first :], gram.groups)
     if gram.with_target:
         add_scaled(gram.targets[bucket], weight * (error + dot(psi, s.theta, s.groups)), psi, s.groups)
-    if s.black_box:
-        copy(gram.latest, psi[gram.first :], gram.groups)
+    if not (s.sampled or gram.rows[bucket]):
+        copy(gram.origins[bucket], s.theta, s.groups)
     low, high, values = lanes(gram.low[bucket]), lanes(gram.high[bucket]), lanes(s.signals.value)
     for g in range((s.inputs + s.outputs + 3) >> 2):
         low[g] = where_less(low[g], values[g], low[g], values[g]) if gram.rows[bucket] else values[g]
@@ -82,6 +84,8 @@ def _add_row(s: "State", psi: Vector, error: float, weight: float) -> None:
 @inline
 def add_to_gram(s: "State", psi: Vector, error: float, weight: float) -> None:
     gram = s.gram
+    if s.black_box:
+        copy(gram.latest, psi[gram.first :], gram.groups)
     if gram.wait > 0:
         gram.wait -= 1
     else:
@@ -114,6 +118,11 @@ def invert_recent(s: "State") -> None:
     """Fill `diagonal` and `inverse`, by the sweep operator."""
     gram, d = s.gram, s.parameters
     inverse, scale = gram.inverse, s.column
+    gram.turned = 0.0
+    for bucket in range(0 if s.sampled else BUCKETS):
+        for i in range(d if gram.rows[bucket] else 0):
+            move = (s.theta[i] - gram.origins[bucket, i]) / (abs(s.theta[i]) + 0.1 * s.prior_std[i])
+            gram.turned = min(max(gram.turned, 0.25 * move * move), 0.1)
     for i in range(d):
         gram.diagonal[i] = recent_entry(s, i, i)
         scale[i] = 1.0 / math.sqrt(gram.diagonal[i]) if gram.diagonal[i] > 1e-250 else 0.0

@@ -23,7 +23,7 @@ from thetahat.kernels.diagnostics.excitation import (
     recent_span,
 )
 from thetahat.kernels.native import Block, Indices, Vector, inline, kernel, scratch, setting, stored
-from thetahat.kernels.noise import usual_variance
+from thetahat.kernels.noise import output_of, usual_variance
 
 if TYPE_CHECKING:
     from thetahat.kernels.state import State
@@ -32,10 +32,9 @@ if TYPE_CHECKING:
 _TRUSTED = (0.1, 0.15)  # std, over the parameter's size
 _WEAK = (0.35, 0.25)  # std from the recent samples alone, over its size
 _FADED = (1e-3, 3e-3)  # recent information, over the best there has been
-_PINNED = (5.0, 2.0)  # pull past a bound, in stds
+_PINNED = (4.0, 1.0)  # pull past a bound, in stds
 STILL = (0.1, 0.15)  # a signal's recent range, over its whole range
-# An inflation below this is within the scatter of its own estimate.
-_SIGNIFICANT = 1.6
+_UNKNOWN_NOISE = 1.15
 _TOO_SURE = 3.0
 
 
@@ -75,22 +74,24 @@ class Verdicts(Block):
 def _inflation(s: "State", i: int) -> float:
     if s.review.windows <= ARMED_AFTER or not s.identifiable:
         return 1.0
-    movement = s.verdicts.movement[i]
-    factor = max(movement, s.change.level[i] if s.change.active else 1.0)
-    # Where the process noise is estimated, the covariance is itself uncertain, and any excess counts.
-    return factor if factor > _SIGNIFICANT else max(movement * s.noise.joint, 1.0)
+    movement, level = s.verdicts.movement[i], s.change.level[i]
+    # Each counts once it is beyond the scatter of its own estimate. Where the process noise is estimated, the
+    # covariance is itself uncertain, and any excess of movement counts.
+    movement *= s.noise.joint or movement > (3.0 if s.linear else 1.6)
+    level *= level > 1.0 + 8.0 / math.sqrt(min(s.change.tests, 256.0) + 1.0)
+    return max(movement, level, _UNKNOWN_NOISE if s.noise.joint else 1.0)
 
 
 @kernel
 def _estimate_stds(s: "State") -> None:
-    verdicts, gram, scale, inflation = s.verdicts, s.gram, learners.covariance_scale(s), 0.0
+    verdicts, gram, inflation = s.verdicts, s.gram, 0.0
     if gram.with_target:
         prepare_gaps(s)
     for i in range(s.parameters):
         verdicts.variance[i] = learners.variance(s, i)
-        variance = scale * verdicts.variance[i] * _inflation(s, i)
+        variance = learners.covariance_scale(s, i) * verdicts.variance[i] * _inflation(s, i)
         if gram.with_target and gram.diagonal[i] > 0.0:
-            noise = usual_variance(s, 0) * gram.inverse[i, i] / gram.diagonal[i]
+            noise = usual_variance(s, output_of(s, i)) * gram.inverse[i, i] / gram.diagonal[i]
             variance = noise * _inflation(s, i) + least_squares_gap(s, i) ** 2
         verdicts.std[i] = math.sqrt(variance) if s.free[i] else 0.0
         inflation += _inflation(s, i)
@@ -102,10 +103,10 @@ def _is_weak(s: "State", i: int, size: float, was: bool) -> tuple[bool, bool]:
     """Whether the recent samples say too little of θᵢ, and whether there are enough of them to be sure."""
     gram, verdicts, rows = s.gram, s.verdicts, recent_rows(s)
     independence = 1.0 / gram.inverse[i, i]
-    information = gram.diagonal[i] * independence
+    information = gram.diagonal[i] * max(independence - gram.turned, 0.0)
     if independence < 30.0 * RIDGE:
         return True, True
-    weak = usual_variance(s, 0) > information * (_WEAK[int(was)] * size) ** 2
+    weak = usual_variance(s, output_of(s, i)) > information * (_WEAK[int(was)] * size) ** 2
     if verdicts.evidence < BUCKET_SAMPLES:
         return weak, independence < 1e-3
     verdicts.best[i] = max(verdicts.best[i], information / rows)
@@ -120,14 +121,15 @@ def _judge_one(s: "State", i: int, enough: bool, poor: bool, motion: float) -> R
         return Reason.FIXED
     if min(theta - guards.lower[i], guards.upper[i] - theta) > 3.0 * std:
         guards.pull[i] = 0.0
-    if abs(guards.pull[i]) > _PINNED[int(was == Reason.PINNED)] * std and enough:
+    # Being held is itself a misfit, which widens the error bar. That must not hide the pull.
+    if abs(guards.pull[i]) > _PINNED[int(was == Reason.PINNED)] * std / math.sqrt(_inflation(s, i)) and enough:
         return Reason.PINNED
     if not enough:
         return Reason.TOO_FEW
     # A parameter near zero is measured against the size at which it would explain the outputs' motion.
     size, weak = abs(theta), False
     if s.gram.active:
-        matters = 0.5 * math.sqrt(motion * recent_rows(s) / s.gram.diagonal[i])
+        matters = 0.5 * math.sqrt(motion * usual_variance(s, output_of(s, i)) * recent_rows(s) / s.gram.diagonal[i])
         size = max(size, min(matters, verdicts.near_zero[i])) if matters < math.inf else size
         weak, sure = _is_weak(s, i, size, was == Reason.UNEXCITED)
         if weak and sure:
@@ -145,9 +147,7 @@ def _judge_each(s: "State", enough: bool, poor: bool) -> int:
     """Returns the first parameter that is unexcited, or −1."""
     verdicts, reasons, motion = s.verdicts, s.verdicts.reasons, 0.0
     for j in range(s.outputs):
-        motion += (
-            0.5 * s.fit.hold[j] / max(s.fit.count[j], 1.0) * usual_variance(s, 0) / usual_variance(s, j) / s.outputs
-        )
+        motion += 0.5 * s.fit.hold[j] / max(s.fit.count[j], 1.0) / usual_variance(s, j) / s.outputs
     pinned = precise = False
     for i in range(s.parameters):
         reasons[i] = Reason.DIVERGED.value if s.guards.diverged else _judge_one(s, i, enough, poor, motion).value
@@ -208,10 +208,10 @@ def judge_parameters(s: "State") -> None:
 @kernel
 def track_movement(s: "State") -> None:
     """θ̂ is a martingale: while its variance falls by v, it moves by v in mean square."""
-    verdicts, scale = s.verdicts, learners.covariance_scale(s)
+    verdicts = s.verdicts
     verdicts.evidence += s.fit.fresh
     for i in range(s.parameters if s.identifiable else 0):
-        variance, before = verdicts.variance[i], verdicts.mark_variance[i]
+        variance, before, scale = verdicts.variance[i], verdicts.mark_variance[i], learners.covariance_scale(s, i)
         if not 0.0 < variance < math.inf:
             s.guards.pull[i] *= 7 / 8
             continue

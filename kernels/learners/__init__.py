@@ -34,12 +34,12 @@ def start(s: "State") -> None:
 
 
 @inline
-def doubt(s: "State", psi: Vector) -> float:
+def doubt(s: "State", j: int, psi: Vector) -> float:
     """The variance that doubt about θ adds to a prediction. `absorb` may rely on this call coming first."""
     if s.learner == KALMAN:
         return kalman.doubt(s, psi)
     if s.learner == RLS:
-        return rls.doubt(s, psi)
+        return rls.doubt(s, j, psi)
     return 0.0
 
 
@@ -123,8 +123,8 @@ def variance(s: "State", i: int) -> float:
 
 
 @kernel
-def covariance_scale(s: "State") -> float:
-    return rls.level(s) if s.learner == RLS else 1.0
+def covariance_scale(s: "State", i: int) -> float:
+    return rls.level(s, i) if s.learner == RLS else 1.0
 
 
 @kernel

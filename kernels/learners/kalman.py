@@ -54,8 +54,8 @@ class Kalman(Block):
     updates: int = stored()
     drift: Vector = setting("d")  # negative where `relative_drift` applies
     # Of P, only the 4×4 tiles on and below the diagonal are kept.
-    covariance: Matrix = stored("wide", "wide")
-    spread: Vector = scratch("wide")  # Pψ
+    covariance: Matrix = stored("estimated_rows", "estimated")
+    spread: Vector = scratch("estimated")  # Pψ
 
 
 def _for_each(given: float | list[float], count: int, key: str, what: str) -> np.ndarray:

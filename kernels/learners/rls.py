@@ -30,6 +30,7 @@ from thetahat.kernels.native import (
     stored,
 )
 from thetahat.kernels.native.lanes import where_less
+from thetahat.kernels.noise import output_of, weighing_output
 from thetahat.kernels.spec import RlsSpec
 
 if TYPE_CHECKING:
@@ -49,8 +50,8 @@ class Rls(Block):
     information: Vector = stored("d")  # D
     solution: Vector = stored("d")  # z
     peak: Vector = stored("d")  # each regressor's largest square
-    residual: float = stored()  # the weighted sum of squares
-    freedom: float = stored()  # and its degrees of freedom
+    residual: Vector = stored("outputs")  # the weighted sum of squares
+    freedom: Vector = stored("outputs")  # and its degrees of freedom
     rest: Vector = scratch("d")  # U⁻ᵀψ
     row: Vector = scratch("d")
 
@@ -100,9 +101,16 @@ def _take_pivot(information: np.ndarray, i: int) -> np.ndarray:
 
 
 @inline
-def reference(s: "State") -> float:
+def reference(s: "State", j: int) -> float:
     """The variance of a row of weight 1. Where ψ depends on θ, the first guesses' large errors must weigh less."""
-    return s.noise.level[0] if s.linear or s.literal else 1.0
+    return s.noise.level[j] if s.linear or s.literal else 1.0
+
+
+@kernel
+def _fade_sums(s: "State", factor: float) -> None:
+    for j in range(s.outputs):
+        s.rls.residual[j] *= factor
+        s.rls.freedom[j] *= factor
 
 
 @kernel
@@ -110,10 +118,10 @@ def start(s: "State") -> None:
     rls = s.rls
     for i in range(s.parameters):
         clear(rls.upper[i], s.groups)
-        from_std = reference(s) / s.prior_std[i] ** 2 if s.prior_std[i] > 0.0 else 0.0
+        from_std = reference(s, output_of(s, i)) / s.prior_std[i] ** 2 if s.prior_std[i] > 0.0 else 0.0
         rls.information[i] = rls.prior_information if rls.prior_information > 0.0 else from_std
         rls.solution[i] = s.theta[i]
-    rls.residual = rls.freedom = 0.0
+    _fade_sums(s, 0.0)
 
 
 @inline
@@ -139,7 +147,7 @@ def _eliminate(s: "State", row: Vector) -> float:
 
 
 @inline
-def doubt(s: "State", psi: Vector) -> float:
+def doubt(s: "State", j: int, psi: Vector) -> float:
     """σ² ψᵀPψ: infinite in a direction that no sample has shown yet."""
     rls = s.rls
     peak, regressor = lanes(rls.peak), lanes(psi)
@@ -147,12 +155,12 @@ def doubt(s: "State", psi: Vector) -> float:
         square = regressor[g] * regressor[g]
         peak[g] = where_less(peak[g], square, square, peak[g])
     copy(rls.rest, psi, s.groups)
-    return _eliminate(s, rls.rest) * reference(s)
+    return _eliminate(s, rls.rest) * reference(s, j)
 
 
 @kernel
 def _rotate_in(s: "State", psi: Vector, target: float, weight: float) -> float:
-    """Add the row, whose U⁻ᵀψ is in `rest`, and return its part of the sum of squares."""
+    """Add the row, whose U⁻ᵀψ is in `rest`, and return its part of the sum of squares, or −1 if it adds rank."""
     rls, groups = s.rls, s.groups
     copy(rls.row, psi, groups)
     # 1/w grows by a sum that does not wait for the rotations.
@@ -173,9 +181,8 @@ def _rotate_in(s: "State", psi: Vector, target: float, weight: float) -> float:
             after_it = lanes(rls.tail_masks[0])[0]
         rls.solution[i], target = keep * rls.solution[i] + take * target, target - value * rls.solution[i]
         if before == 0.0:
-            return 0.0
+            return -1.0
         spread += value * value / before
-    rls.freedom += 1.0 * (weight > 0.0)
     return target * target / spread
 
 
@@ -201,7 +208,7 @@ def _forget(s: "State", j: int, psi: Vector, fitted: float, leverage: float) -> 
     forgetting = math.exp(-s.clock.step / rls.memory) if rls.memory > 0.0 else rls.forgetting
     forgetting = max(forgetting, 1e-3)
     if j == 0:
-        rls.residual, rls.freedom = forgetting * rls.residual, forgetting * rls.freedom
+        _fade_sums(s, forgetting)
     if s.literal:
         for i in range(s.parameters if j == 0 else 0):
             rls.information[i] *= forgetting
@@ -215,10 +222,13 @@ def _forget(s: "State", j: int, psi: Vector, fitted: float, leverage: float) -> 
 def absorb(s: "State", j: int, psi: Vector, measured: float, predicted: float, variance: float, doubt: float) -> None:
     rls, fitted = s.rls, dot(psi, s.theta, s.groups)
     if rls.forgetting < 1.0 or rls.memory > 0.0:
-        _forget(s, j, psi, fitted, doubt / reference(s))
+        _forget(s, j, psi, fitted, doubt / reference(s, j))
+    weight = reference(s, j) / (variance if s.linear or s.literal else variance + doubt)
     # For a linear model the bracket is exactly zero.
-    weight = reference(s) / (variance if s.linear or s.literal else variance + doubt)
-    rls.residual += _rotate_in(s, psi, measured + (fitted - predicted), weight)
+    square = _rotate_in(s, psi, measured + (fitted - predicted), weight)
+    if square >= 0.0:
+        rls.residual[weighing_output(s, j)] += square
+        rls.freedom[weighing_output(s, j)] += 1.0
     _substitute(s, s.theta, rls.solution)
 
 
@@ -229,9 +239,10 @@ def accept_theta(s: "State") -> None:
 
 
 @kernel
-def level(s: "State") -> float:
+def level(s: "State", i: int) -> float:
     """σ², from the sum of squares."""
-    return s.rls.residual / s.rls.freedom if s.rls.freedom >= 1.0 else math.inf
+    j = output_of(s, i)
+    return s.rls.residual[j] / s.rls.freedom[j] if s.rls.freedom[j] >= 1.0 else math.inf
 
 
 @kernel
@@ -281,5 +292,5 @@ def reopen(s: "State") -> None:
     if not s.linear:
         start(s)
     for i in range(s.parameters if s.linear else 0):
-        rls.information[i] *= 0.01 / (rls.freedom + 1.0)
-    rls.residual = rls.freedom = 0.0
+        rls.information[i] *= 0.01 / (rls.freedom[output_of(s, i)] + 1.0)
+    _fade_sums(s, 0.0)

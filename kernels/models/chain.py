@@ -245,12 +245,15 @@ def prepare(s: "State", step: float) -> None:
         chain.z[i] = s.x[i]
     tap = 0
     for feature in range(chain.features):
-        value = chain.feature_offset[feature]
-        while tap < chain.tap_ends[feature]:
-            source = chain.tap_sources[tap, 0]
-            value += chain.tap_weights[tap] * lagged(s.history, chain.tap_sources[tap, 1] + chain.delay[source])[source]
-            tap += 1
-        chain.z[n + feature] = value
+        source = chain.tap_sources[tap, 0]
+        first = lagged(s.history, chain.tap_sources[tap, 1] + chain.delay[source])[source]
+        value, weight = chain.feature_offset[feature], chain.tap_weights[tap]
+        # Taken from the first tap, so that the difference of a still input is exactly zero.
+        for later in range(tap + 1, chain.tap_ends[feature]):
+            past = lagged(s.history, chain.tap_sources[later, 1] + chain.delay[source])[source]
+            value += chain.tap_weights[later] * (past - first)
+            weight += chain.tap_weights[later]
+        chain.z[n + feature], tap = value + weight * first, chain.tap_ends[feature]
     for q in range(chain.count):
         chain.factor[q] = step / s.period * chain.coupling[(q + 1) * chain.length - 1] if n else s.output_scale[q]
 

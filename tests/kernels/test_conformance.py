@@ -75,7 +75,7 @@ def test_reading_changes_nothing(case):
             assert np.isfinite(estimator.simulate(np.full((30, 1), extreme), [[extreme]])).all()
         for report in (estimator.estimate(), estimator.diagnostics(), estimator.export(), estimator.summary()):
             json.dumps(report.model_dump(), allow_nan=False)
-    estimator.linearize()
+    estimator.linearize([0.5], np.zeros(len(estimator.export().state)))
     assert estimator.to_bytes() == _trained(case)[0]
 
 

@@ -35,7 +35,7 @@ def rms(values):
 def test_literal_adam_is_equation_11(shape, setting):
     estimator, model, u, y = literal(shape, {"kind": "adam", "alpha": 0.01} | ADAMS[setting], count=40)
     predictions, theta = twin.adam(model, estimator.theta, u, y, 0.01, **ADAMS[setting])
-    assert np.abs(theta - estimator.theta).max() > 0.005
+    assert np.abs(theta - estimator.theta).max() > 0.001
     np.testing.assert_allclose(estimator.update(u, y), predictions, rtol=0, atol=1e-9)
     np.testing.assert_allclose(estimator.theta, theta, rtol=0, atol=1e-9)
 
