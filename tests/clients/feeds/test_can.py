@@ -12,7 +12,7 @@ from thetahat.clients.feeds.request import Request
 from thetahat.clients.feeds.source import Reading
 from thetahat.kernels import Estimator
 
-RAV4 = Request(["accel=ACC_CONTROL.ACCEL_CMD"], ["speed=SPEED.SPEED/3.6"], None, None, "PCM_CRUISE.CRUISE_ACTIVE", 0.05)
+RAV4 = Request(["accel=ACC_CONTROL.ACCEL_CMD"], ["speed=SPEED.SPEED/3.6"], learn_when="PCM_CRUISE.CRUISE_ACTIVE")
 J1939 = """VERSION ""
 BU_:
 BO_ 2364540158 EEC1: 8 Vector__XXX
@@ -41,22 +41,24 @@ def test_the_rav4_on_a_live_bus_forecasts_two_seconds_better_than_holding_its_sp
         frames = list(reader)
     rows = rav4_samples(log, dbc)
     assert 0.5 < rows[:, -1].mean() < 0.95
+    step = rows[1, 2] - rows[0, 2]
+    ahead = round(2 / step)
     errors, sent = [], 0
     with (
         feeding(client, "can://virtual/rav4", "rav4", RAV4, Reading(dbc=dbc), spool=tmp_path),
         can.Bus("rav4", "virtual", preserve_timestamps=True) as bus,
     ):
         wait_until(lambda: len(can.interfaces.virtual.channels["rav4"]) == 2)
-        for start in range(300, len(rows) - 40, 20):
+        for start in range(round(15 / step), len(rows) - ahead - 5, ahead // 2):
             # The first frame of a later step closes the samples before it.
-            while frames[sent - 1].timestamp < rows[start - 1, 2] + 0.025 or not sent:
+            while frames[sent - 1].timestamp < rows[start - 1, 2] + step or not sent:
                 bus.send(frames[sent])
                 sent += 1
             wait_until(lambda start=start: samples_in(client, "rav4") >= start)
             now = samples_in(client, "rav4")
-            if rows[now : now + 40, -1].all():
-                forecast = client.forecast("rav4", rows[now : now + 40, :1].tolist())["mean"]
-                errors.append(rows[now + 39, 1] - [forecast[-1][0], rows[now - 1, 1]])
+            if rows[now : now + ahead, -1].all():
+                forecast = client.forecast("rav4", rows[now : now + ahead, :1].tolist())["mean"]
+                errors.append(rows[now + ahead - 1, 1] - [forecast[-1][0], rows[now - 1, 1]])
         learned = client.diagnostics("rav4")["counts"]["learned"]
     model, holding = np.sqrt(np.nanmean(np.square(errors), axis=0))
     assert len(errors) > 30
