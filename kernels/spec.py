@@ -263,10 +263,10 @@ class Spec(Section):
         if isinstance(model, dict):
             model = {"kind": "auto"} | model
         kind = model["kind"] if isinstance(model, dict) else getattr(model, "kind", None)
-        order = model.get("order") if isinstance(model, dict) else getattr(model, "order", None)
-        linear = kind in ("regression", "arx") or (kind == "polynomial" and order == 0)
+        # A polynomial's terms can be too alike for a covariance to hold them apart, but not for its square root.
+        least_squares = kind in ("regression", "arx", "polynomial")
         if isinstance(learner, dict):
-            learner = {"kind": "rls" if linear else "kalman"} | learner
+            learner = {"kind": "rls" if least_squares else "kalman"} | learner
         return given | {"model": model, "learner": learner}
 
     @model_validator(mode="after")

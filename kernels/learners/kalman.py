@@ -183,7 +183,8 @@ def absorb(s: "State", j: int, error: float, variance: float, doubt: float) -> N
     rescale(k, root, k, kalman.groups)
     add_scaled(s.theta, error * root, k, s.groups)
     add_outer(kalman.covariance, 0, -1.0, k, kalman.groups)
-    if curved and s.identifiable:
+    # A polynomial's terms are so alike that widening each by itself would undo what is known of their sums.
+    if curved and not s.black_box:
         _allow_for_curvature(s, error * root)
     if s.noise.joint:
         _move_ratios(s, error * root)

@@ -25,9 +25,11 @@ def largest_poles(kind, order, **learner):
     return np.array(poles)
 
 
-@pytest.mark.parametrize(("kind", "order"), [("neural", 1), ("polynomial", 1), ("polynomial", 2)])
-def test_a_slow_pole_does_not_jitter_out_of_the_unit_circle(kind, order):
-    kept, free = (largest_poles(kind, order, alpha=0.01, keep_stable=keep) for keep in (True, False))
+@pytest.mark.parametrize(
+    ("kind", "order", "alpha"), [("neural", 2, 0.1), ("polynomial", 1, 0.01), ("polynomial", 2, 0.01)]
+)
+def test_a_slow_pole_does_not_jitter_out_of_the_unit_circle(kind, order, alpha):
+    kept, free = (largest_poles(kind, order, alpha=alpha, keep_stable=keep) for keep in (True, False))
     excess, free_excess = (np.maximum(poles - 1, 0).mean() for poles in (kept, free))
     assert excess < 0.5 * free_excess
 

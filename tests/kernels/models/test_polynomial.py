@@ -66,6 +66,14 @@ def test_units_change_the_coefficients_and_nothing_else():
     assert (np.abs(scaled.theta / factors - plain.theta) < 0.05 * plain.std).all()
 
 
+@pytest.mark.parametrize(("learner", "level", "degree"), [({}, 1e4, 2), ({}, 300, 3), ({"kind": "kalman"}, 300, 2)])
+def test_a_signal_far_from_zero_is_predicted_as_well(learner, level, degree):
+    (u, y, _), (fresh, _, true) = cruise_car(1, 10_000), cruise_car(100, 3000)
+    estimator = Estimator(spec(top={"dt": 0.1, "learner": learner}, degree=degree))
+    estimator.update(u, y + level)
+    assert np.sqrt(np.mean((estimator.simulate(fresh, true[:20] + level) - level - true) ** 2)) < 0.1
+
+
 def test_a_duffing_oscillator_gives_its_cubic_stiffness():
     random, dt = np.random.default_rng(2), 0.01
     levels, t = random.uniform(-6, 6, 201), np.arange(20_000) * dt
