@@ -53,7 +53,7 @@ def fit(spec: Spec | Mapping[str, Any], records: Iterable[np.ndarray], passes: i
 
 
 def _checked(spec: Spec, record: np.ndarray) -> np.ndarray:
-    rows, columns = np.require(record, np.float64, "CW"), len(spec.inputs) + len(spec.outputs) + 2
+    rows, columns = np.require(record, np.float64, ["C", "W"]), len(spec.inputs) + len(spec.outputs) + 2
     if rows.ndim != 2 or rows.shape[1] != columns:
         raise ValueError(f"a record needs {columns} columns (inputs, outputs, t, learn), but has shape {rows.shape}")
     return rows

@@ -14,7 +14,8 @@ from thetahat.kernels.stream.archive import archived_rows
 
 _LEAD_IN, _HORIZON = 8, 32
 _RECENT = 4 * (_LEAD_IN + _HORIZON)
-_SHARPNESS, _FORECAST_SHARPNESS = 1.0, 2.0
+_TEMPER, _MOST_EVIDENCE = 8.0, 4096
+_FORECAST_SHARPNESS = 2.0
 _SLIGHT = 0.02
 
 
@@ -27,7 +28,10 @@ def _weights(errors: ArrayLike, sharpness: float) -> np.ndarray:
 
 
 def simulation_weights(champions: list[Entry]) -> np.ndarray:
-    return _weights([merit(champion) for champion in champions], _SHARPNESS)
+    """Where the best one leaves only white noise, a small difference in error is evidence, and the weights sharpen."""
+    best = champions[0]
+    sharpness = max(min(best.experience, _MOST_EVIDENCE) / (_TEMPER * best.persistence**4), 1.0)
+    return _weights([merit(champion) for champion in champions], sharpness)
 
 
 def average(runs: np.ndarray, champions: list[Entry], scales: np.ndarray) -> np.ndarray:

@@ -130,7 +130,8 @@ def _essence(layout: bytes) -> np.ndarray:
 
 @lru_cache(maxsize=32)
 def _kinds(spec_json: str) -> dict[str, Kind]:
-    spec, kinds = Spec.model_validate_json(spec_json), {}
+    spec = Spec.model_validate_json(spec_json)
+    kinds: dict[str, Kind] = {}
     for name in RECIPES:
         if _STAND_INS.get(name) in kinds:
             continue

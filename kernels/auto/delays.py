@@ -10,7 +10,7 @@ from thetahat.kernels.models.batch import accumulate, filled, products
 _EDGES = np.array([0, 1, 2, 3, 4, 6, 10, 18, 34, 66])
 _TAIL = 6
 # What a lag must be worth to be kept, in variances of the residual.
-_LAG_PRICE = 5.0
+_LAG_PRICE, _LEAST_EFFECT = 5.0, 100.0
 
 
 def _window_means(signal: np.ndarray, edges: np.ndarray, first: int) -> np.ndarray:
@@ -69,8 +69,8 @@ def find_delay(u: np.ndarray, y: np.ndarray, usable: np.ndarray, i: int) -> tupl
     residuals = np.cumsum(shares[: first + 2])
     prices = kept.sum() * np.log(residuals) - _LAG_PRICE * np.minimum(np.arange(first + 2), most)
     delay, effect = int(prices[: most + 1].argmin()), float(prices[-1] - prices[: most + 1].min())
-    # The lags that it is found to lack would cost a model nothing, so they say nothing of whether it matters.
-    if effect < 4 * _LAG_PRICE * _TAIL:
-        return 1, 0.0
-    simple, residual = _by_first_order(u[:, i], y, first, most)
-    return simple if residual < 1.2 * residuals[0] / kept.sum() else delay, effect
+    # The first rows are left to the lag's unknown initial state.
+    simple, residual = _by_first_order(u[:, i], y, max(first, len(y) // 4), most)
+    if residual < min(1.2 * residuals[0] / kept.sum(), 0.5 * y[len(y) // 4 :].var()):
+        return simple, float(-len(y) * np.log(max(residual, 1e-12)))
+    return (delay, effect) if effect > _LEAST_EFFECT else (1, 0.0)

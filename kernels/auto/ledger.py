@@ -31,6 +31,7 @@ class Entry(msgspec.Struct, dict=True, eq=False):
     error: float = math.inf  # of its free run on the archive, squared
     score: float = math.inf  # that, with what is to be feared on other data
     risk: float = 0.0  # a factor for running away outside the data; 0 until it is tested
+    persistence: float = 1.0  # of its errors
     typical: float = math.inf  # block of that free run
     worst: float = math.inf
 

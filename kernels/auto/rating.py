@@ -8,6 +8,7 @@ import numpy as np
 
 from thetahat.kernels.auto.candidates import Kind
 from thetahat.kernels.auto.ledger import Entry
+from thetahat.kernels.descent import persistence
 from thetahat.kernels.models.stops import set_stops
 from thetahat.kernels.replay import FreeRuns, replay
 from thetahat.kernels.state import State
@@ -42,23 +43,23 @@ def packed_copy(entry: Entry) -> Entry:
     return champion
 
 
-def rate(entry: Entry, kind: Kind, test: FreeRuns, persistence: float) -> np.ndarray:
-    """Returns its errors."""
+def rate(entry: Entry, kind: Kind, test: FreeRuns, usual_persistence: float) -> None:
     s = kind.unpack(entry.packed)
     guards = s.counts.guards
     errors = test.errors(s)
     entry.error = test.mean_square(errors) if s.counts.guards == guards else math.inf
     # Akaike's allowance for having been fitted to these very rows, which say less where the errors persist.
     entry.score = entry.error * math.exp(
-        min(2 * math.sqrt(persistence) * entry.freedom / max(len(errors), entry.experience, 1), 50)
+        min(2 * math.sqrt(usual_persistence) * entry.freedom / max(len(errors), entry.experience, 1), 50)
     )
     if not entry.score < math.inf:
         entry.error = entry.score = math.inf
+    else:
+        entry.persistence = persistence(errors)
     entry.typical = entry.worst = math.inf
     if (blocks := len(errors) // BLOCK) >= 3:
         squares = np.sort((errors[len(errors) - blocks * BLOCK :].reshape(blocks, -1) ** 2).mean(axis=1))
         entry.typical, entry.worst = float(squares[blocks // 2]), float(squares[-1])
-    return errors
 
 
 def probe(entry: Entry, kind: Kind, test: FreeRuns) -> None:

@@ -16,7 +16,7 @@ from thetahat.kernels.auto.choice import affordable, choose
 from thetahat.kernels.auto.delays import find_delay
 from thetahat.kernels.auto.ledger import Entry, Ledger, Step
 from thetahat.kernels.auto.watch import look_for_change
-from thetahat.kernels.descent import FIRST_DAMPING, descend, persistence
+from thetahat.kernels.descent import FIRST_DAMPING, descend
 from thetahat.kernels.models.stops import find_stops
 from thetahat.kernels.recursion import has_grown
 from thetahat.kernels.replay import FreeRuns, replay
@@ -128,9 +128,9 @@ class Round:
         return 700 + 1.2 * len(rows)
 
     def _rate(self, entry: Entry) -> float:
-        errors = rating.rate(entry, self.kinds[entry.kind], self.test, self.ledger.persistence)
+        rating.rate(entry, self.kinds[entry.kind], self.test, self.ledger.persistence)
         if self.ledger.champions[:1] == [entry] and entry.error < math.inf:
-            self.ledger.persistence = persistence(errors)
+            self.ledger.persistence = entry.persistence
         return len(self.rows) * self.kinds[entry.kind].coast_cost
 
     def rate_champion(self, i: int) -> float:

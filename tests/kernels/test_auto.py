@@ -240,7 +240,7 @@ def test_what_auto_cannot_do_is_refused_with_the_reason(changes, message):
         Estimator(SPEC | changes)
 
 
-@pytest.mark.parametrize("model", [{"kind": "neural", "order": 3}, {"kind": "polynomial", "order": 2, "degree": 3}])
+@pytest.mark.parametrize("model", [{"kind": "neural", "order": 3}, {"kind": "polynomial", "order": 2}])
 def test_the_full_form_learns_hidden_states(model):
     estimator = learned(*plant(16, 6000)[:2], SPEC | {"model": model | {"form": "full"}})
     assert free_run_error(estimator) < 0.08
