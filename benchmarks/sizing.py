@@ -1,9 +1,11 @@
 """What a cluster spends on each sample and on each session, in CPU time, for sizing a large one."""
 
+import contextlib
+import socket
 import tempfile
-import threading
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 import numpy as np
@@ -19,7 +21,7 @@ from thetahat.kernels import Estimator
 from thetahat.service.protocol import frames
 from thetahat.service.settings import DEFAULT_SHARDS
 
-CARS, PER_FRAME = 2000, 250
+CARS, PER_FRAME = 500, 250
 SECONDS = 30  # one round of snapshots
 
 
@@ -45,16 +47,16 @@ def open_fleet(url: str, names: list[str]) -> Line:
     greeted = 0
     while greeted < len(names):
         greeted += sum(len(msgspec.json.decode(message)["sessions"]) for message in line.read())
-
-    def discard() -> None:
-        try:
-            while True:
-                line.read()
-        except OSError:
-            return
-
-    threading.Thread(target=discard, daemon=True).start()
     return line
+
+
+def listen(line: Line) -> None:
+    """Until the socket ends. A refusal would mean that some samples are not counted, so it is raised."""
+    with contextlib.suppress(OSError):
+        while True:
+            for message in line.read():
+                if message.startswith(b'{"type":"error"'):
+                    raise RuntimeError(message.decode())
 
 
 def spend(meter: Meter, line: Line, names: list[str], steps: np.ndarray, seconds: float) -> np.ndarray:
@@ -65,7 +67,7 @@ def spend(meter: Meter, line: Line, names: list[str], steps: np.ndarray, seconds
     for k, (step, group) in enumerate((step, group) for step in steps for group in groups):
         line.send(framed(frames.pack({"sessions": group}, step[: len(group)].tobytes()), binary=True))
         time.sleep(max(0, start + seconds * (k + 1) / len(steps) / len(groups) - time.perf_counter()))
-    wait_until(lambda: meter.total("thetahat_samples_total") >= goal, seconds=300, every=0.5)
+    wait_until(lambda: meter.total("thetahat_samples_total") >= goal, seconds=60, every=0.5)
     return meter.cpu() - cpu
 
 
@@ -83,9 +85,14 @@ def measure() -> Iterator[Row]:
         nodes, nats = 1e3 * (meter.cpu() - cpu) / CARS
         yield Row("Creating a session", f"nodes {nodes:.1f} ms, NATS {nats:.1f} ms")
         line = open_fleet(cluster.nodes[0].url, names)
-        slow = spend(meter, line, names, drives[:SECONDS], SECONDS)
-        fast = spend(meter, line, names, drives[SECONDS : 11 * SECONDS], SECONDS)
-        line.close()
+        with contextlib.closing(line), ThreadPoolExecutor(1) as pool:
+            listening = pool.submit(listen, line)
+            try:
+                slow = spend(meter, line, names, drives[:SECONDS], SECONDS)
+                fast = spend(meter, line, names, drives[SECONDS : 11 * SECONDS], SECONDS)
+            finally:
+                line.socket.shutdown(socket.SHUT_RDWR)
+                listening.result()
         memory = (meter.memory() - memory) / CARS / 1e3
         stored = cluster.nats[0].stored_bytes() / CARS / 1e3
     per_sample = 1e6 * (fast - slow) / (9 * SECONDS * CARS)

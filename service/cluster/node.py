@@ -182,8 +182,8 @@ class ClusterNode(Node):
             await self.run_shard(index)
         except Taken:
             pass
-        except StoreError as error:
-            logger.warning("A shard could not be claimed", extra={"shard": index, "error": str(error)})
+        except Exception as error:  # whatever it is, the lease must not be kept for a shard that does not run
+            logger.warning("A shard could not be claimed", extra={"shard": index, "error": repr(error)})
         else:
             self._logs[index] = self.store.claimed[index].log
             logger.info("This node now runs a shard", extra={"shard": index})

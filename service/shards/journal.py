@@ -17,7 +17,8 @@ from thetahat.service.shards.background import settle
 from thetahat.service.stores.base import ShardStore, StoreError
 
 logger = logging.getLogger(__name__)
-GATHER_SECONDS = 0.004
+# A commit to a cluster costs several times as much, and a node makes them for many shards.
+GATHER_SECONDS, CLUSTER_GATHER_SECONDS = 0.004, 0.010
 RETRY_SECONDS = 0.2
 LARGE_BYTES = 1 << 18
 ENTRY_OVERHEAD = 100
@@ -34,6 +35,7 @@ class Journal:
         self._hurry = asyncio.Event()
         self._waiters: list[tuple[int, asyncio.Future[None]]] = []
         self.added_bytes = self.committed_bytes = 0
+        self.gather_seconds = GATHER_SECONDS
         self.position = 0
         self.problem: str | None = None
 
@@ -68,7 +70,7 @@ class Journal:
             await self._wake.wait()
             if not self._waiters and self.added_bytes - self.committed_bytes < LARGE_BYTES:
                 self._hurry.clear()
-                timer = loop.call_later(GATHER_SECONDS, self._hurry.set)
+                timer = loop.call_later(self.gather_seconds, self._hurry.set)
                 await self._hurry.wait()
                 timer.cancel()
             self._wake.clear()

@@ -16,7 +16,7 @@ from thetahat.service.shards.background import Pacer, Tasks, Threads
 from thetahat.service.shards.catalog import Catalog
 from thetahat.service.shards.feed import Feed
 from thetahat.service.shards.fleet import Fleet
-from thetahat.service.shards.journal import Journal
+from thetahat.service.shards.journal import CLUSTER_GATHER_SECONDS, Journal
 from thetahat.service.shards.operations import Operations
 from thetahat.service.shards.ports import Inlet, Opening, Outlet
 from thetahat.service.shards.publisher import Publisher, Watch
@@ -44,6 +44,8 @@ class Shard:
         self.conversations: set[Feed | Watch] = set()
         self.catalog = Catalog(store, settings, threads.errands, self.tasks, share)
         self.journal = Journal(store, metrics, self._committed)
+        if settings.nats:
+            self.journal.gather_seconds = CLUSTER_GATHER_SECONDS
         self.runner = Runner(self.journal, threads, self.tasks, self.catalog.fail)
         self.sweeper = Sweeper(store, self.catalog, self.journal, self.runner, settings)
         self.publisher = Publisher(self)
