@@ -34,6 +34,7 @@ class Exchange:
 
     def _run(self, link: Link) -> None:
         def forget(task: asyncio.Task[None]) -> None:
+            link.close()
             self._sending.discard(task)
             del self._links[link.name]
             if self._forwarders.get(link.peer) is link:

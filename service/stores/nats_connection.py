@@ -111,7 +111,7 @@ class Connection:
                 )
                 for subject, receive in self._subscriptions.items():
                     await client.subscribe(subject, cb=receive)
-        except (OSError, NatsError) as error:
+        except (OSError, NatsError, RuntimeError) as error:
             cause = causes[0] if causes else error
             self._failure = f"{address}: {str(cause) or type(cause).__name__}"
             await _discard(client)
@@ -150,7 +150,7 @@ class Connection:
         """Sends at most once, and gives no word of a loss."""
         if self._client.is_connected:
             with contextlib.suppress(OSError, NatsError):
-                await _cancellable(self._client.publish(subject, payload))
+                await _tamed(self._client.publish(subject, payload))
 
     async def ask(
         self,
@@ -165,7 +165,7 @@ class Connection:
                 if self.problem:
                     raise StoreError(self.problem)
                 timeout = timeouts[attempt % len(timeouts)]
-                return await _cancellable(request(self._client.jetstream(timeout=timeout)))
+                return await _tamed(request(self._client.jetstream(timeout=timeout)))
             except (OSError, NatsError) as error:
                 if isinstance(error, APIError) and error.code in (400, 404, 500):
                     raise
@@ -180,19 +180,21 @@ def describe(error: Exception) -> str:
     return getattr(error, "description", None) or str(error) or type(error).__name__
 
 
-async def _cancellable(work: Awaitable[T]) -> T:
+async def _tamed(work: Awaitable[T]) -> T:
     """nats-py, and `wait_for` before Python 3.12, can swallow a cancellation."""
     task = asyncio.current_task()
     assert task is not None
     before = task.cancelling()
     try:
         return await work
+    except RuntimeError as error:  # uvloop's word for a write to a socket that has just closed
+        raise ConnectionError(str(error)) from error
     finally:
         if task.cancelling() > before:
             raise asyncio.CancelledError
 
 
 async def _discard(client: Client) -> None:
-    with contextlib.suppress(OSError, NatsError, RuntimeError):  # uvloop's word for a closed socket
+    with contextlib.suppress(OSError, NatsError):
         async with asyncio.timeout(ANSWER_SECONDS):
-            await client.close()
+            await _tamed(client.close())

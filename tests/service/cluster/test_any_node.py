@@ -6,6 +6,7 @@ from contextlib import ExitStack
 
 import numpy as np
 import pytest
+from nats.aio.client import Client as NatsClient
 from websockets.asyncio.client import connect
 
 from tests.nats_servers import NatsServer
@@ -15,7 +16,6 @@ from tests.service.endurance import QUICK_SPEC
 from tests.service.support import Socket, assert_same_state, binary_frame, drive, open_stream, reference
 from thetahat.clients import Client, ServiceError
 from thetahat.service import limits
-from thetahat.service.cluster.links import Link
 from thetahat.service.cluster.node import ClusterNode
 from thetahat.service.server import running
 from thetahat.service.settings import Settings
@@ -32,7 +32,7 @@ def nats(tmp_path_factory):
 @pytest.fixture(scope="module")
 def nodes(nats, tmp_path_factory):
     # Threads of one process hold each other up, which a short lease would take for a fault.
-    settings = Settings(port=0, nats=nats.url, shards=SHARDS, lease_seconds=20, data_dir=tmp_path_factory.mktemp("x"))
+    settings = Settings(port=0, nats=nats.url, shards=SHARDS, lease_seconds=10, data_dir=tmp_path_factory.mktemp("x"))
     with ExitStack() as stack:
         started = [ClusterNode(settings) for _ in range(2)]
         by_url = {stack.enter_context(running(settings, node)): node for node in started}
@@ -142,20 +142,25 @@ def test_a_feed_that_does_not_read_is_slowed_down_across_nodes_and_loses_nothing
     asyncio.run(run())
 
 
-def test_a_lost_packet_costs_a_reconnection_and_no_sample(far, clients, monkeypatch):
-    transmit, seen = Link._transmit, []
+@pytest.mark.parametrize("loss", ["silent", "closed socket"])
+def test_a_lost_packet_costs_a_reconnection_and_no_sample(far, clients, monkeypatch, loss):
+    publish, seen = NatsClient.publish, []
 
-    async def lossy(self, number, data):
-        seen.append(len(data))
-        if not data or sum(map(bool, seen)) not in (5, 14, 27):
-            await transmit(self, number, data)
+    async def lossy(self, subject, payload=b"", **more):
+        if subject.startswith("thetahat.nodes.") and len(payload) > 300:
+            seen.append(subject)
+            if len(seen) in (5, 14, 27):
+                if loss == "silent":
+                    return
+                raise RuntimeError("the handler is closed")
+        await publish(self, subject, payload, **more)
 
-    monkeypatch.setattr(Link, "_transmit", lossy)
+    monkeypatch.setattr(NatsClient, "publish", lossy)
     u, y = drive(3000)
     with clients[0].stream(far[1]) as stream:
         for start in range(0, 3000, 50):
             stream.update(u[start : start + 50], y[start : start + 50])
-    assert sum(map(bool, seen)) > 27
+    assert len(seen) > 27
     assert_same_state(clients[1], far[1], reference(u, y, GAIN)[0])
 
 
