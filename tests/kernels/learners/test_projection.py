@@ -7,31 +7,30 @@ from thetahat.kernels import Estimator
 
 
 def trained(kind, u, y, order=1, /, **learner):
-    model, learner = {"kind": kind, "order": order}, {"kind": "adam"} | learner
+    model, learner = {"kind": kind, "order": order, "delay": 1}, {"kind": "adam"} | learner
     estimator = Estimator({"inputs": ["u"], "outputs": ["y"], "dt": 0.1, "model": model, "learner": learner})
     estimator.update(u, y)
     return estimator
 
 
-def largest_poles(kind, order, **learner):
-    """At the operating point, now and then, while learning a plant whose slowest pole is 0.999."""
-    random = np.random.default_rng(0)
-    u = random.uniform(-1, 1, 6000)
-    y = lfilter([0, 0.01], np.poly([0.999, 0.7][:order]), u) + 0.01 * random.standard_normal(6000)
-    estimator, poles = trained(kind, u[:3000], y[:3000], order, **learner), []
-    for rows in np.split(np.arange(3000, 6000), 100):
+def largest_pole(kind, order, keep_stable):
+    """The median at the operating point, while learning a plant with a pole at 1.1 that feedback holds."""
+    random, plant = np.random.default_rng(0), np.poly([1.1, 0.3][:order])
+    dither = random.uniform(-1, 1, 6000)
+    y = lfilter([0, 1], plant + 0.3 * (np.arange(order + 1) == 1), dither)
+    u, y = dither - 0.3 * y, y + 0.01 * random.standard_normal(6000)
+    estimator, poles = trained(kind, u[:5000], y[:5000], order, keep_stable=keep_stable), []
+    for rows in np.split(np.arange(5000, 6000), 20):
         estimator.update(u[rows], y[rows])
         poles.append(abs(np.linalg.eigvals(estimator.linearize().A)).max())
-    return np.array(poles)
+    return np.median(poles)
 
 
-@pytest.mark.parametrize(
-    ("kind", "order", "alpha"), [("neural", 2, 0.1), ("polynomial", 1, 0.01), ("polynomial", 2, 0.01)]
-)
-def test_a_slow_pole_does_not_jitter_out_of_the_unit_circle(kind, order, alpha):
-    kept, free = (largest_poles(kind, order, alpha=alpha, keep_stable=keep) for keep in (True, False))
-    excess, free_excess = (np.maximum(poles - 1, 0).mean() for poles in (kept, free))
-    assert excess < 0.5 * free_excess
+@pytest.mark.parametrize("order", [1, 2])
+@pytest.mark.parametrize("kind", ["neural", "polynomial"])
+def test_data_that_pull_a_pole_out_of_the_unit_circle_do_not_get_it_there(kind, order):
+    assert largest_pole(kind, order, True) < 1.02
+    assert largest_pole(kind, order, False) > 1.05
 
 
 @pytest.mark.parametrize("seed", range(10))

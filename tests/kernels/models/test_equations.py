@@ -30,7 +30,7 @@ PLANTS = {
     ),
     "stiff kinetics": (
         {"y": "u - a*y + 1e4*m*z", "m": "a*y - 1e4*m*z - 3e7*m^2", "z": "3e7*m^2 - b*z"},
-        lambda x, u: (u, 0, -x[2]) + np.dot(
+        lambda x, u: np.array((u, 0, -x[2])) + np.dot(
             (0.4 * x[0] - 1e4 * x[1] * x[2], 3e7 * x[1] ** 2), ((-1, 1, 0), (0, -1, 1))
         ),
         (0.4, 1), (1, 0, 0), (0, 0.4), 0.1,
