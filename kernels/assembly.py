@@ -98,6 +98,7 @@ class Assembly:
         d, signals, gram = model.size, len(spec.inputs) + len(spec.outputs), model.size - self._gram_first()
         adapts = getattr(spec.learner, "noise_ratio", None) is None
         wide = padded(d) + (padded(model.channels) if self._observes() and adapts else 0)
+        gram = wide if self._weighs_noise() else gram
         return {
             "d": d,
             "wide": wide,
@@ -116,7 +117,7 @@ class Assembly:
             "cross_rows": CROSS_ROWS * len(spec.outputs),
             "gram": gram,
             "gram_rows": (BUCKETS + 1) * padded(gram),
-            "solved": d * model.identifiable,
+            "solved": gram * model.identifiable,
             "alerts": len(spec.alerts),
             "instructions": len(self.tape.code),
             "registers": len(self.tape.values),
@@ -127,6 +128,10 @@ class Assembly:
     def _observes(self) -> bool:
         corrects = not self.spec.literal or self.model.filters or self.spec.learner.kind == "kalman"
         return corrects and bool(self.model.state_names)
+
+    def _weighs_noise(self) -> bool:
+        """Whether the Gram matrix also has ξ, since a parameter may be confused with the process noise."""
+        return self.model.needs_seconds and self._observes() and self.spec.learner.kind == "kalman"
 
     def _configure_stream(self, s: State) -> None:
         spec, model, admission = self.spec, self.model, s.admission
@@ -157,7 +162,8 @@ class Assembly:
         s.verdicts.near_zero[:], s.verdicts.mean_inflation = np.inf, 1.0
         s.change.active = not spec.literal
         gram.first, gram.size = self._gram_first(), d - self._gram_first()
-        gram.groups = padded(gram.size) // LANES
+        gram.columns = len(s.psi) if self._weighs_noise() else gram.size
+        gram.groups = padded(gram.columns) // LANES
         gram.stride = 1 if model.identifiable else max(gram.size**2 // 64, 4)
         gram.with_target = spec.diagnostics and model.identifiable and not self.learner.has_covariance
         s.alerts.count, s.alerts.true_for[:] = len(self.alerts), -1.0

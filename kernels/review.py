@@ -115,7 +115,8 @@ def close_window(s: "State") -> None:
     if s.fit.fresh:
         review.windows += 1
         changed = detect_change(s) if s.change.active else -1
-        if changed >= 0 and not s.replaying:
+        # A model that is held at a bound is wrong already, and would seem to change all the time.
+        if changed >= 0 and not s.replaying and s.verdicts.overall != Reason.PINNED:
             s.counts.changes += 1
             raise_event(s, Happening.CHANGE, changed)
             learners.reopen(s)

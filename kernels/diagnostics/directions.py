@@ -17,7 +17,7 @@ _STILL_INPUT = 0.25
 
 def _matrices(s: State) -> tuple[np.ndarray, np.ndarray]:
     """The Gram matrices of the recent samples, and of all before the current bucket."""
-    lower = np.tril(s.gram.sums.reshape(BUCKETS + 1, -1, s.gram.size)[:, : s.gram.size])
+    lower = np.tril(s.gram.sums.reshape(BUCKETS + 1, -1, s.gram.columns)[:, : s.gram.size, : s.gram.size])
     whole = lower + np.tril(lower, -1).transpose(0, 2, 1)
     return whole[:BUCKETS].sum(axis=0), whole[BUCKETS]
 
@@ -49,7 +49,7 @@ def weak_directions(assembly: Assembly, s: State) -> list[tuple[list[int], WeakD
     groups: list[set[int]] = []
     weak = s.verdicts.reasons == Reason.UNEXCITED
     for i in np.flatnonzero(weak).tolist():
-        row = s.gram.inverse[i]
+        row = s.gram.inverse[i, : s.parameters]
         group = set(np.flatnonzero(np.abs(row) > _PARTNER * row[i]).tolist()) if row[i] * _TANGLED > 1 else {i}
         touching = [other for other in groups if other & group]
         groups = [other for other in groups if other not in touching] + [group.union(*touching)]
@@ -80,7 +80,7 @@ def excitation(assembly: Assembly, s: State) -> Excitation:
         return Excitation(excited=False if directions else None, weak_directions=directions)
     recent, earlier = _matrices(s)
     free = s.free[s.gram.first :] > 0
-    best = np.sqrt(np.maximum(s.gram.strongest, np.diag(recent) / rows))
+    best = np.sqrt(np.maximum(s.gram.strongest[: s.gram.size], np.diag(recent) / rows))
     scale = 1 / np.where(best > 1e-100, best, np.inf)
     spectrum = np.maximum(np.linalg.eigvalsh((recent / rows * np.outer(scale, scale))[np.ix_(free, free)]), 0.0)
     shares = spectrum[spectrum > 0] / spectrum.sum()

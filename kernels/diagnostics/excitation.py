@@ -42,6 +42,7 @@ class Gram(Block):
     active: bool = setting()
     first: int = setting()  # the parameters from this one on
     size: int = setting()
+    columns: int = setting()  # those parameters, and then perhaps the noise channels
     groups: int = setting()
     stride: int = setting()
     with_target: bool = setting()  # the learner has no covariance, so its error is measured against least squares
@@ -60,6 +61,7 @@ class Gram(Block):
     latest: Vector = stored("gram")
     strongest: Vector = stored("gram")  # the highest that each diagonal entry has been, per row
     diagonal: Vector = scratch("gram")
+    scale: Vector = scratch("solved")
     inverse: Matrix = scratch("solved", "solved")  # of G at unit diagonal
 
 
@@ -116,11 +118,11 @@ def recent_span(s: "State", i: int) -> float:
 @kernel
 def invert_recent(s: "State") -> None:
     """Fill `diagonal` and `inverse`, by the sweep operator."""
-    gram, d = s.gram, s.parameters
-    inverse, scale = gram.inverse, s.column
+    gram, d = s.gram, s.gram.columns
+    inverse, scale = gram.inverse, gram.scale
     gram.turned = 0.0
     for bucket in range(0 if s.sampled else BUCKETS):
-        for i in range(d if gram.rows[bucket] else 0):
+        for i in range(s.parameters if gram.rows[bucket] else 0):
             move = (s.theta[i] - gram.origins[bucket, i]) / (abs(s.theta[i]) + 0.1 * s.prior_std[i])
             gram.turned = min(max(gram.turned, 0.25 * move * move), 0.1)
     for i in range(d):
@@ -131,11 +133,11 @@ def invert_recent(s: "State") -> None:
         inverse[i, i] = RIDGE + (scale[i] > 0.0)
     for k in range(d):
         pivot, inverse[k, k] = max(inverse[k, k], RIDGE), 1.0
-        rescale(inverse[k], 1.0 / pivot, inverse[k], s.groups)
+        rescale(inverse[k], 1.0 / pivot, inverse[k], gram.groups)
         for i in range(d):
             if i != k:
                 factor, inverse[i, k] = inverse[i, k], 0.0
-                add_scaled(inverse[i], -factor, inverse[k], s.groups)
+                add_scaled(inverse[i], -factor, inverse[k], gram.groups)
 
 
 @kernel
@@ -155,7 +157,7 @@ def prepare_gaps(s: "State") -> None:
         slope = gram.targets[0, i] + gram.targets[1, i] + gram.targets[2, i]
         for j in range(s.parameters):
             slope -= recent_entry(s, i, j) * s.theta[j]
-        s.moved[i] = slope * s.column[i]
+        s.moved[i] = slope * gram.scale[i]
 
 
 @kernel

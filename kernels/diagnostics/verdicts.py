@@ -36,6 +36,7 @@ _PINNED = (4.0, 1.0)  # pull past a bound, in stds
 STILL = (0.1, 0.15)  # a signal's recent range, over its whole range
 _UNKNOWN_NOISE = 1.15
 _TOO_SURE = 3.0
+_TANGLED = 0.9  # the squared correlation of two estimates
 
 
 class Reason(IntEnum):
@@ -153,6 +154,12 @@ def _judge_each(s: "State", enough: bool, poor: bool) -> int:
         reasons[i] = Reason.DIVERGED.value if s.guards.diverged else _judge_one(s, i, enough, poor, motion).value
         pinned |= reasons[i] == Reason.PINNED
         precise |= reasons[i] == Reason.PRECISE
+    # In nonlinear equations, what is tangled with an unexcited parameter was linearised at a guess of it.
+    for i in range(s.parameters if s.gram.active and not s.sampled else 0):
+        for j in range(s.parameters if reasons[i] == Reason.UNEXCITED else 0):
+            tangled = s.gram.inverse[i, j] ** 2 > _TANGLED * s.gram.inverse[i, i] * s.gram.inverse[j, j]
+            if tangled and reasons[j] < Reason.FIXED:
+                reasons[j] = Reason.UNEXCITED.value
     lowest, highest, weak = Reason.PRECISE.value, 0, -1
     for i in range(s.parameters):
         if pinned and Reason.PRECISE <= reasons[i] <= Reason.SMALL:
