@@ -184,4 +184,4 @@ class Assembly:
             if self.spec.model.kind == "equations":
                 s.verdicts.near_zero[i] = 0.0 if parameter.initial else 0.25 * s.prior_std[i]
             guards.constrained |= parameter.fixed or parameter.min is not None or parameter.max is not None
-        guards.sound_theta = s.theta
+        guards.first_guess = guards.sound_theta = s.theta

@@ -20,6 +20,7 @@ class Guards(Block):
     lower: Vector = setting("d")
     upper: Vector = setting("d")
     keeps_sign: Vector = setting("d")  # 1 for a divisor, which a step must not take through zero
+    first_guess: Vector = setting("d")
     x_start: Vector = setting("states")
     pull: Vector = stored("d")  # how far past its bound the data alone would have taken each parameter
     sound_theta: Vector = stored("d")  # at the end of the last window without a guard
@@ -60,12 +61,6 @@ def recover(s: "State") -> None:
 @kernel
 def project(s: "State") -> None:
     guards, theta, changed = s.guards, s.theta, False
-    shrink = 1.0
-    for i in range(s.parameters):
-        if guards.keeps_sign[i] and theta[i] * s.before[i] < 0.5 * s.before[i] ** 2:
-            shrink, changed = min(shrink, 0.5 * s.before[i] / (s.before[i] - theta[i])), True
-    for i in range(s.parameters if changed else 0):
-        theta[i] = s.before[i] + shrink * (theta[i] - s.before[i])
     for i in range(s.parameters):
         excess, pull = theta[i] - min(max(theta[i], guards.lower[i]), guards.upper[i]), guards.pull[i]
         # It leaves a bound only when the data have made up for what they pulled.
@@ -82,6 +77,12 @@ def project(s: "State") -> None:
     if changed:
         for i in range(s.parameters):
             theta[i] = min(max(theta[i], guards.lower[i]), guards.upper[i])
+    shrink = 1.0
+    for i in range(s.parameters):
+        if guards.keeps_sign[i] and theta[i] * s.before[i] < 0.5 * s.before[i] ** 2:
+            shrink, changed = min(shrink, 0.5 * s.before[i] / (s.before[i] - theta[i])), True
+    for i in range(s.parameters if shrink < 1.0 else 0):
+        theta[i] = s.before[i] + shrink * (theta[i] - s.before[i])
     for attempt in range(8):
         if models.is_stable(s):
             break

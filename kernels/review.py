@@ -13,7 +13,7 @@ from thetahat.kernels.guards import is_sound, recover
 from thetahat.kernels.native import Block, Vector, copy, inline, kernel, setting, stored
 from thetahat.kernels.native.vectors import flush_tiny
 from thetahat.kernels.noise import reopen_noise
-from thetahat.kernels.observer import aim_channels
+from thetahat.kernels.observer import aim_channels, forget_state
 
 if TYPE_CHECKING:
     from thetahat.kernels.state import State
@@ -108,6 +108,21 @@ def _is_stalled(s: "State") -> bool:
 
 
 @kernel
+def _start_afresh(s: "State") -> None:
+    s.noise.ratio_evidence = 0.0
+    if s.sampled or s.verdicts.proven:
+        learners.reopen(s)
+        return
+    # Noise at a standstill can lead equations far astray, and the user's guess is then the better start.
+    copy(s.theta, s.guards.first_guess, s.groups)
+    learners.start(s)
+    forget_state(s)
+    clear_verdicts(s)
+    for c in range(s.noise.channels):
+        s.noise.ratio[c] = min(s.noise.ratio[c], 1.0)
+
+
+@kernel
 def close_window(s: "State") -> None:
     review = s.review
     _keep_numbers_healthy(s)
@@ -122,8 +137,7 @@ def close_window(s: "State") -> None:
             learners.reopen(s)
             judge_anew(s)
         elif _is_stalled(s):
-            learners.reopen(s)
-            s.noise.ratio_evidence = 0.0
+            _start_afresh(s)
         assess(s)
         track_movement(s)
         if s.gram.active:

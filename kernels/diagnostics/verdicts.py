@@ -36,7 +36,7 @@ _PINNED = (4.0, 1.0)  # pull past a bound, in stds
 STILL = (0.1, 0.15)  # a signal's recent range, over its whole range
 _UNKNOWN_NOISE = 1.15
 _TOO_SURE = 3.0
-_TANGLED = 0.9  # the squared correlation of two estimates
+_TANGLED = (0.05, 0.25)  # a parameter's independence, and its squared correlation with another
 
 
 class Reason(IntEnum):
@@ -59,6 +59,7 @@ class Verdicts(Block):
     active: bool = setting()  # the spec's `diagnostics`
     near_zero: Vector = setting("d")  # the largest size at which a parameter may count as negligible
     overall: int = stored()
+    proven: bool = stored()  # the model has been trusted
     unexcited: bool = stored()
     evidence: float = stored()  # samples learned from since learning started, or started again
     mean_inflation: float = stored()
@@ -157,8 +158,8 @@ def _judge_each(s: "State", enough: bool, poor: bool) -> int:
     # In nonlinear equations, what is tangled with an unexcited parameter was linearised at a guess of it.
     for i in range(s.parameters if s.gram.active and not s.sampled else 0):
         for j in range(s.parameters if reasons[i] == Reason.UNEXCITED else 0):
-            tangled = s.gram.inverse[i, j] ** 2 > _TANGLED * s.gram.inverse[i, i] * s.gram.inverse[j, j]
-            if tangled and reasons[j] < Reason.FIXED:
+            tangled = s.gram.inverse[i, j] ** 2 > _TANGLED[1] * s.gram.inverse[i, i] * s.gram.inverse[j, j]
+            if tangled and s.gram.inverse[j, j] * _TANGLED[0] > 1.0 and reasons[j] < Reason.FIXED:
                 reasons[j] = Reason.UNEXCITED.value
     lowest, highest, weak = Reason.PRECISE.value, 0, -1
     for i in range(s.parameters):
@@ -168,6 +169,7 @@ def _judge_each(s: "State", enough: bool, poor: bool) -> int:
             reasons[i] = Reason.ONLY_SMALL.value
         lowest, highest = min(lowest, reasons[i]), max(highest, reasons[i])
         weak = i if weak < 0 and reasons[i] == Reason.UNEXCITED else weak
+    verdicts.proven |= lowest == Reason.PRECISE and highest < Reason.UNEXCITED
     verdicts.overall = highest if highest >= Reason.UNEXCITED else lowest
     return weak
 

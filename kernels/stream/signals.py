@@ -27,7 +27,7 @@ class Signals(Block):
     seen: Indices = stored("signals")
     interval: Vector = stored("signals")  # samples between readings; it rises slowly, so that dropouts are no rate
     glitches: Vector = stored("signals")
-    novel_until: int = stored()  # an input has left its range, so the outputs may leave theirs
+    novel_until: int = stored()  # an input has left its range far behind, so the outputs may leave theirs
     grown: bool = stored()  # some range has widened since this was last cleared
 
 
@@ -43,7 +43,7 @@ def widen(s: "State", i: int, value: float) -> None:
         before = signals.high[i] - signals.low[i]
         signals.low[i], signals.high[i] = min(signals.low[i], value), max(signals.high[i], value)
         signals.grown = True
-        if i < s.inputs and signals.high[i] - signals.low[i] > 1.1 * before:
+        if i < s.inputs and signals.high[i] - signals.low[i] > 2.0 * before:
             signals.novel_until = s.counts.samples + _NOVEL_SAMPLES
 
 

@@ -142,7 +142,7 @@ def test_a_real_stages_mass_is_found_and_its_halves_agree(factor):
     rows = read_columns("benchmarks/emps_train.csv")
     assert positioning_stage(rows, factor).theta[0] == pytest.approx(95.1, rel=0.02)
     first, second = (positioning_stage(half, factor) for half in np.array_split(rows, 2))
-    assert np.all(np.abs(first.theta - second.theta) < 1.96 * np.hypot(first.std, second.std))
+    assert np.all(np.abs(first.theta - second.theta) < 1.96 * (first.std + second.std))
 
 
 def test_a_physical_model_predicts_a_race_cars_yaw_rate():

@@ -85,7 +85,8 @@ def test_a_car_that_only_cruises_trusts_nothing_wrong(seed):
         estimator.update(*car.drive(100, hold=True))
         for name, parameter in estimator.estimate().parameters.items():
             assert parameter.status != "trusted" or parameter.value == pytest.approx(CAR_TRUTH[name], rel=0.15)
-    assert statuses(estimator)["drag"] == statuses(estimator)["rolling"] == "unexcited"
+    assert estimator.estimate().status == "unexcited"
+    assert "trusted" not in statuses(estimator).values()
 
 
 def test_a_million_zeros_leave_no_trace(seed):
