@@ -38,10 +38,12 @@ class Sweeper:
         self.problem: str | None = None
 
     async def run(self) -> None:
-        await self._recover()
+        # A log that was found at the start is swept away at once, or a run of crashes would make each recovery longer.
+        hurried = 2 if self._journal.position else 0
         started = time.monotonic()
         while True:
-            pause = 1.0 if self.problem else self._settings.snapshot_seconds
+            pause = 1.0 if self.problem else 0.0 if hurried else self._settings.snapshot_seconds
+            hurried = max(0, hurried - 1)
             due = max(started + pause, time.monotonic() + pause / 10)
             full = self._journal.committed_bytes + max(LOG_BYTES, 8 * self._saved_bytes)
             while time.monotonic() < due and self._journal.committed_bytes < full:

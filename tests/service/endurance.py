@@ -1,11 +1,14 @@
 """Long runs against real servers. The tests run them briefly, and the benchmarks at full length."""
 
 import logging
+import math
 import random
+import sqlite3
 import threading
 import time
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import psutil
 
@@ -14,6 +17,13 @@ from tests.service.support import SLOW_SPEC, SPEC, Socket, assert_same_state, dr
 from thetahat.clients import Client
 
 QUICK_SPEC = SPEC | {"learner": {"kind": "adam"}}
+
+
+def log_ends(folder):
+    """The first and last position in a running server's log. An empty log has been trimmed past any."""
+    with closing(sqlite3.connect(f"{(folder / 'sessions.db').as_uri()}?mode=ro", uri=True)) as connection:
+        first, last = connection.execute("SELECT min(position), max(position) FROM log").fetchone()
+    return first or math.inf, last or 0
 
 
 def kill_repeatedly(folder, rounds, seed=0):
@@ -50,7 +60,10 @@ def kill_repeatedly(folder, rounds, seed=0):
 
         feeding = pool.submit(feed)
         try:
-            for _ in range(rounds):
+            for number in range(rounds):
+                if number % 4 == 3:  # however slow the machine, some kills must follow snapshots and a trim
+                    end = log_ends(server.data_dir)[1]
+                    wait_until(lambda end=end: feeding.done() or log_ends(server.data_dir)[0] > end, 200, 0.1)
                 if rng.random() < 0.85:  # otherwise the kill falls into the recovery
                     wait_until(lambda: feeding.done() or all(one.connected for one in (*streams.values(), fleet)))
                 time.sleep(rng.uniform(0, 0.4))
