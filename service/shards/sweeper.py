@@ -34,6 +34,7 @@ class Sweeper:
         self._settings = settings
         self._trim_to = self._trimmed = 0
         self._saved_bytes = 0
+        self._one_at_a_time = asyncio.Lock()
         self._set_aside: set[str] = set()
         self.problem: str | None = None
 
@@ -67,6 +68,10 @@ class Sweeper:
                     return
 
     async def sweep(self, share: float) -> None:
+        async with self._one_at_a_time:
+            await self._sweep(share)
+
+    async def _sweep(self, share: float) -> None:
         position = self._journal.position
         await self._recover()
         if any(not self._catalog.listings[session_id].failure for session_id in self._catalog.tails):
