@@ -1,6 +1,7 @@
 """Two nodes on one NATS server: whichever is asked, the answer is the same."""
 
 import asyncio
+import json
 import os
 from contextlib import ExitStack
 
@@ -17,6 +18,7 @@ from tests.service.support import Socket, assert_same_state, binary_frame, drive
 from thetahat.clients import Client, ServiceError
 from thetahat.service import limits
 from thetahat.service.cluster.node import ClusterNode
+from thetahat.service.protocol import frames
 from thetahat.service.server import running
 from thetahat.service.settings import Settings
 
@@ -118,26 +120,33 @@ def test_a_refusal_and_a_takeover_come_back_through_the_other_node(far, nodes):
 
 def test_a_feed_that_does_not_read_is_slowed_down_across_nodes_and_loses_nothing(far, nodes, clients, monkeypatch):
     monkeypatch.setattr(limits, "UNSENT_BYTES", 100_000)
-    frame, count = binary_frame({}, np.hstack(drive(50_000))), 40
+    frame, most = binary_frame({}, np.hstack(drive(50_000))), 200  # more than the sockets can buffer
     link = nodes[far[0]].link_to_owner(nodes[far[0]].index_of(far[1]))
+
+    held = asyncio.Event()
 
     def held_up():
         outlets = [one.outlet for one in list(link.conversations.values())]
         return any(outlet.unsent > limits.UNSENT_BYTES and outlet.paused for outlet in outlets)
 
     async def send(socket):
-        for _ in range(count):
+        for count in range(1, most):
             await socket.send(frame)
+            if held.is_set():
+                return count
+        raise AssertionError("the feed was never slowed down")
 
     async def run():
         url = f"ws{far[0].removeprefix('http')}/v1/sessions/{far[1]}/stream?estimate_every=0"
         async with connect(url, proxy=None, max_size=None, max_queue=1, ping_interval=None) as socket:
             sending = asyncio.create_task(send(socket))
             await asyncio.to_thread(wait_until, held_up)
-            assert clients[1].session(far[1])["samples"] < count * 50_000
-            assert not sending.done()
-            while b'"acked":%d' % (count * 50_000) not in (await socket.recv(decode=False))[:100]:
-                pass
+            held.set()
+            acked = 0
+            while not sending.done() or acked < sending.result() * 50_000:
+                message = await socket.recv()
+                acked = (json.loads(message) if isinstance(message, str) else frames.unpack(message, dict)[0])["acked"]
+            assert clients[1].session(far[1])["samples"] == acked
 
     asyncio.run(run())
 
