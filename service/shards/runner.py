@@ -21,7 +21,7 @@ T = TypeVar("T")
 INLINE_MICROSECONDS = 1000
 # An estimator as slow as this may also stop now and then for a longer job of its own.
 SLOW_MICROSECONDS = 25
-PIECE_MICROSECONDS = 8000
+PIECE_MICROSECONDS = 4000
 TEXT_PIECE_VALUES = 8000
 Later = Callable[[Session, int, Any], None]
 
