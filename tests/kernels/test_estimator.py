@@ -145,7 +145,7 @@ def test_a_real_stages_mass_is_found_and_its_halves_agree(factor):
     assert np.all(np.abs(first.theta - second.theta) < 1.96 * (first.std + second.std))
 
 
-def test_a_physical_model_predicts_a_race_cars_yaw_rate():
+def race_car_error():
     rows = read_columns("vehicles/indy_racecar_putnam.csv")
     u, y, split = np.c_[rows["steer_rad"], rows["vx_mps"]], rows["yaw_rate_radps"], 2 * len(rows) // 3
     model = {
@@ -156,7 +156,11 @@ def test_a_physical_model_predicts_a_race_cars_yaw_rate():
     estimator = Estimator({"inputs": ["steer", "vx"], "outputs": ["yaw"], "dt": 0.04, "model": model})
     estimator.update(u[:split], y[:split])
     errors = estimator.simulate(u[split:], y[split:][:10])[10:, 0] - y[split:][10:]
-    assert np.sqrt(np.mean(errors**2)) < 0.02
+    return np.sqrt(np.mean(errors**2))
+
+
+def test_a_physical_model_predicts_a_race_cars_yaw_rate():
+    assert race_car_error() < 0.02
 
 
 def test_poor_obd_data_support_no_physical_parameter():

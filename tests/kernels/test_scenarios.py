@@ -290,9 +290,7 @@ def test_pure_feedback_is_not_trusted(seed):
     assert weak_sets(estimator) == [{"a1", "b1"}]
 
 
-@pytest.mark.parametrize("noise", [0.1, 1, 10])
-@pytest.mark.parametrize("plant", ["valve", "car"])
-def test_error_bars_and_forecast_bands_are_calibrated(plant, noise):
+def coverage(plant, noise):
     inside, inside_band = [], []
     for seed in range(200):
         if plant == "valve":
@@ -304,9 +302,16 @@ def test_error_bars_and_forecast_bands_are_calibrated(plant, noise):
         inside.append(np.abs(estimator.theta - truth) < 1.96 * estimator.std)
         forecast = estimator.forecast(u[-20:])
         inside_band.append(np.abs(forecast.mean - y[-20:]) < 1.96 * forecast.std)
-    assert np.mean(inside, axis=0).min() >= 0.90, np.mean(inside, axis=0)
-    assert np.mean(inside) <= 0.99, np.mean(inside, axis=0)
-    assert 0.90 <= np.mean(inside_band) <= 0.99
+    return np.mean(inside, axis=0), np.mean(inside_band)
+
+
+@pytest.mark.parametrize("noise", [0.1, 1, 10])
+@pytest.mark.parametrize("plant", ["valve", "car"])
+def test_error_bars_and_forecast_bands_are_calibrated(plant, noise):
+    shares, band = coverage(plant, noise)
+    assert shares.min() >= 0.90
+    assert shares.mean() <= 0.99
+    assert 0.90 <= band <= 0.99
 
 
 def test_a_first_order_model_of_a_resonance_is_not_trusted(seed):

@@ -75,18 +75,23 @@ def test_a_literal_run_that_diverges_keeps_its_last_finite_state():
     assert {parameter.status for parameter in estimator.estimate().parameters.values()} == {"invalid"}
 
 
-def test_the_cruise_car_is_learned_with_no_tuning():
+def cruise_car_errors():
     errors = []
     for seed in range(10):
         estimator = Estimator({"inputs": ["u"], "outputs": ["v"], "dt": 0.1, "model": {"kind": "neural", "seed": seed}})
         estimator.update(*cruise_car(seed, 10_000)[:2])
         u, y, true = cruise_car(seed + 100, 3000)
         errors.append(rms((estimator.simulate(u, y[:50]) - true)[50:]))
+    return errors
+
+
+def test_the_cruise_car_is_learned_with_no_tuning():
+    errors = cruise_car_errors()
     assert np.median(errors) < 0.1
     assert max(errors) < 0.5
 
 
-def test_forecasts_of_a_real_car_beat_holding_its_speed():
+def real_car_ratios():
     drive = read_columns("vehicles/comma_rav4_accel_cmd.csv")
     u, y, ratios = drive["accel_cmd_mps2"], drive["speed_mps"], []
     for seed in range(10):
@@ -97,7 +102,11 @@ def test_forecasts_of_a_real_car_beat_holding_its_speed():
             ours.append(estimator.forecast(u[k : k + 40]).mean[:, 0] - y[k : k + 40])
             held.append(y[k - 1] - y[k : k + 40])
         ratios.append(rms(ours) / rms(held))
-    assert np.median(ratios) < 0.8
+    return ratios
+
+
+def test_forecasts_of_a_real_car_beat_holding_its_speed():
+    assert np.median(real_car_ratios()) < 0.8
 
 
 @pytest.mark.parametrize("keys", [{"order": 2}, {"order": 2, "measurement": [[1.0, 0.0], [0.0, 1.0]]}], ids=str)
