@@ -115,6 +115,11 @@ class Estimator:
         return self._engine.cost
 
     @property
+    def next_work(self) -> float:
+        """The count of samples from which each may take milliseconds for a while, whatever `cost` says."""
+        return self._engine.next_work
+
+    @property
     def nbytes(self) -> int:
         return self._engine.nbytes
 

@@ -45,6 +45,8 @@ def note_event(s: State, happening: Happening, subject: int) -> None:
 
 
 class Recursion:
+    next_work: float = np.inf
+
     def __init__(self, spec: Spec) -> None:
         self.spec, self.assembly = spec, Assembly(spec)
         self.state = started(self.assembly.new_state())

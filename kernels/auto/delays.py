@@ -39,12 +39,14 @@ def _explained(u: np.ndarray, y: np.ndarray, time_constants: np.ndarray, most: i
 def _by_first_order(u: np.ndarray, y: np.ndarray, first: int, most: int) -> tuple[int, float]:
     """The delay and mean squared residual of the best first-order lag, from ever finer grids."""
     y, centre = y[first:] - y[first:].mean(), 16.0
-    for ratio in (4.0, 1.5, 1.12):
+    for ratio in (4.0, 1.5, 1.12, 1.03):
         time_constants = centre * ratio ** np.arange(-2, 3)
         fits = _explained(u, y, time_constants, most)
         best, delay = np.unravel_index(fits.argmax(), fits.shape)
         centre = time_constants[best]
-    return int(delay), float(y @ y - fits.max()) / len(y)
+    residual = float(y @ y - fits.max()) / len(y)
+    # No dead time at all is the likeliest, and stands unless the data speak against it.
+    return 1 if fits.max() - fits[:, 1].max() < 2 * _LAG_PRICE * residual else int(delay), residual
 
 
 def find_delay(u: np.ndarray, y: np.ndarray, usable: np.ndarray, i: int) -> tuple[int, float]:

@@ -45,16 +45,22 @@ class Race(Recursion):
     def take(self, new: Ledger) -> None:
         self.ledger, self._round = new, cast(Round | None, None)
         self._follow_leader()
+        self.next_work = self.state.counts.samples + self.state.review.build_at - self.state.archive.count
 
     def _follow_leader(self) -> None:
         leader = self.ledger.runners[0]
         self.state, self.assembly = leader.state, self.kinds[leader.kind].assembly
 
+    def _work_in(self, samples: int) -> None:
+        s = self.state
+        s.review.build_at, self.next_work = s.archive.count + samples, s.counts.samples + samples
+
     def _rebuild(self) -> None:
         live, work = self.state, self._round
         if not live.learning:
             # Nothing may change in a pause, and least of all the model.
-            live.review.build_at = live.archive.count + _PAUSED_WAIT
+            self._work_in(_PAUSED_WAIT)
+            self.next_work = math.inf
             return
         if not self.ledger.agenda:
             open_round(self.ledger)
@@ -63,8 +69,7 @@ class Race(Recursion):
         work.work()
         self._follow_leader()
         self._round = work if self.ledger.agenda else None
-        wait = 1 if self.ledger.agenda else wait_for_round(self.ledger, self.state)
-        self.state.review.build_at = self.state.archive.count + wait
+        self._work_in(1 if self.ledger.agenda else wait_for_round(self.ledger, self.state))
 
     @property
     def cost(self) -> float:

@@ -92,7 +92,8 @@ class Runner:
                 session, Entry(session.epoch, session.step, count, cast(bytes, bare.cast("B")), cursor, bare=True)
             )
         session.accept(raw, count, cursor, now)
-        if session.jobs is None and session.cost < SLOW_MICROSECONDS and count * session.cost < INLINE_MICROSECONDS:
+        quick = session.cost < SLOW_MICROSECONDS and count * session.cost < INLINE_MICROSECONDS
+        if session.jobs is None and quick and session.learned + count < session.estimator.next_work:
             try:
                 return session.apply(rows, raw)
             except Exception as error:

@@ -226,6 +226,16 @@ def test_reset_forgets_and_adopt_brings_it_back(trained):
     assert free_run_error(estimator) < 0.04
 
 
+def test_it_says_when_its_next_work_is_due():
+    u, y, _ = plant(15, 6000)
+    estimator = learned(u[:5000], y[:5000])
+    due, stop = int(estimator.next_work), estimator._engine.ledger.stop
+    estimator.update(u[5000 : due - 1], y[5000 : due - 1])
+    assert estimator._engine.ledger.stop == stop
+    estimator.update(u[due - 1], y[due - 1])
+    assert estimator._engine.ledger.stop == due == Estimator.from_bytes(estimator.to_bytes()).samples
+
+
 def test_a_settled_session_is_small():
     estimator = learned(*plant(15, 30_000)[:2])
     assert estimator.diagnostics().race.settled
