@@ -73,9 +73,9 @@ def costs(name: str, record: Record) -> Iterator[Row]:
         )
         size, estimator = estimator.nbytes, Estimator(record.spec())
         for k in range(_SETTLED):
-            start = time.perf_counter()
+            start = time.thread_time()
             estimator.update_rows(rows[k : k + 1])
-            single[k] = min(single[k], time.perf_counter() - start)
+            single[k] = min(single[k], time.thread_time() - start)
     yield Row(f"{name}, a young sample", f"{young:.0f} µs", target="60 µs", met=young < 60)
     yield Row(f"{name}, a settled sample", f"{settled:.1f} µs", target="10 µs", met=settled < 10)
     yield Row(f"{name}, settled memory", f"{size / 1000:.0f} kB", target="500 kB", met=size < 500_000)

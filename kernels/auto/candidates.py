@@ -25,20 +25,20 @@ RECIPES: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
         {"form": "full", "order": 3, "hidden": [6]},
         {"noise_ratio": 0.5, "noise_floor": 0.1, "fading": 1.0},
     ),
-    "network 1": (
-        {"order": 1, "hidden": [4], "input_lags": 1},
-        {"noise_ratio": 10.0, "noise_floor": 0.03, "fading": 1.0},
-    ),
+    "forecaster": ({"order": 1, "hidden": [4]}, {"noise_ratio": 100.0, "noise_floor": 0.1, "fading": 1.0}),
     "network 2": (
         {"order": 2, "hidden": [8], "input_lags": 5, "hidden_lags": 2},
         {"noise_ratio": 0.17, "noise_floor": 0.1, "fading": 1.0},
     ),
+    "network 1": ({"order": 1, "hidden": [4]}, {"noise_ratio": 10.0, "noise_floor": 0.1, "fading": 1.0}),
     "full linear 6": ({"form": "full", "order": 6, "hidden": []}, {"noise_ratio": 0.17, "noise_floor": 0.05}),
     "full network 6": ({"form": "full", "order": 6, "hidden": [8]}, {"noise_ratio": 0.1, "fading": 10.0}),
     "full network 5": ({"form": "full", "order": 5, "hidden": [8]}, {"noise_ratio": 0.1, "fading": 10.0}),
 }
 # It follows the readings closely, and so is kept for forecasts however it simulates.
-FORECASTER = "network 1"
+FORECASTER = "forecaster"
+# It adds variety, and so waits for this many readings, when there is credit to spare.
+_LATE = {"network 1": 2048}
 # Each of these runs only where the other is too large.
 _STAND_INS = {"full network 5": "full network 6"}
 # All that a frozen model needs in order to run.
@@ -62,6 +62,9 @@ class Kind:
         self.size, states = self.assembly.model.size, len(self.assembly.model.state_names)
         self.is_linear = RECIPES[name][0].get("hidden") == []
         self.least_readings = 4 * self.size * max(states / len(spec.outputs) - 2, 1)
+        self.least_readings = max(self.least_readings, _LATE.get(name, 0))
+        # With states to spare it can model a delay, and must not miss the faint start of a high-order response.
+        self.head_start = 2 * (RECIPES[name][0]["order"] > 3)
         # Rough microseconds a sample. Work is budgeted by these, and never by the clock.
         self.coast_cost = 0.1 + self.size / 1000
         self.learn_cost = 0.3 + self.size**2 / 7000 + self.size * states * (states + 4) / 8000

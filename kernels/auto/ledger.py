@@ -66,6 +66,7 @@ class Ledger(msgspec.Struct):
     watched: Count = 0
     suspect_blocks: Count = 0
     usual: tuple[float, float] = (1.0, 1.0)  # the typical and the worst block before the suspect ones
+    was_white: bool = False
     worst_seen: float = 0.0
     last_block: float = 0.0
     suspicion: float = 0.0

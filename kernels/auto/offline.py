@@ -12,7 +12,7 @@ import numpy as np
 
 from thetahat.kernels.auto import rating, roster
 from thetahat.kernels.auto.blend import simulation_weights
-from thetahat.kernels.auto.candidates import SEGMENT, Kind
+from thetahat.kernels.auto.candidates import FORECASTER, SEGMENT, Kind
 from thetahat.kernels.auto.choice import affordable
 from thetahat.kernels.auto.ledger import Entry
 from thetahat.kernels.auto.race import Race
@@ -85,7 +85,7 @@ class _Refinement:
         """The best runner, each kind once, and then mostly the kinds that did best."""
         yield min(self.race.ledger.runners, key=rating.merit)
         standing = self.race.ledger.standing
-        kinds = affordable(self.race.kinds, self.test)
+        kinds = [kind for kind in affordable(self.race.kinds, self.test) if kind.name != FORECASTER]
         kinds = [k for k in kinds if standing.get(k.name, 1.0) < rating.HOPELESS ** (1 if k.is_linear else 2)] or kinds
         for turn in itertools.count():
             tried = dict.fromkeys(entry.kind for entry in sorted(self.done, key=rating.merit))

@@ -7,7 +7,7 @@ from thetahat.kernels.state import State
 # The race is young for this many samples after a range has doubled or the plant has changed.
 YOUTH = 4096
 # What a sample earns: at first, in the long run, and while the champions are being surprised.
-YOUNG_RATE, OLD_RATE, SURPRISE_RATE = 52.0, 2.0, 30.0
+YOUNG_RATE, OLD_RATE, SURPRISE_RATE = 50.0, 1.5, 30.0
 # Python's share of any step.
 OVERHEAD = 80.0
 _SHORTEST_ROUND = 24

@@ -149,7 +149,9 @@ class Race(Recursion):
         shares = (weights[used] / weights[used].sum())[:, None, None]
         means, stds = runs[:, :, :p], runs[:, :, p:]
         mean = (shares * means).sum(axis=0)
-        variance = (shares * (stds**2 + (means - mean) ** 2)).sum(axis=0) + self._beyond_data(u, mean) ** 2
+        # Precisions are averaged: a small share of a vague model does not make the blend vague.
+        variance = 1 / (shares / np.clip(stds, 1e-100, 1e100) ** 2).sum(axis=0)
+        variance += (shares * (means - mean) ** 2).sum(axis=0) + self._beyond_data(u, mean) ** 2
         held = live.sensors.accepted - live.signals.wrapped[live.inputs :]
         # Holding helps over the few steps on which it was tested, and must not bend a long forecast.
         fading = np.exp(-((np.arange(len(u)) / 64.0) ** 2))[:, None]

@@ -27,7 +27,8 @@ def new_entry(ledger: Ledger, kind: Kind, rows: np.ndarray, seed: int, delay: li
     lap = ledger.laps[kind.name] = ledger.laps.get(kind.name, -1) + 1
     ledger.builds += 1
     if delay is None:
-        delay = [(found, abs(found - 1), found, 0)[lap % 4] for found in ledger.delay]
+        firsts = [max(found - kind.head_start, min(found, 1)) for found in ledger.delay]
+        delay = [(first, abs(first - 1), first, 0)[lap % 4] for first in firsts]
     entry = Entry(kind.name, (seed * 1_000_003 + ledger.builds) % 2**62, delay, position=ledger.stop)
     entry.state, entry.experience = kind.blank(), int(np.count_nonzero(rows[:, -1]))
     cast(ChainModel, kind.assembly.model).draw(entry.state, entry.seed)
@@ -99,7 +100,7 @@ def rank(ledger: Ledger, kinds: Mapping[str, Kind], readings: int) -> float:
 def _retire(ledger: Ledger, kinds: Mapping[str, Kind]) -> None:
     leader, *others = ledger.runners
     limit = leader.score * HOPELESS ** (1 + (pace.age_of(leader.state) < pace.YOUTH))
-    roomy = pace.earning_rate(leader.state) > 4 * pace.OLD_RATE
+    roomy = pace.earning_rate(leader.state) > 8.0
     ledger.runners, cost, size = [leader], kinds[leader.kind].learn_cost, leader.state.buffer.nbytes
     for entry in others:
         own_cost, own_size = kinds[entry.kind].learn_cost, entry.state.buffer.nbytes
