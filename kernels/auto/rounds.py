@@ -158,7 +158,8 @@ class Round:
         if first and best and _LAPSE * rating.merit(best) < min(map(rating.merit, ledger.runners)):
             self._train(roster.revived(best, self.kinds[best.kind], ledger.stop), 1)
             return 0.0
-        if ledger.credit <= 0 and not urgent:
+        # A job may overdraw the credit, but one on a large archive needs some in hand.
+        if ledger.credit <= 16 * max(count - 2048, 0) and not urgent:
             return 0.0
         choice = kinds[0] if urgent else choose(ledger, kinds, self.kinds, count)
         descents: list[tuple[Step, int]] = []
