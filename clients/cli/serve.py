@@ -23,10 +23,12 @@ def serve(
     token: Annotated[str | None, Option(help="An admin token. Better set as THETAHAT_TOKEN.")] = None,
     require_token: Annotated[bool | None, Option("--require-token", help="Need tokens on loopback too.")] = None,
     allowed_hosts: Annotated[
-        list[str] | None, Option("--allowed-host", help="A name under which a proxy passes requests on. Repeats.")
+        list[str] | None,
+        Option("--allowed-host", envvar="THETAHAT_ALLOWED_HOST", help="A name that a proxy passes on. Repeats."),
     ] = None,
     allowed_origins: Annotated[
-        list[str] | None, Option("--allowed-origin", help="Another site whose pages may use the server. Repeats.")
+        list[str] | None,
+        Option("--allowed-origin", envvar="THETAHAT_ALLOWED_ORIGIN", help="A site whose pages may use it. Repeats."),
     ] = None,
     ssl_certfile: Annotated[Path | None, Option(help="Serve TLS with this certificate.")] = None,
     ssl_keyfile: Annotated[Path | None, Option(help="The certificate's key.")] = None,
