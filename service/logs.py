@@ -2,11 +2,10 @@
 
 import json
 import logging
-import re
 from datetime import UTC, datetime
 
 _STANDARD = {*vars(logging.makeLogRecord({})), "message", "color_message", "websocket"}
-_TOKEN = re.compile(r"th_[\w-]{43}")
+from thetahat.service.tokens import MADE_TOKEN
 
 
 class JsonFormatter(logging.Formatter):
@@ -19,7 +18,7 @@ class JsonFormatter(logging.Formatter):
         }
         if record.exc_info:
             line["traceback"] = self.formatException(record.exc_info)
-        return _TOKEN.sub("th_…", json.dumps(line, default=str, ensure_ascii=False))
+        return MADE_TOKEN.sub("th_…", json.dumps(line, default=str, ensure_ascii=False))
 
 
 def configure_logging(level: str) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import logging
+import re
 import secrets
 import time
 from collections.abc import Callable
@@ -19,6 +20,7 @@ logger = logging.getLogger(__name__)
 Scope = Literal["read", "feed", "admin"]
 SCOPES: tuple[Scope, ...] = ("read", "feed", "admin")
 REREAD_SECONDS = 0.25
+MADE_TOKEN = re.compile(r"th_[\w-]{43}")
 
 
 class Grant(Struct, frozen=True):
@@ -85,7 +87,10 @@ class Keyring:
 
     def __init__(self, store: TokenStore, required: bool, configured: str | None) -> None:
         self._store, self.required = store, required
-        self._configured = {_digest(configured): Grant("configured", "admin")} if configured else {}
+        self._configured: dict[str, Grant] = {}
+        # THETAHAT_TOKEN serves clients too. A token that was made for one must keep its scope, and stay revoked.
+        if configured and not MADE_TOKEN.fullmatch(configured):
+            self._configured[_digest(configured)] = Grant("configured", "admin")
         self.grants: dict[str, Grant] = dict(self._configured)
         self.current = False
         self.on_revoke: dict[Callable[[], None], Grant] = {}

@@ -122,6 +122,21 @@ def test_a_wrong_token_and_a_token_in_the_url_are_refused(locked):
     assert status_of(http, f"SOCKET /v1/watch?token={tokens['admin']}", {}) == 401
 
 
+def test_a_clients_token_in_the_servers_environment_keeps_its_scope_and_can_be_revoked(tmp_path):
+    async def check():
+        store = SqliteStore(tmp_path).tokens
+        token, grant = await create_token(store, "read")
+        keyring = Keyring(store, True, token)
+        await keyring.read()
+        assert (await keyring.identify(token)).scope == "read"
+        await store.save(grant.id, None)
+        await keyring.read()
+        with pytest.raises(ServiceError, match="revoked"):
+            await keyring.identify(token)
+
+    asyncio.run(check())
+
+
 def test_a_prefix_confines_a_token_everywhere(locked):
     http, tokens, _ = locked
     url, headers = str(http.base_url), bearer(tokens["a only"])
