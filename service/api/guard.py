@@ -33,11 +33,14 @@ class HostAndOrigin:
         # Elsewhere the server has names that it cannot know, and its tokens protect it.
         self._checks_host = is_loopback(settings.host) or bool(settings.allowed_hosts)
 
-    def _refusal(self, headers: Headers) -> str | None:
+    def _refusal(self, scope: AsgiScope) -> str | None:
+        headers = Headers(scope=scope)
         host, origin = headers.get("host", "").lower(), headers.get("origin")
         match = _HOST.fullmatch(host)
         name = (match[1] or match[2]) if match else ""
-        if self._checks_host and not is_loopback(name) and name not in self._settings.allowed_hosts:
+        # Health checks and the log reader come by the server's own address, which no foreign page can have as its name.
+        own = (scope.get("server") or ())[:1]
+        if self._checks_host and not is_loopback(name) and name not in (*own, *self._settings.allowed_hosts):
             return f"This server does not answer to the name {host[:200]!r}. See --allowed-host"
         if origin is not None and origin.lower() not in (
             f"http://{host}",
@@ -48,7 +51,7 @@ class HostAndOrigin:
         return None
 
     async def __call__(self, scope: AsgiScope, receive: Receive, send: Send) -> None:
-        refusal = None if scope["type"] == "lifespan" else self._refusal(Headers(scope=scope))
+        refusal = None if scope["type"] == "lifespan" else self._refusal(scope)
         app = self._app if refusal is None else error_response(ServiceError("forbidden", refusal))
         await app(scope, receive, send)
 

@@ -5,6 +5,7 @@ import subprocess
 
 import httpx
 import pytest
+from fastapi import Response
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from tests.servers import Server, thetahat
@@ -12,6 +13,7 @@ from tests.service.stores.memory import MemoryStore
 from tests.service.support import SPEC, Socket, open_stream
 from thetahat.clients import Client, ServiceError
 from thetahat.service.api.app import create_app
+from thetahat.service.api.guard import HostAndOrigin
 from thetahat.service.node import Node
 from thetahat.service.server import running
 from thetahat.service.settings import Settings
@@ -135,6 +137,17 @@ def test_a_clients_token_in_the_servers_environment_keeps_its_scope_and_can_be_r
             await keyring.identify(token)
 
     asyncio.run(check())
+
+
+@pytest.mark.parametrize(("host", "status"), [("192.0.2.1:8000", 204), ("proxy.test", 204), ("192.0.2.2:8000", 403)])
+def test_behind_a_proxy_the_server_also_answers_to_its_own_address(host, status):
+    guard = HostAndOrigin(Response(status_code=204), Settings(host="192.0.2.1", allowed_hosts=["proxy.test"]))
+    scope, sent = (
+        {"type": "http", "server": ("192.0.2.1", 8000), "headers": [(b"host", host.encode())]},
+        asyncio.Queue(),
+    )
+    asyncio.run(guard(scope, None, sent.put))
+    assert sent.get_nowait()["status"] == status
 
 
 def test_a_prefix_confines_a_token_everywhere(locked):
