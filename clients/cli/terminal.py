@@ -67,7 +67,7 @@ def estimate_view(estimate: dict[str, Any], fit: dict[str, Any], counts: dict[st
     if every or (len(rows) <= SHOWN_PARAMETERS and 2 * weights <= len(rows)):
         parts += ["", table(wording.PARAMETER_HEADINGS, rows, numbers=(1, 2)), ""]
     else:
-        parts.append(text(f"{len(rows)} parameters, which --json lists", "dim"))
+        parts.append(text(f"{len(rows)} parameters, which `fit --json` and `theta` list", "dim"))
     return Group(*parts, *map(text, wording.derived_lines(estimate) + wording.fit_lines(fit, counts)))
 
 

@@ -215,7 +215,7 @@ class Operations:
         return await self._command(session, Command("resume"))
 
     async def rollback(self, session: str, body: bytes) -> bytes:
-        wanted = decode(body, requests.Rollback, "bad_request").checkpoint
+        wanted = decode(body or b"{}", requests.Rollback, "bad_request").checkpoint
         loaded = await self._catalog.get(session)
         state = None
         if any(checkpoint.id == wanted for checkpoint in loaded.checkpoints.listed()):
