@@ -11,10 +11,10 @@ import polars as pl
 
 from benchmarks.rows import Row
 from tests.brokers import mosquitto, publisher
-from tests.commands import run_apart, started, wait_until
+from tests.commands import run_apart, started
 from tests.feeding import feeding, samples_in
 from tests.logs import lag
-from tests.servers import Server
+from tests.servers import Server, wait_until
 from thetahat.clients import Client
 from thetahat.clients.feeds.request import Request
 from thetahat.clients.feeds.source import Reading

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 import pytest
 from paho.mqtt import client as mqtt
 
-from tests.commands import wait_until
+from tests.servers import wait_until
 
 
 @contextmanager

@@ -2,15 +2,12 @@
 
 import json
 import subprocess
-import sys
-import time
 from contextlib import contextmanager
 
 from typer.testing import CliRunner
 
+from tests.servers import PROGRAM, clean_environment
 from thetahat.clients.cli import build_app
-
-PROGRAM = [sys.executable, "-m", "thetahat.clients.cli"]
 
 
 def run(*arguments):
@@ -28,6 +25,11 @@ def run_apart(*arguments, **options):
     return subprocess.run([*PROGRAM, *map(str, arguments)], capture_output=True, text=True, timeout=240, **options)
 
 
+def thetahat(*arguments, **variables):
+    """`run_apart`, with no THETAHAT_ variables but these."""
+    return run_apart(*arguments, env=clean_environment(**variables))
+
+
 @contextmanager
 def started(*arguments, **options):
     with subprocess.Popen([*PROGRAM, *map(str, arguments)], text=True, **options) as process:
@@ -35,11 +37,3 @@ def started(*arguments, **options):
             yield process
         finally:
             process.kill()
-
-
-def wait_until(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "the condition did not come true in time"
-        time.sleep(0.02)
-    return result

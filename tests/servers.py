@@ -9,8 +9,10 @@ import sys
 import time
 from pathlib import Path
 
+PROGRAM = [sys.executable, "-m", "thetahat.clients.cli"]
 
-def wait_until(condition, seconds=60, every=0.02):
+
+def wait_until(condition, seconds=120, every=0.02):
     """Polls until the condition gives something true, and returns that."""
     deadline = time.monotonic() + seconds
     while not (result := condition()):
@@ -23,12 +25,6 @@ def wait_until(condition, seconds=60, every=0.02):
 def clean_environment(**variables):
     kept = {key: value for key, value in os.environ.items() if key == "THETAHAT_CACHE_DIR" or "THETAHAT_" not in key}
     return kept | variables
-
-
-def thetahat(*arguments, **variables):
-    """Runs the command line to its end."""
-    command = [sys.executable, "-m", "thetahat.clients.cli", *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, env=clean_environment(**variables), timeout=240)
 
 
 class Server:
@@ -55,8 +51,7 @@ class Server:
         return self.log_path.read_text()
 
     def launch(self, arguments, log):
-        command = [sys.executable, "-m", "thetahat.clients.cli", *arguments]
-        return subprocess.Popen(command, stdout=log, stderr=log, env=clean_environment(**self.variables))
+        return subprocess.Popen([*PROGRAM, *arguments], stdout=log, stderr=log, env=clean_environment(**self.variables))
 
     def start(self):
         arguments = ["serve"]

@@ -3,9 +3,10 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from tests.commands import thetahat
 from tests.dashboard.pages import OUTPUT, drop, fact, plotted, press, region
 from tests.plants import Car, car_spec
-from tests.servers import Server, thetahat
+from tests.servers import Server
 from thetahat.clients import Client
 
 # With characters that a websocket subprotocol cannot hold.

@@ -8,7 +8,8 @@ import pytest
 from fastapi import Response
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
-from tests.servers import Server, thetahat
+from tests.commands import thetahat
+from tests.servers import Server
 from tests.service.stores.memory import MemoryStore
 from tests.service.support import SPEC, Socket, open_stream
 from thetahat.clients import Client, ServiceError

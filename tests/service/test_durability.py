@@ -7,7 +7,8 @@ import httpx
 import numpy as np
 import pytest
 
-from tests.servers import ForkedServer, thetahat, wait_until
+from tests.commands import thetahat
+from tests.servers import ForkedServer, wait_until
 from tests.service.endurance import kill_repeatedly, soak
 from tests.service.stores.memory import MemoryStore
 from tests.service.support import SPEC, assert_same_state, binary_frame, drive, open_stream, reference

@@ -2,7 +2,8 @@ import socket
 import subprocess
 import sys
 
-from tests.servers import clean_environment, thetahat
+from tests.commands import thetahat
+from tests.servers import clean_environment
 
 
 def test_importing_the_server_loads_no_kernel_so_that_compiling_can_be_announced():

@@ -9,10 +9,10 @@ import tomllib
 
 import pytest
 
-from tests.commands import run, run_apart, run_json, started, wait_until
+from tests.commands import run, run_apart, run_json, started
 from tests.feeding import samples_in
 from tests.logs import csv_text, lag, write
-from tests.servers import Server
+from tests.servers import Server, wait_until
 from thetahat.clients import Client
 from thetahat.kernels import Estimator
 from thetahat.kernels.presets import preset_names

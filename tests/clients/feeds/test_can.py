@@ -3,10 +3,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from tests.commands import wait_until
 from tests.datasets import dataset_path
 from tests.feeding import feeding, samples_in
 from tests.logs import aligned, write
+from tests.servers import wait_until
 from thetahat.clients.feeds.alignment.aligner import Needs
 from thetahat.clients.feeds.request import Request
 from thetahat.clients.feeds.source import Reading

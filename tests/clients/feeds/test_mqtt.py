@@ -8,9 +8,10 @@ from contextlib import ExitStack, contextmanager
 import pytest
 
 from tests.brokers import mosquitto, publisher
-from tests.commands import started, wait_until
+from tests.commands import started
 from tests.feeding import assert_learned_exactly, feeding, samples_in
 from tests.logs import lag
+from tests.servers import wait_until
 from thetahat.clients.feeds.request import Request
 from thetahat.clients.feeds.source import Reading
 from thetahat.clients.feeds.sources.mqtt.bridge import session_of

@@ -6,10 +6,11 @@ import time
 import numpy as np
 import pytest
 
-from tests.commands import run, run_apart, run_json, started, wait_until
+from tests.commands import run, run_apart, run_json, started
 from tests.datasets import dataset_path, read_columns
 from tests.feeding import assert_learned_exactly, feeding, samples_in
 from tests.logs import csv_text, lag, write
+from tests.servers import wait_until
 from thetahat.clients.feeds import ledger
 from thetahat.clients.feeds.request import Request
 from thetahat.clients.feeds.source import Reading

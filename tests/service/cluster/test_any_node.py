@@ -10,8 +10,9 @@ import pytest
 from nats.aio.client import Client as NatsClient
 from websockets.asyncio.client import connect
 
+from tests.commands import thetahat
 from tests.nats_servers import NatsServer
-from tests.servers import thetahat, wait_until
+from tests.servers import wait_until
 from tests.service.cluster.harness import SHARDS, get, metric, one_per_shard
 from tests.service.endurance import QUICK_SPEC
 from tests.service.support import Socket, assert_same_state, binary_frame, drive, open_stream, reference
