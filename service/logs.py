@@ -4,8 +4,9 @@ import json
 import logging
 from datetime import UTC, datetime
 
-_STANDARD = {*vars(logging.makeLogRecord({})), "message", "color_message", "websocket"}
 from thetahat.service.tokens import MADE_TOKEN
+
+_STANDARD = {*vars(logging.makeLogRecord({})), "message", "color_message", "websocket"}
 
 
 class JsonFormatter(logging.Formatter):
