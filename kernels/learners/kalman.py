@@ -83,8 +83,10 @@ class KalmanLearner(Learner):
             noise.given = True
             noise.level[:] = _for_each(spec.measurement_noise, s.outputs, "measurement_noise", "outputs") ** 2
         if spec.process_noise is not None:
-            if not self.model.needs_seconds and np.any(spec.process_noise):
-                raise ValueError("process_noise other than 0 needs an `equations` model, whose states have units")
+            if self.model.filters and np.any(spec.process_noise):
+                raise ValueError(
+                    f"{self.spec.model.kind} has its own noise model; for a moving θ, give `drift` instead"
+                )
             noise.intensity[:] = _for_each(spec.process_noise, s.states, "process_noise", "states") ** 2
             noise.ratio[noise.adaptive == 1] = 0.0
             noise.adaptive[:] = 0

@@ -161,6 +161,8 @@ class ChainModel(Model):
                 # A hidden state of the full form is taken to be as large as an output.
                 effect = effects[owner] or direction[own.start] * s.output_scale[owner]
                 direction /= effect
+                # The user gives process noise in the output's units.
+                s.noise.intensity[own] *= direction[own] ** 2
                 if (ratio := getattr(self.spec.learner, "noise_ratio", None)) is not None:
                     s.noise.ratio[c] = (ratio * effect / s.output_scale[owner]) ** 2
 

@@ -82,6 +82,13 @@ def test_resetting_the_mass_keeps_the_drag(learner):
     assert estimator.std[1] < 5 * std[1]
 
 
+@pytest.mark.parametrize("model", [{"kind": "neural"}, lag_spec()["model"]], ids=["neural", "equations"])
+def test_given_noises_set_the_filters_gain(model):
+    estimator = Estimator(lag_spec(dt=0.1, model=model, learner={"measurement_noise": 0.2, "process_noise": 10.0}))
+    estimator.update(*lag(0, 60))
+    assert estimator.forecast([[1.0]]).std[0, 0] == pytest.approx(10 * 0.1**0.5, rel=0.1)
+
+
 def test_a_drifting_parameter_is_followed():
     spec, (u, y) = valve_spec(dt=0.1, learner={"kind": "kalman"}), valve(0, 20_000)
     spec["model"]["parameters"] = {"u": {"drift": 0.1}}
