@@ -80,7 +80,7 @@ def fleet_rows(browser: Browser, url: str) -> Iterator[Row]:
     yield Row(f"{work}, slowest search or sort", f"{median(answered):.0f} ms")
 
 
-def heap_row(browser: Browser, url: str, seconds: int = 45) -> Row:
+def heap_row(browser: Browser, url: str, seconds: int = 150) -> Row:
     """The page gets its messages ten times as often as usual, so that each of its buffers fills in the first half."""
     u, y = Car(0).drive(6000)
     with Client(url) as client, client.stream("fast", car_spec()) as stream, browser.new_page(viewport=SCREEN) as page:

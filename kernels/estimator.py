@@ -16,6 +16,7 @@ from thetahat.kernels.spec import Spec
 
 # Long blocks go through a buffer of this many rows, which stays in the processor's cache.
 _CHUNK = 2048
+_MANY = (list, tuple, np.ndarray)
 
 
 class Forecast(NamedTuple):
@@ -53,7 +54,12 @@ class Estimator:
         if t is None and self.needs_time:
             raise ValueError("this model integrates over time: give dt in the spec, or pass t")
         u, y = np.asarray(u, np.float64), np.asarray(y, np.float64)
-        if u.shape == self._u.shape and y.shape == self._y.shape and not isinstance(t, list | np.ndarray):
+        if (
+            u.shape == self._u.shape
+            and y.shape == self._y.shape
+            and not isinstance(t, _MANY)
+            and not isinstance(learn, _MANY)
+        ):
             self._u[:], self._y[:], self._flat[-2], self._flat[-1] = u, y, np.nan if t is None else t, bool(learn)
             out = np.empty((1, self._outputs))
             self._engine.update_rows(self._row, out)
@@ -169,7 +175,7 @@ class Estimator:
 
     def reset(self, parameters: Iterable[str] | None = None) -> None:
         """Forget everything learned, or only what is known of the named parameters."""
-        self._engine.reset(parameters)
+        self._engine.reset([parameters] if isinstance(parameters, str) else parameters)
 
     def adopt(self, other: "Estimator") -> None:
         """Take over what `other` has learned, and go on with this stream."""

@@ -81,9 +81,14 @@ def propagate_sensitivity(s: "State") -> float:
         # No other row is left to read the last one, so it is updated in place.
         target = observer.sensitivity[i] if i == n - 1 else observer.spare[i]
         row, own, effect, diagonal = lanes(target), lanes(observer.sensitivity[i]), lanes(s.B[i]), s.A[i, i]
-        for g in range(groups):
-            value = row[g] = effect[g] + diagonal * own[g]
-            size += value * value
+        # Two groups at a time, since each addition to `size` has to wait for the one before.
+        for g in range(0, groups - 1, 2):
+            even = row[g] = effect[g] + diagonal * own[g]
+            odd = row[g + 1] = effect[g + 1] + diagonal * own[g + 1]
+            size += even * even + odd * odd
+        if groups & 1:
+            last = row[groups - 1] = effect[groups - 1] + diagonal * own[groups - 1]
+            size += last * last
         for j in range(n):
             if j != i and s.A[i, j] != 0.0:
                 add_scaled(target, s.A[i, j], observer.sensitivity[j], groups)

@@ -91,16 +91,23 @@ def _step(s: "State", factor: float, direction: Vector) -> None:
     root = math.sqrt(1.0 - adam.beta2_power) if adam.beta2_power > 1e-30 else 1.0
     gain = adam.alpha * root / ((1.0 - adam.beta1_power) * (1.0 + adam.decay * adam.steps))
     # The added part makes 0/0 zero.
-    epsilon = adam.epsilon * root + 1e-150
+    epsilon = adam.epsilon * root + 1e-130
     adam.steps += 1
     along, mean, square = lanes(direction), lanes(adam.mean), lanes(adam.square)
     theta, unit = lanes(s.theta), lanes(s.unit)
-    for g in range(s.groups):
-        scale = unit[g]
-        slope = factor * along[g] * scale
-        m = mean[g] = beta1 * mean[g] + (1.0 - beta1) * slope
-        v = square[g] = beta2 * square[g] + (1.0 - beta2) * slope * slope
-        theta[g] -= gain * scale * m / (square_root(v) + epsilon)
+    of_slope, of_square = (1.0 - beta1) * factor, (1.0 - beta2) * factor * factor
+    # The divider sets the pace, so two groups share a division. After an odd count comes a spare group of zeros.
+    for g in range(0, s.groups, 2):
+        h = g + 1
+        slope_g, slope_h = along[g] * unit[g], along[h] * unit[h]
+        m_g = mean[g] = beta1 * mean[g] + of_slope * slope_g
+        m_h = mean[h] = beta1 * mean[h] + of_slope * slope_h
+        v_g = square[g] = beta2 * square[g] + of_square * slope_g * slope_g
+        v_h = square[h] = beta2 * square[h] + of_square * slope_h * slope_h
+        size_g, size_h = square_root(v_g) + epsilon, square_root(v_h) + epsilon
+        shared = gain / (size_g * size_h)
+        theta[g] -= unit[g] * m_g * (size_h * shared)
+        theta[h] -= unit[h] * m_h * (size_g * shared)
 
 
 @kernel

@@ -17,19 +17,31 @@ _C = tuple(1 / math.factorial(k) for k in range(14))
 
 
 @inline
-def tanh(x: Any) -> Any:
-    """t/(t + 2) with t = exp(2x) − 1 = 2ᵏ (exp(r) − 1) + 2ᵏ − 1. Equal to libm's to rounding, with no branch."""
-    y = where_less(x, -20.0, -40.0, where_less(20.0, x, 40.0, x + x))
-    shifted = y * (1 / math.log(2.0)) + _ROUNDER
+def _reduce(x: Any) -> tuple[Any, Any]:
+    """r and 2ᵏ, with exp(2x) = 2ᵏ exp(r) and r small."""
+    y = where_less(x, -20.0, -20.0, x)
+    y = where_less(20.0, y, 20.0, y)
+    shifted = y * (2 / math.log(2.0)) + _ROUNDER
     k = shifted - _ROUNDER
-    r = (y - k * _LN2_HIGH) - k * _LN2_LOW
+    return ((y + y) - k * _LN2_HIGH) - k * _LN2_LOW, low_bits_as_exponent(shifted)
+
+
+@inline
+def _less_one(r: Any, power: Any) -> Any:
+    """2ᵏ exp(r) − 1"""
     r2 = r * r
     r4 = r2 * r2
     low = (_C[2] + _C[3] * r) + r2 * (_C[4] + _C[5] * r)
     middle = (_C[6] + _C[7] * r) + r2 * (_C[8] + _C[9] * r)
     high = (_C[10] + _C[11] * r) + r2 * (_C[12] + _C[13] * r)
-    power = low_bits_as_exponent(shifted)
-    t = power * (r + r2 * (low + r4 * (middle + r4 * high))) + (power - 1.0)
+    return power * (r + r2 * (low + r4 * (middle + r4 * high))) + (power - 1.0)
+
+
+@inline
+def tanh(x: Any) -> Any:
+    """t/(t + 2) with t = exp(2x) − 1. Equal to libm's to rounding, with no branch."""
+    r, power = _reduce(x)
+    t = _less_one(r, power)
     return t / (t + 2.0)
 
 
@@ -58,6 +70,11 @@ def activate(kind: int, values: Vector, slopes: Vector, mask: Vector, groups: in
         _activate_logistic(kind, values, slopes, mask, groups)
         return
     value, slope, used = lanes(values), lanes(slopes), lanes(mask)
+    # tanh in three short loops, whose rounds the processor can overlap.
     for g in range(groups):
-        a = value[g] = tanh(value[g]) * used[g]
+        value[g], slope[g] = _reduce(value[g])
+    for g in range(groups):
+        value[g] = _less_one(value[g], slope[g])
+    for g in range(groups):
+        a = value[g] = value[g] * used[g] / (value[g] + 2.0)
         slope[g] = used[g] - a * a

@@ -11,7 +11,6 @@ from itertools import combinations_with_replacement
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
-from scipy.special import comb
 
 from thetahat.kernels.expressions.compiler import Tape
 from thetahat.kernels.models.base import centres_and_scales, or_size
@@ -147,7 +146,9 @@ class PolynomialModel(ChainModel):
         with np.errstate(over="ignore", divide="ignore", invalid="ignore"):
             for power, ratio in zip(powers.T, centres / spreads, strict=True):
                 small = np.arange(self.polynomial.degree + 1)
-                binomial = comb(small, small[:, None]) * ratio ** np.maximum(small - small[:, None], 0)
+                binomial = np.vectorize(math.comb)(small, small[:, None]) * ratio ** np.maximum(
+                    small - small[:, None], 0
+                )
                 shares *= binomial[np.ix_(power, power)]
             std = np.linalg.norm(shares, axis=1) / np.prod(spreads**powers, axis=1)
             unit = 1 / np.prod(np.hypot(centres, spreads) ** powers, axis=1)

@@ -57,6 +57,13 @@ def test_lists_integers_none_and_read_only_strided_arrays_all_work():
         assert np.array_equal(Estimator(valve_spec()).update(*arguments), expected)
 
 
+@pytest.mark.parametrize("learn", [False, [False], (0,), np.array([False])], ids=repr)
+def test_one_sample_is_not_learned_however_that_is_said(learn):
+    estimator = Estimator(valve_spec())
+    assert estimator.update([1.0], [2.0], learn=learn).shape == (1,)
+    assert estimator.diagnostics().counts.learned == 0
+
+
 def test_even_timestamps_give_the_same_bits_as_dt():
     u, y = lag(0)
     stamped = Estimator(lag_spec(dt=0.1)).update(u, y, 1.7e9 + np.arange(len(u)) / 10)

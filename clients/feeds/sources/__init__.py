@@ -39,7 +39,8 @@ def blamed_on(location: str) -> Iterator[None]:
     except ValueError as error:
         if type(error) is not ValueError:
             raise
-        raise ValueError(f"{'standard input' if location == '-' else location}: {error}") from None
+        shown = "standard input" if location == "-" else re.sub(r"(?<=://).*@", "", location)  # without a password
+        raise ValueError(f"{shown}: {error}") from None
 
 
 def open_source(location: str, reading: Reading) -> Source:
