@@ -47,6 +47,8 @@ def build_app() -> typer.Typer:
 
 
 def main() -> None:
+    # Importing numba and polars makes many objects that all stay, and searching them for garbage slows the start.
+    gc.set_threshold(200_000)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     try:
