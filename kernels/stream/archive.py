@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from thetahat.kernels.native import Block, Indices, Matrix, Vector, inline, kernel, setting, stored
-from thetahat.kernels.stream.signals import ABSURD
+from thetahat.kernels.stream.signals import ABSURD, has_moved
 
 if TYPE_CHECKING:
     from thetahat.kernels.state import State
@@ -87,7 +87,7 @@ def record(s: "State") -> None:
     for j in range(s.outputs):
         row[s.inputs + j] = signals.value[s.inputs + j] if s.sensors.believed[j] else ABSURD
     row[s.inputs + s.outputs] = -s.clock.step if s.clock.gap else s.clock.step
-    row[s.inputs + s.outputs + 1] = s.learning
+    row[s.inputs + s.outputs + 1] = s.learning and (s.built or not s.identifiable or has_moved(s))
     archive.count += 1
 
 

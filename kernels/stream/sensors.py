@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from thetahat.kernels.diagnostics.events import Happening, raise_event
 from thetahat.kernels.native import Block, Indices, Vector, inline, kernel, scratch, stored
 from thetahat.kernels.noise import is_warming_up, reopen_noise
-from thetahat.kernels.stream.signals import widen
+from thetahat.kernels.stream.signals import has_moved, widen
 
 if TYPE_CHECKING:
     from thetahat.kernels.state import State
@@ -69,11 +69,7 @@ def _judge_repeat(s: "State", j: int, surprise: float) -> Use:
     sensors, signals, i = s.sensors, s.signals, s.inputs + j
     sensors.repeats[j] += 1
     if sensors.runs[j] < 16:
-        # Until something has moved, the rows are copies of the first and say nothing new.
-        for k in range(s.inputs + s.outputs):
-            if signals.high[k] > signals.low[k]:
-                return Use.LEARN
-        return Use.TRACK
+        return Use.LEARN if has_moved(s) else Use.TRACK
     if sensors.repeats[j] < _most_repeats(sensors.run_length[j]):
         return Use.LEARN
     reading = signals.value[i]

@@ -48,6 +48,15 @@ def widen(s: "State", i: int, value: float) -> None:
 
 
 @kernel
+def has_moved(s: "State") -> bool:
+    """Until some signal has, the rows are copies of the first and say nothing new."""
+    moved = False
+    for i in range(s.inputs + s.outputs):
+        moved |= s.signals.high[i] > s.signals.low[i]
+    return moved
+
+
+@kernel
 def _is_glitch(s: "State", i: int, value: float) -> bool:
     signals = s.signals
     peak = max(abs(signals.low[i]), abs(signals.high[i]))

@@ -89,8 +89,9 @@ def test_a_car_that_only_cruises_trusts_nothing_wrong(seed):
     assert "trusted" not in statuses(estimator).values()
 
 
-def test_a_million_zeros_leave_no_trace(seed):
-    estimator = Estimator(valve_spec())
+@pytest.mark.parametrize("learner", ["rls", "kalman"])
+def test_a_million_zeros_leave_no_trace(seed, learner):
+    estimator = Estimator(valve_spec(learner={"kind": learner}))
     assert np.isfinite(estimator.update(np.zeros(1_000_000), np.zeros(1_000_000))).all()
     assert np.isfinite(estimator.update(*valve(seed, 500))).all()
     assert estimator.theta[0] == pytest.approx(70, abs=2)
