@@ -50,9 +50,20 @@ def restart_everything_in_turn(cluster, load):
     return max(waits)
 
 
+def stop_all_nats_servers(cluster, load):
+    for server in cluster.nats:
+        server.stop()
+    return _bring_nats_back(cluster, load)
+
+
 def kill_all_nats_servers(cluster, load):
+    """Now and then a shard does not recover from this; see docs/cluster.md."""
     for server in cluster.nats:
         server.kill()
+    return _bring_nats_back(cluster, load)
+
+
+def _bring_nats_back(cluster, load):
     wait_until(lambda: not any(is_ready(node.url) for node in cluster.nodes), seconds=10)
     sent = dict(load.sent)
     wait_until(lambda: all(metric(node.url, "thetahat_shards") == 0 for node in cluster.nodes), every=0.2)
