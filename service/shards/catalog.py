@@ -105,6 +105,7 @@ class Catalog:
                 self.tails.pop(listing.id, None)
                 self._admit(session)
         except StoreError as error:
+            logger.warning("A session cannot be read now", extra={"session": listing.id, "error": str(error)})
             return error
         except Exception as error:
             logger.exception("A session cannot be loaded", extra={"session": listing.id})

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 from collections.abc import Sequence
-from typing import Any
 
 import msgspec
 from nats.js.errors import APIError
@@ -15,7 +14,7 @@ from thetahat.service.stores.nats_documents import Documents
 from thetahat.service.stores.nats_log import Log, Lookout
 from thetahat.service.stores.nats_stream import Stream
 
-FORMAT = 1
+FORMAT = 2
 REPLICAS = 3
 NAME_IN_USE, NOT_CLUSTERED = 10058, 10074
 STREAMS_AT_ONCE = 8
@@ -31,13 +30,13 @@ class Layout(msgspec.Struct):
 class NatsShard:
     def __init__(self, log: Log, documents: Documents) -> None:
         self.log, self._documents = log, documents
-        self.append, self.records = log.append, log.records
+        self.append, self.records, self.trim = log.append, log.records, log.trim
         self.save, self.scan, self.delete = documents.save, documents.scan, documents.delete
-        self._renewing = asyncio.create_task(log.keep_leased())
+        self._upkeep = [asyncio.create_task(log.keep_leased())]
 
-    async def trim(self, position: int) -> None:
-        await self.log.trim(position)
-        await self._documents.tidy()
+    async def open(self) -> None:
+        await self._documents.open()
+        self._upkeep.append(asyncio.create_task(self._documents.keep_tidy()))
 
     async def load(self, session: str, names: Sequence[str]) -> list[bytes | None]:
         return await asyncio.gather(*(self._documents.load(session, name) for name in names))
@@ -45,10 +44,14 @@ class NatsShard:
     async def names(self, session: str) -> list[str]:
         return self._documents.names(session)
 
+    async def stop_upkeep(self) -> None:
+        for task in self._upkeep:
+            task.cancel()
+        await asyncio.wait(self._upkeep)
+
     async def release(self) -> None:
         """Lets another claim the shard at once. If that fails, the lease runs out."""
-        self._renewing.cancel()
-        await asyncio.wait([self._renewing])
+        await self.stop_upkeep()
         with contextlib.suppress(StoreError, TimeoutError):
             async with asyncio.timeout(2 * ANSWER_SECONDS):
                 await self.log.release()
@@ -56,7 +59,7 @@ class NatsShard:
 
 
 class NatsTokens:
-    """A subject for each token, and an empty message for one that is revoked. Only what is new is read."""
+    """A message for each token, and an empty one when it is revoked. Only what is new is read."""
 
     def __init__(self, stream: Stream) -> None:
         self._stream = stream
@@ -67,7 +70,7 @@ class NatsTokens:
     async def scan(self) -> dict[str, bytes]:
         async with self._turn:
             for sequence in range(self._read_to, await self._stream.last_sequence(patience=ANSWER_SECONDS)):
-                if message := await self._stream.get(seq=sequence + 1):
+                if message := await self._stream.get(sequence + 1):
                     self._read_to, token_id = message.sequence, message.subject.rpartition(".")[2]
                     if message.data:
                         self._records[token_id] = message.data
@@ -112,22 +115,20 @@ class NatsStore:
         self.shards = layout.shards
         turns = asyncio.Semaphore(STREAMS_AT_ONCE)
 
-        async def make(stream: Stream, **options: Any) -> None:
+        async def make(stream: Stream) -> None:
             async with turns:
                 if await stream.config() is None:
-                    await stream.create(config.num_replicas or 1, **options)
+                    await stream.create(config.num_replicas or 1, allow_rollup_hdrs=True)
 
-        await asyncio.gather(
-            *(make(self._stream("log", shard), allow_rollup_hdrs=True) for shard in range(self.shards)),
-            *(make(self._stream("documents", shard), max_msgs_per_subject=1) for shard in range(self.shards)),
-        )
+        streams = [self._stream(kind, shard) for kind in ("log", "documents") for shard in range(self.shards)]
+        await asyncio.gather(*map(make, streams))
 
     async def _settle_layout(self) -> None:
         description = msgspec.json.encode(Layout(FORMAT, self.shards)).decode()
         wanted = self._settings.nats_replicas
         for replicas in [wanted] if wanted else [REPLICAS, 1]:
             try:
-                return await self._root.create(replicas, description=description, max_msgs_per_subject=1)
+                return await self._root.create(replicas, description=description)
             except StoreError as error:
                 code = error.__cause__.err_code if isinstance(error.__cause__, APIError) else None
                 if code == NAME_IN_USE:
@@ -142,10 +143,9 @@ class NatsStore:
         after = await self._lookouts.setdefault(shard, Lookout(stream, self._settings.lease_seconds)).vacant_after()
         log = Log(stream, self._settings.lease_seconds, after)
         await log.renew()
-        documents = Documents(self._stream("documents", shard), log)
-        self.claimed[shard] = claimed = NatsShard(log, documents)
+        self.claimed[shard] = claimed = NatsShard(log, Documents(self._stream("documents", shard), log))
         try:
-            await documents.open()
+            await claimed.open()
         except StoreError:
             await self.release(shard)
             raise

@@ -1,127 +1,141 @@
-"""A shard's documents in JetStream: a subject each, in a stream that keeps the last message of each subject.
+"""A shard's documents in JetStream: each version and each removal is appended, and the last word on a document counts.
 
 Every message states the sequence of the whole stream that it must follow, which fences documents like the log. A new
 owner claims the log first and writes here second. So after a refusal, a write to the log tells who is the owner.
+
+The stream's floor follows its oldest live document, which is written again when too much that is dead lies after it.
 """
 
 import asyncio
 import itertools
-import secrets
-from collections import defaultdict, deque
+import logging
+from collections import OrderedDict
 from collections.abc import Sequence
+from typing import NamedTuple
 from urllib.parse import quote, unquote
 
 from nats.aio.msg import Msg
 
 from thetahat.service.stores.base import Document, StoreError
 from thetahat.service.stores.nats_log import Log
-from thetahat.service.stores.nats_stream import Stored, Stream
+from thetahat.service.stores.nats_segments import PIECE, Joiner, Segments, in_pieces
+from thetahat.service.stores.nats_stream import Stream
 
-PIECES, REMOVED = "Thetahat-Pieces", "Thetahat-Removed"
-READS_AT_ONCE = 32
-SLACK_MESSAGES = 20_000
+logger = logging.getLogger(__name__)
+# Both hold `session/name`. A removal without a name is of all the session's documents.
+DOCUMENT, REMOVED = "Thetahat-Document", "Thetahat-Removed"
+SIZE = "Nats-Msg-Size"
+READS_AT_ONCE = MOVES_AT_ONCE = 32
+MESSAGE_OVERHEAD = 200
+SLACK_BYTES = 2 << 20
+TIDY_SECONDS = 1.0
+
+
+class Place(NamedTuple):
+    """`offset` is how many bytes came before it in the stream."""
+
+    sequences: tuple[int, ...]
+    offset: int
+    size: int
+
+
+def _label(session: str, name: str) -> str:
+    return f"{quote(session, safe=':')}/{name}"
+
+
+def _key(label: str) -> tuple[str, str]:
+    session, name = label.split("/")
+    return unquote(session), name
 
 
 class Documents:
-    """A key is a document's name or, for the pieces of a large one, `name~version~number`."""
-
     def __init__(self, stream: Stream, log: Log) -> None:
         self._stream, self._log = stream, log
+        self._segments = Segments(stream)
         self._last: int | None = None
         self._turn = asyncio.Lock()
         self._reads = asyncio.Semaphore(READS_AT_ONCE)
-        # The sequence of each session's keys, by which a stale read is known. 0 if a write may or may not have landed.
-        self._index: dict[str, dict[str, int]] = defaultdict(dict)
-        self._notes: deque[int] = deque()
-        self._marked = self._tidied_to = 0
+        # By session and name, oldest first.
+        self._places: OrderedDict[tuple[str, str], Place] = OrderedDict()
+        self._names: dict[str, set[str]] = {}
+        self._written_bytes = self._live_bytes = 0
 
     async def open(self) -> None:
+        joiner = Joiner[tuple[int, int]]()
+
         def take(sequence: int, message: Msg) -> None:
-            if message.subject != self._stream.subject:
-                *_, session, key = message.subject.split(".")
-                if message.headers and REMOVED in message.headers:
-                    self._notes.append(sequence)
-                    self._forget(unquote(session), key)
-                else:
-                    self._index[unquote(session)][key] = sequence
+            self._segments.see(message)
+            headers = message.headers or {}
+            if REMOVED in headers:
+                self._forget(*_key(headers[REMOVED]))
+            elif PIECE in headers and (pieces := joiner.add(headers, (sequence, int(headers[SIZE])))):
+                sequences, sizes = zip(*pieces, strict=True)
+                self._enter(*_key(headers[DOCUMENT]), sequences, sum(sizes))
 
-        await self._stream.replay(await self._mark(), take, headers_only=True)
+        await self._stream.replay(await self._write(b"", {}), take, headers_only=True)
+        for key in [key for key, place in self._places.items() if place.sequences[0] <= self._segments.floor]:
+            self._forget(*key)
 
-    def _subject(self, session: str, key: str) -> str:
-        return f"{self._stream.subject}.{quote(session, safe=':').replace('.', '%2E')}.{key}"
+    def _enter(self, session: str, name: str, sequences: tuple[int, ...], size: int) -> None:
+        self._forget(session, name)
+        self._places[session, name] = place = Place(sequences, self._written_bytes, size + MESSAGE_OVERHEAD)
+        self._names.setdefault(session, set()).add(name)
+        self._written_bytes += place.size
+        self._live_bytes += place.size
 
-    def _forget(self, session: str, key: str) -> None:
-        self._index[session].pop(key, None)
-        if not self._index[session]:
-            del self._index[session]
+    def _forget(self, session: str, name: str) -> None:
+        names = self._names.get(session, set())
+        for one in names & {name} if name else set(names):
+            self._live_bytes -= self._places.pop((session, one)).size
+            names.remove(one)
+        if not names:
+            self._names.pop(session, None)
 
-    async def _write(self, subject: str, body: bytes, headers: dict[str, str]) -> int:
+    async def _write(self, body: bytes, headers: dict[str, str], subject: str | None = None) -> int:
         while True:
             if self._last is None:
                 last = await self._stream.last_sequence()
                 await self._log.renew()
                 self._last = last
-            expected, self._last = self._last, None
-            self._last = await self._stream.publish(subject, body, headers, expected)
+            after, self._last = self._last, None
+            to = subject or self._segments.subject_after(after)
+            self._last = await self._stream.publish(to, body, headers, after)
             if self._last is not None:
                 return self._last
 
-    async def _mark(self) -> int:
-        self._marked = await self._write(self._stream.subject, b"", {})
-        return self._marked
+    async def _put(self, session: str, name: str, body: bytes) -> None:
+        label = {DOCUMENT: _label(session, name)}
+        pieces = in_pieces(body, self._stream.connection.piece_bytes)
+        sequences = [await self._write(piece, label | headers) for piece, headers in pieces]
+        self._enter(session, name, tuple(sequences), len(body))
 
-    async def _put(self, session: str, key: str, body: bytes, headers: dict[str, str]) -> None:
-        self._index[session].setdefault(key, 0)
-        self._index[session][key] = await self._write(self._subject(session, key), body, headers)
-
-    async def _remove(self, session: str, keys: list[str]) -> None:
-        """Deleting cannot be fenced. So a fenced note takes each key's place, and is itself deleted later."""
-        for key in keys:
-            self._notes.append(await self._write(self._subject(session, key), b"", {REMOVED: "1"}))
-            self._forget(session, key)
-
-    async def _get(self, session: str, key: str) -> Stored | None:
-        written = self._index.get(session, {}).get(key)
-        if written is None:
-            return None
-        async with self._reads:
-            # It is missing from its place if a write has replaced it that has not been acknowledged.
-            message = await self._stream.get(seq=written) if written else None
-            message = message or await self._stream.get(subject=self._subject(session, key))
-        if (message.sequence if message else 0) < written:
-            raise StoreError(f"JetStream has answered with an old state of {self._stream.name}")
-        return None if message is None or REMOVED in message.headers else message
+    async def _remove(self, session: str, name: str) -> None:
+        await self._write(b"", {REMOVED: _label(session, name)})
+        self._written_bytes += MESSAGE_OVERHEAD
+        self._forget(session, name)
 
     async def save(self, documents: Sequence[Document]) -> None:
-        size = self._stream.connection.piece_bytes
         async with self._turn:
             for session, name, body in documents:
-                keys = self._index.get(session, {})
-                outdated = [key for key in keys if key.startswith(f"{name}~")]
-                if body is None:
-                    outdated[:0] = [name] if name in keys else []
-                elif len(body) <= size:
-                    await self._put(session, name, body, {})
-                else:
-                    version, starts = secrets.token_hex(4), range(0, len(body), size)
-                    for k, start in enumerate(starts):
-                        await self._put(session, f"{name}~{version}~{k}", body[start : start + size], {})
-                    await self._put(session, name, b"", {PIECES: f"{version} {len(starts)}"})
-                await self._remove(session, outdated)
+                await (self._remove(session, name) if body is None else self._put(session, name, body))
+
+    async def delete(self, session: str) -> None:
+        async with self._turn:
+            await self._remove(session, "")
 
     async def load(self, session: str, name: str) -> bytes | None:
-        stored = await self._get(session, name)
-        if stored is not None and PIECES in stored.headers:
-            async with self._turn:  # or the pieces could be replaced while they are read
-                stored = await self._get(session, name)
-                if stored is not None and PIECES in stored.headers:
-                    version, count = stored.headers[PIECES].split()
-                    pieces = [await self._get(session, f"{name}~{version}~{k}") for k in range(int(count))]
-                    return b"".join(piece.data for piece in pieces if piece)
-        return None if stored is None else stored.data
+        while place := self._places.get((session, name)):
+            async with self._reads:
+                found = [await self._stream.get(sequence) for sequence in place.sequences]
+            pieces = [one.data for one in found if one and one.headers.get(DOCUMENT) == _label(session, name)]
+            if len(pieces) == len(found):
+                return b"".join(pieces)
+            if self._places.get((session, name)) is place:  # or else it has moved meanwhile
+                raise StoreError(f"The NATS server that leads {self._stream.name} lacks {session}'s {name}")
+        return None
 
     async def scan(self, name: str) -> dict[str, bytes]:
-        sessions = (session for session, keys in list(self._index.items()) if name in keys)
+        sessions = (session for session, names in list(self._names.items()) if name in names)
         found = {}
         while batch := list(itertools.islice(sessions, 4 * READS_AT_ONCE)):
             bodies = await asyncio.gather(*(self.load(session, name) for session in batch))
@@ -129,26 +143,41 @@ class Documents:
         return found
 
     def names(self, session: str) -> list[str]:
-        return sorted(key for key in self._index.get(session, ()) if "~" not in key)
+        return sorted(self._names.get(session, ()))
 
-    async def delete(self, session: str) -> None:
-        async with self._turn:
-            await self._remove(session, sorted(self._index.get(session, ())))
+    async def keep_tidy(self) -> None:
+        failing = False
+        while not self._log.lost:
+            await asyncio.sleep(TIDY_SECONDS)
+            try:
+                await self.tidy()
+                failing = False
+            except StoreError as error:
+                if not failing:
+                    logger.warning("Old documents cannot be dropped now", extra={"error": str(error)})
+                failing = True
 
     async def tidy(self) -> None:
-        """JetStream accounts for each gap after a stream's first message, so nothing may stay first for ever."""
-        while self._notes and self._notes[0] < self._tidied_to:
-            await self._stream.remove(self._notes[0])
-            self._notes.popleft()
-        self._tidied_to = self._last or 0
-        oldest = (self._last or 0) - 4 * sum(map(len, self._index.values())) - SLACK_MESSAGES
-        old = [(session, key) for session, keys in self._index.items() for key, at in keys.items() if at < oldest]
-        if self._marked < oldest:
-            async with self._turn:
-                await self._mark()
-        for session, key in old[: SLACK_MESSAGES // 10]:
-            async with self._turn:
-                if stored := await self._get(session, key):
-                    await self._put(session, key, stored.data, stored.headers)
-                else:
-                    await self._remove(session, [key])
+        """Keeps the stream within twice the size of what is live in it."""
+        while await self._move_oldest():
+            await self._drop_front()
+        await self._drop_front()
+
+    async def _move_oldest(self) -> bool:
+        async with self._turn:
+            bound = self._written_bytes - 2 * self._live_bytes - SLACK_BYTES
+            oldest = itertools.islice(self._places.items(), MOVES_AT_ONCE)
+            keys = [key for key, place in oldest if place.offset < bound]
+            for key in keys:
+                await self._put(*key, await self.load(*key) or b"")
+            return bool(keys)
+
+    async def _drop_front(self) -> None:
+        async with self._turn:
+            floor = next((place.sequences[0] - 1 for place in self._places.values()), self._last or 0)
+        if self._segments.under(floor):
+            await self._segments.raise_floor(floor, self._note)
+
+    async def _note(self, headers: dict[str, str], subject: str | None) -> int:
+        async with self._turn:
+            return await self._write(b"", headers, subject)

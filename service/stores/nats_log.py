@@ -3,9 +3,6 @@
 Every message states the sequence that it must follow, and JetStream refuses it otherwise. So once a new owner has
 written, the old one cannot, whatever it believes and whatever its clock says. Every message also renews the lease, and
 an owner with nothing to write sends empty ones. The lease only decides when another may try.
-
-Each run of messages has a subject of its own, a segment. Trimming notes the position, and drops the segments that lie
-wholly before it by writing a roll-up to each, so it is fenced too.
 """
 
 import asyncio
@@ -16,15 +13,14 @@ import time
 from datetime import UTC, datetime
 
 from nats.aio.msg import Msg
-from nats.js.api import Header
 
 from thetahat.service.stores.base import StoreError
 from thetahat.service.stores.nats_connection import RETRY_SECONDS
+from thetahat.service.stores.nats_segments import PIECE, SEGMENT_MESSAGES, Joiner, Segments, in_pieces
 from thetahat.service.stores.nats_stream import Stream
 
-WRITE, LEASE, PIECE, TRIMMED = "Thetahat-Write", "Thetahat-Lease", "Thetahat-Piece", "Thetahat-Trimmed"
+WRITE, LEASE = "Thetahat-Write", "Thetahat-Lease"
 RENEWALS_PER_LEASE = 4
-SEGMENT_MESSAGES = 128
 
 
 class Taken(StoreError):
@@ -46,7 +42,7 @@ class Lookout:
         if self._seen[0] != sequence:
             self._seen = sequence, time.monotonic()
         age, lease = time.monotonic() - self._seen[1], self._lease_seconds
-        if last := await self._stream.get(seq=sequence):
+        if last := await self._stream.get(sequence):
             age, lease = max(age, (datetime.now(UTC) - last.time).total_seconds()), float(last.headers[LEASE])
         if age < lease:
             raise Taken(f"A node holds the lease on {self._stream.name}. Stop all nodes, and wait for it to run out")
@@ -59,28 +55,24 @@ class Log:
         self._owner, self._writes = secrets.token_hex(6), 0
         self._turn = asyncio.Lock()
         self._renewed = -math.inf
-        self._trimmed, self._newest_record = 0, math.inf
+        self._newest_record = math.inf
         self._has_appended = False
-        self._segment_ends: dict[str, int] = {}
+        self._segments = Segments(stream)
         self.lost = False
 
     @property
     def leased(self) -> bool:
         return not self.lost and time.monotonic() - self._renewed < self._lease_seconds
 
-    @property
-    def _segment(self) -> str:
-        return f"{self._stream.subject}.{self._last // SEGMENT_MESSAGES}"
-
-    async def _write(self, body: bytes, more: dict[str, str], segment: str | None = None) -> int:
+    async def _write(self, body: bytes, more: dict[str, str], subject: str | None = None) -> int:
         self._writes += 1
         headers = {WRITE: f"{self._owner}-{self._writes}", LEASE: str(self._lease_seconds), **more}
-        subject = segment or self._segment
         while not self.lost:
             started = time.monotonic()
-            sequence = await self._stream.publish(subject, body, headers, self._last)
+            to = subject or self._segments.subject_after(self._last)
+            sequence = await self._stream.publish(to, body, headers, self._last)
             if sequence is not None or (sequence := await self._find(headers[WRITE])) is not None:
-                self._last, self._renewed, self._segment_ends[subject] = sequence, started, sequence
+                self._last, self._renewed = sequence, started
                 return sequence
         raise Taken(f"Another node has taken over {self._stream.name}")
 
@@ -90,19 +82,18 @@ class Log:
         if sequence <= self._last:
             await asyncio.sleep(RETRY_SECONDS)
             return None
-        last = await self._stream.get(seq=sequence)
+        last = await self._stream.get(sequence)
         if last is None or not last.headers[WRITE].startswith(self._owner):
             self.lost = True
         elif last.headers[WRITE] == write:
             return sequence
         else:
-            self._last = self._segment_ends[last.subject] = sequence
+            self._last = sequence
         return None
 
     async def renew(self) -> int:
         """Proves that nobody else has claimed the shard."""
-        async with self._turn:
-            return await self._write(b"", {})
+        return await self._note({}, None)
 
     async def release(self) -> None:
         async with self._turn:
@@ -116,52 +107,35 @@ class Log:
             if time.monotonic() - self._renewed >= interval:
                 with contextlib.suppress(StoreError):
                     sequence = await self.renew()
-                    if self._newest_record <= self._trimmed < sequence - SEGMENT_MESSAGES:
+                    if self._newest_record <= self._segments.floor < sequence - SEGMENT_MESSAGES:
                         await self.trim(sequence)
 
     async def append(self, record: bytes) -> int:
-        size = self._stream.connection.piece_bytes
-        count = max(1, math.ceil(len(record) / size))
         async with self._turn:
             self._newest_record, self._has_appended = math.inf, True
-            for k in range(count):
-                position = await self._write(record[k * size : (k + 1) * size], {PIECE: f"{k}/{count}"})
+            for piece, headers in in_pieces(record, self._stream.connection.piece_bytes):
+                position = await self._write(piece, headers)
             self._newest_record = position
         return position
 
     async def records(self) -> list[tuple[int, bytes]]:
         records: list[tuple[int, bytes]] = []
-        pieces: list[bytes] = []
+        joiner = Joiner[bytes]()
 
         def take(sequence: int, message: Msg) -> None:
+            self._segments.see(message)
             headers = message.headers or {}
-            self._segment_ends[message.subject] = max(sequence, self._segment_ends.get(message.subject, 0))
-            self._trimmed = max(self._trimmed, int(headers.get(TRIMMED, 0)))
-            # A record whose writer stopped half-way was never acknowledged, and is left out.
-            if PIECE in headers:
-                k, count = map(int, headers[PIECE].split("/"))
-                if k == 0:
-                    pieces.clear()
-                pieces.append(message.data)
-                if len(pieces) == k + 1 == count:
-                    records.append((sequence, b"".join(pieces)))
+            if PIECE in headers and (pieces := joiner.add(headers, message.data)):
+                records.append((sequence, b"".join(pieces)))
 
-        until = await self.renew()
-        await self._stream.replay(until, take)
+        await self._stream.replay(await self.renew(), take)
         if not self._has_appended:
             self._newest_record = records[-1][0] if records else 0
-        return [record for record in records if record[0] > self._trimmed]
+        return [record for record in records if record[0] > self._segments.floor]
 
     async def trim(self, position: int) -> None:
-        self._trimmed = max(self._trimmed, position)
-        note = {TRIMMED: str(self._trimmed)}
-        dropped = [name for name, end in self._segment_ends.items() if end <= position and name != self._segment]
-        roll_ups = {}
-        for segment in dropped:
-            async with self._turn:
-                roll_ups[segment] = await self._write(b"", note | {Header.ROLLUP.value: "sub"}, segment)
+        await self._segments.raise_floor(position, self._note)
+
+    async def _note(self, headers: dict[str, str], subject: str | None) -> int:
         async with self._turn:
-            await self._write(b"", note)
-        for segment, sequence in roll_ups.items():
-            await self._stream.remove(sequence)
-            self._segment_ends.pop(segment, None)
+            return await self._write(b"", headers, subject)

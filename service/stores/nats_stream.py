@@ -38,7 +38,7 @@ class Stored(NamedTuple):
 
 
 class Stream:
-    """Its subjects are `subject` and those below it."""
+    """Its subjects are those below `subject`. It has no limits, so JetStream never deletes from it unasked."""
 
     def __init__(self, connection: Connection, *name: object) -> None:
         self.connection = connection
@@ -59,8 +59,7 @@ class Stream:
             raise StoreError(f"JetStream refuses, for stream {self.name}: {describe(error)}") from error
 
     async def create(self, replicas: int, **options: Any) -> None:
-        subjects = [self.subject, f"{self.subject}.>"]
-        config = StreamConfig(name=self.name, subjects=subjects, num_replicas=replicas, **options)
+        config = StreamConfig(name=self.name, subjects=[f"{self.subject}.>"], num_replicas=replicas, **options)
         await self._ask(lambda js: js.add_stream(config), timeouts=WRITE_TIMEOUTS)
 
     async def config(self) -> StreamConfig | None:
@@ -83,9 +82,8 @@ class Stream:
 
         return await self._ask(send, [WRONG_SEQUENCE], timeouts=WRITE_TIMEOUTS)
 
-    async def get(self, **which: Any) -> Stored | None:
-        """The message with `seq`, or the last with `subject`."""
-        found: Any = await self._ask(lambda js: js.get_msg(self.name, **which), [NO_MESSAGE])
+    async def get(self, sequence: int) -> Stored | None:
+        found: Any = await self._ask(lambda js: js.get_msg(self.name, sequence), [NO_MESSAGE])
         return found and Stored(found.seq, found.time, found.subject, found.headers or {}, found.data or b"")
 
     async def remove(self, sequence: int) -> None:

@@ -57,7 +57,6 @@ def stop_all_nats_servers(cluster, load):
 
 
 def kill_all_nats_servers(cluster, load):
-    """Now and then a shard does not recover from this; see docs/cluster.md."""
     for server in cluster.nats:
         server.kill()
     return _bring_nats_back(cluster, load)

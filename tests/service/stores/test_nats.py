@@ -1,4 +1,5 @@
 import asyncio
+import random
 import secrets
 from contextlib import ExitStack
 
@@ -7,7 +8,7 @@ import pytest
 from tests.nats_servers import NatsServer, three_servers
 from tests.service.stores.conformance import StoreConformance
 from thetahat.service.settings import Settings
-from thetahat.service.stores import nats_documents, nats_log
+from thetahat.service.stores import nats_documents, nats_log, nats_segments
 from thetahat.service.stores.base import Document, StoreError
 from thetahat.service.stores.nats import NatsStore
 from thetahat.service.stores.nats_log import Taken
@@ -32,12 +33,6 @@ async def opened(urls, **options):
             except BaseException:
                 await store.close()
                 raise
-
-
-async def stall(shard):
-    """The owner stops renewing its lease, as if it were frozen."""
-    shard._renewing.cancel()
-    await asyncio.wait([shard._renewing])
 
 
 async def claim_when_free(store):
@@ -74,7 +69,7 @@ class TestNats(StoreConformance):
             old = await old_store.claim(0)
             position = await old.append(b"old")
             await old.save([Document("a", "one", b"old")])
-            await stall(old)
+            await old.stop_upkeep()  # as if it were frozen
             new = await claim_when_free(new_store)
             assert not old.log.leased
             assert not old.log.lost  # it does not know, so it will really ask
@@ -98,6 +93,7 @@ class TestNats(StoreConformance):
 
     def test_an_idle_owner_keeps_its_lease_and_its_log_stays_short(self, open_store, monkeypatch):
         monkeypatch.setattr(nats_log, "SEGMENT_MESSAGES", 2)
+        monkeypatch.setattr(nats_segments, "SEGMENT_MESSAGES", 2)
 
         async def run():
             store, rival = await open_store(lease_seconds=2), await open_store()
@@ -156,25 +152,65 @@ class TestNats(StoreConformance):
             assert [record for _, record in await shard.records()] == [b"3" * 1_000_000]
             assert await shard.load("a", ["one"]) == [b"1" * 2_000_000]
             await shard.delete("a")
-            await shard.save([Document("b", "one", b"1")])
-            for _ in range(2):
-                await shard.trim(1)
-            assert (await state(store, "documents_0")).state.messages == 2  # the claim's mark, and b
+            await shard.save([Document("b", "one", b"1")] * nats_segments.SEGMENT_MESSAGES)
+            await shard._documents.tidy()
+            assert (await state(store, "documents_0")).state.bytes < 100_000
 
         lives(write, read)
 
     def test_an_idle_session_does_not_hold_back_the_front_of_the_stream(self, lives, monkeypatch):
-        monkeypatch.setattr(nats_documents, "SLACK_MESSAGES", 20)
+        monkeypatch.setattr(nats_documents, "SLACK_BYTES", 2000)
+        monkeypatch.setattr(nats_segments, "SEGMENT_MESSAGES", 8)
 
         async def write(shard, store):
             await shard.save([Document("idle", "one", b"kept")])
             await shard.save([Document("busy", "one", b"%d" % k) for k in range(100)])
-            await shard.trim(await shard.append(b"x"))
-            info = (await state(store, "documents_0")).state
-            assert info.last_seq - info.first_seq < 30
+            async with asyncio.timeout(60):
+                while (info := (await state(store, "documents_0")).state).last_seq - info.first_seq >= 30:
+                    await asyncio.sleep(0.1)
 
         async def read(shard, _):
             assert await shard.scan("one") == {"idle": b"kept", "busy": b"99"}
+
+        lives(write, read)
+
+    def test_what_comes_back_from_under_the_floor_means_nothing(self, lives, monkeypatch):
+        """As when a killed server has forgotten that it dropped the first segment, but not the second."""
+        monkeypatch.setattr(nats_segments, "SEGMENT_MESSAGES", 4)
+        under = nats_segments.Segments.under
+
+        async def write(shard, store):
+            with monkeypatch.context() as patch:
+                patch.setattr(nats_segments.Segments, "under", lambda *both: [one for one in under(*both) if one])
+                await shard.save([Document("deleted", "one", b"1"), *[Document("kept", "one", b"old")] * 4])
+                await shard.delete("deleted")
+                await shard.save([Document("kept", "one", b"new")] * 4)
+                await shard._documents.tidy()
+                await shard.stop_upkeep()
+            assert (await state(store, "documents_0")).state.first_seq == 1
+
+        async def read(shard, store):
+            assert await shard.scan("one") == {"kept": b"new"}
+            await shard._documents.tidy()
+            assert (await state(store, "documents_0")).state.first_seq > 8
+
+        lives(write, read)
+
+    def test_a_piece_that_lands_twice_is_read_once(self, lives, monkeypatch):
+        publish, unanswered, body = Stream.publish, set(), random.Random(0).randbytes(1_200_000)
+
+        async def first_answers_are_lost(self, subject, piece, headers, after):
+            sequence = await publish(self, subject, piece, headers, after)
+            return sequence if not piece or piece in unanswered else unanswered.add(piece)
+
+        async def write(shard, _):
+            with monkeypatch.context() as patch:
+                patch.setattr(Stream, "publish", first_answers_are_lost)
+                await shard.save([Document("a", "one", body)])
+            assert len(unanswered) == 3
+
+        async def read(shard, _):
+            assert await shard.load("a", ["one"]) == [body]
 
         lives(write, read)
 
@@ -196,7 +232,7 @@ def test_the_log_behind_a_trim_survives_the_death_of_all_servers(tmp_path):
         shard = await store.claim(0)
         written = [(await shard.append(b"%d" % k), b"%d" % k) for k in range(400)]
         await shard.trim(written[299][0])
-        assert (await state(store, "log_0")).state.messages < 100 + nats_log.SEGMENT_MESSAGES
+        assert (await state(store, "log_0")).state.messages < 100 + nats_segments.SEGMENT_MESSAGES
         for server in servers:
             server.kill()
         for server in servers:
@@ -206,6 +242,33 @@ def test_the_log_behind_a_trim_survives_the_death_of_all_servers(tmp_path):
 
     with ExitStack() as stack:
         asyncio.run(run([stack.enter_context(server) for server in three_servers(tmp_path)]))
+
+
+def test_documents_outlive_a_server_that_dies_before_it_has_noted_what_it_deleted(tmp_path):
+    """NATS 2.9.10 notes deletions late, and recovers its file 10.blk before 9.blk. In a stream that keeps one message
+    a subject, it then holds on to the old message and throws away the new one."""
+    names = [f"small-{k}" for k in range(50)]
+
+    async def run(server):
+        async def fill_until(block):
+            while not list(tmp_path.glob(f"**/thetahat_documents_0/msgs/{block}.blk")):
+                await shard.save([Document("ballast", secrets.token_hex(4), bytes(500_000))])
+
+        store = await opened([server.url], shards=1, lease_seconds=30)
+        shard = await store.claim(0)
+        await fill_until(9)
+        await shard.save([Document("a", name, b"old") for name in names])
+        await fill_until(10)
+        await shard.save([Document("a", name, b"new") for name in names])
+        server.kill()
+        server.start()
+        assert await shard.load("a", names) == [b"new"] * len(names)
+        await store.release(0)
+        assert await (await store.claim(0)).load("a", names) == [b"new"] * len(names)
+        await store.close()
+
+    with NatsServer(tmp_path) as server:
+        asyncio.run(run(server))
 
 
 class TestOneNatsServerWithSmallMessages(StoreConformance):
