@@ -112,6 +112,8 @@ class NeuralSpec(ChainSpec):
 class PolynomialSpec(ChainSpec):
     kind: Literal["polynomial"] = "polynomial"
     degree: int = Field(2, ge=1, le=12)
+    scaled: bool = Field(False, description="The terms are of centred signals of unit size, not of the user's units")
+    input_lags: int = Field(0, ge=0, le=16, description="Past inputs, as terms of degree 1. Needs `scaled`")
     parameters: Parameters = {}
 
 

@@ -21,6 +21,10 @@ _WINDOW = 128
 RECIPES: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
     "linear 1": ({"order": 1, "hidden": [], "input_lags": 0}, {}),
     "linear 2": ({"order": 2, "hidden": [], "input_lags": 7}, {"noise_ratio": 0.17}),
+    "cubic 2": (
+        {"kind": "polynomial", "scaled": True, "order": 2, "degree": 3, "input_lags": 5},
+        {"noise_ratio": 0.1, "noise_floor": 0.1, "fading": 1.0},
+    ),
     "full network 3": (
         {"form": "full", "order": 3, "hidden": [6]},
         {"noise_ratio": 0.5, "noise_floor": 0.1, "fading": 1.0},
@@ -49,8 +53,9 @@ def candidate_spec(spec: Spec, name: str, delay: list[int], seed: int = 0) -> Sp
     model, learner = RECIPES[name]
     given = spec.learner.model_dump(exclude_defaults=True)
     model = {"kind": "neural", "saturation": True, "delay": delay, "seed": seed} | model
-    model["linear_std"] = 0.3 if model["hidden"] else 1.0
-    return Spec.model_validate(spec.model_dump() | {"model": model, "learner": learner | given})
+    if model["kind"] == "neural":
+        model = {"linear_std": 0.3 if model["hidden"] else 1.0} | model
+    return Spec.model_validate(spec.model_dump() | {"model": model, "learner": {"kind": "kalman"} | learner | given})
 
 
 class Kind:

@@ -1,8 +1,8 @@
 """f as a polynomial: a parameter for each product of up to `degree` states and inputs.
 
 The terms are in the user's units, so that θ is too. Outside `literal` the chain keeps its states at unit size; f undoes
-that on the way in and redoes it on the way out. Each term is an earlier term times one argument, which gives all the
-values in one pass, and ∂f/∂x in one pass back.
+that on the way in and redoes it on the way out, unless it is `scaled`, and so a black box like a network. Each term is an
+earlier term times one argument, which gives all the values in one pass, and ∂f/∂x in one pass back.
 """
 
 import math
@@ -14,9 +14,9 @@ import numpy as np
 
 from thetahat.kernels.expressions.compiler import Tape
 from thetahat.kernels.models.base import centres_and_scales, or_size
-from thetahat.kernels.models.chain import ChainModel, gradient_row
+from thetahat.kernels.models.chain import ChainModel, gradient_row, lag_features
 from thetahat.kernels.models.regression import WIDE_PRIOR
-from thetahat.kernels.native import Block, Indices, Vector, kernel, scratch, setting, stored
+from thetahat.kernels.native import Block, Indices, Vector, dot, kernel, scratch, setting, stored
 from thetahat.kernels.spec import PolynomialSpec, Spec
 
 if TYPE_CHECKING:
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 MOST_PARAMETERS = 2000
 # The prior std of a curved term, beside 1 for a straight one, were the signals centred and scaled.
 _CURVED_STD = 0.3
+# Where they are, each further degree shrinks the prior std by this factor.
+_SCALED_DECAY = 0.07
 
 
 class Polynomial(Block):
@@ -46,15 +48,20 @@ class PolynomialModel(ChainModel):
     def __init__(self, spec: Spec, tape: Tape) -> None:
         super().__init__(spec, tape)
         self.polynomial = polynomial = cast(PolynomialSpec, spec.model)
+        if (polynomial.scaled and (spec.literal or not self.length)) or (polynomial.input_lags and not polynomial.scaled):
+            raise ValueError("input_lags needs `scaled`, which needs an order above 0 and no `literal`")
+        curved = len(self.state_names) + len(self.features)
+        self.features += lag_features(self.inputs, polynomial.input_lags, polynomial.order)
+        self.identifiable = not polynomial.scaled
         self.count_features()
         self.arguments = self.state_names + [feature.name for feature in self.features]
-        self.size = self.count * math.comb(len(self.arguments) + polynomial.degree, polynomial.degree)
+        self.size = self.count * (math.comb(curved + polynomial.degree, curved) + len(self.arguments) - curved)
         if self.size > MOST_PARAMETERS:
             raise ValueError(f"this polynomial has {self.size} parameters; the limit is {MOST_PARAMETERS}")
         self.terms = [
             term
             for degree in range(polynomial.degree + 1)
-            for term in combinations_with_replacement(range(len(self.arguments)), degree)
+            for term in combinations_with_replacement(range(curved if degree > 1 else len(self.arguments)), degree)
         ]
         self.sizes["terms"] = len(self.terms)
         self.linear = not self.length
@@ -84,6 +91,8 @@ class PolynomialModel(ChainModel):
         self._keep_features_raw(s, self.spec.dt or 1.0)
         if self.spec.literal and self.length:
             s.prior_std[:] = 1.0
+        if self.polynomial.scaled:
+            s.prior_std[:] = [_SCALED_DECAY ** max(len(term) - 1, 0) for term in self.terms] * self.count
         if self.polynomial.initial is not None:
             s.theta[:] = self.polynomial.initial
 
@@ -93,6 +102,8 @@ class PolynomialModel(ChainModel):
 
     def build(self, s: "State", rows: np.ndarray, variant: Any) -> None:
         super().build(s, rows, variant)
+        if self.polynomial.scaled:
+            return
         self._keep_features_raw(s, s.period)
         if self.length:
             self._read_state_scales(s)
@@ -110,8 +121,10 @@ class PolynomialModel(ChainModel):
         s.prior_std[:] = np.clip(np.outer(sizes, std) * (WIDE_PRIOR if self.linear else 1.0), 1e-100, 1e50).ravel()
 
     def start_linear(self, s: "State", guess: np.ndarray) -> None:
-        """Only the full form needs a guess, to tell its hidden states apart."""
-        if self.full:
+        """In the user's units only the full form needs a guess, to tell its hidden states apart."""
+        if self.polynomial.scaled:
+            s.theta.reshape(self.count, -1)[:, : guess.shape[1]] = np.roll(guess, 1, axis=1)
+        elif self.full:
             self._read_state_scales(s)
             polynomial, firsts = s.polynomial, np.r_[0, s.chain.tap_ends][:-1]
             gains = s.chain.tap_weights[firsts] * [s.period ** max(feature.taps) for feature in self.features]
@@ -155,6 +168,8 @@ class PolynomialModel(ChainModel):
             return np.nan_to_num(unit, posinf=1e100), np.nan_to_num(std, posinf=1e100)
 
     def scaling(self, s: "State") -> dict[str, list[float]]:
+        if self.polynomial.scaled:
+            return super().scaling(s)
         return {"state_centre": s.polynomial.centre.tolist(), "state_scale": s.polynomial.scale.tolist()}
 
 
@@ -174,6 +189,9 @@ def evaluate(s: "State") -> None:
             chain.factor[q] = 1.0
         weights, free, gradient = s.theta[q * terms :], s.free[q * terms :], gradient_row(s, q)[q * terms :]
         shrink, value = 1.0 / polynomial.size[q], 0.0
+        if s.coasting:
+            chain.f[q] = shrink * dot(weights, values, (terms + 3) >> 2)
+            continue
         factor = shrink * chain.factor[q]
         for k in range(terms):
             value += weights[k] * values[k]
