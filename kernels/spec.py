@@ -289,6 +289,16 @@ class Spec(Section):
 
     @classmethod
     def from_file(cls, path: str | Path) -> Self:
-        path = Path(path)
-        parse = json.loads if path.suffix.lower() == ".json" else tomllib.loads
-        return cls.model_validate(parse(path.read_text(encoding="utf-8-sig")))
+        return cls.model_validate(read_fields(Path(path)))
+
+
+def read_fields(path: Path) -> dict[str, Any]:
+    """A spec's file as a plain table, not yet checked."""
+    parse = json.loads if path.suffix.lower() == ".json" else tomllib.loads
+    try:
+        fields = parse(path.read_text(encoding="utf-8-sig"))
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{path} is not a spec in TOML or JSON: {error}") from None
+    if not isinstance(fields, dict):
+        raise ValueError(f"{path} is not a spec: it should hold one JSON object.")
+    return fields

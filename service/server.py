@@ -114,11 +114,7 @@ class Server(uvicorn.Server):
             if node.problem is None:  # a node of a cluster may start before NATS does
                 await _fill_keyring(node, keyring)
             stack.callback(asyncio.create_task(_follow_keyring(node, keyring)).cancel)
-            host, port = listener.getsockname()[:2]
-            host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-            self._url = (
-                f"{'https' if settings.ssl_certfile else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
-            )
+            self._url = settings.own_url(*listener.getsockname()[:2])
             self.config.app = create_app(node, keyring)
             await super().serve([listener])
 

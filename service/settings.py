@@ -87,6 +87,11 @@ class Settings(BaseSettings):
             raise ValueError("a token needs at least 16 characters")
         return token
 
+    def own_url(self, address: str, port: int) -> str:
+        """Where a program on this machine reaches the server. `address` is what `host` has turned out to be."""
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, address)
+        return f"{'https' if self.ssl_certfile else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
+
     @property
     def tokens_required(self) -> bool:
         """A foreign name in `allowed_hosts` means a proxy, which makes loopback reachable from outside."""

@@ -9,20 +9,22 @@ from contextlib import contextmanager, suppress
 import pytest
 from paho.mqtt import client as mqtt
 
+from tests.nats_servers import free_ports
 from tests.servers import wait_until
 
 
 @contextmanager
-def mosquitto(folder, port=0, anonymous=True):
+def mosquitto(folder, port=0, anonymous=True, more=""):
     program = shutil.which("mosquitto", path=os.environ.get("PATH", "") + ":/usr/sbin:/usr/local/sbin")
     if program is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(
             "install Mosquitto, such as by apt-get install mosquitto"
         )
-    with socket.create_server(("127.0.0.1", port)) as probe:
-        port = probe.getsockname()[1]
+    port = port or free_ports(1)[0]
     settings = folder / "mosquitto.conf"
-    settings.write_text(f"listener {port} 127.0.0.1\nallow_anonymous {str(anonymous).lower()}\nmax_queued_messages 0\n")
+    settings.write_text(
+        f"listener {port} 127.0.0.1\nallow_anonymous {str(anonymous).lower()}\nmax_queued_messages 0\n" + more
+    )
 
     def listens():
         with suppress(OSError), socket.create_connection(("127.0.0.1", port)):

@@ -4,7 +4,7 @@ import os
 import shutil
 import socket
 import subprocess
-from contextlib import ExitStack
+from contextlib import suppress
 from pathlib import Path
 
 import httpx
@@ -19,22 +19,19 @@ def program(name):
 
 
 def free_ports(count):
-    """From below the range that the system hands out, so that a port stays free while its server is down."""
+    """From below the range that the system hands out, so that a port stays free while its server is down.
+
+    The UDP port of the same number stays bound until this process ends, which keeps other test processes off it.
+    """
     ports, port = [], 10_000 + os.getpid() * 61 % 20_000
-    with ExitStack() as stack:
-        while len(ports) < count:
-            port += 1
-            if port not in _given:
-                try:
-                    stack.enter_context(socket.create_server(("127.0.0.1", port)))
-                except OSError:
-                    continue
-                ports.append(port)
-    _given.update(ports)
+    while len(ports) < count:
+        port += 1
+        with socket.socket(type=socket.SOCK_DGRAM) as reservation, suppress(OSError):
+            reservation.bind(("127.0.0.1", port))
+            socket.create_server(("127.0.0.1", port)).close()
+            reservation.detach()
+            ports.append(port)
     return ports
-
-
-_given = set()
 
 
 class NatsServer:

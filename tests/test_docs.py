@@ -2,13 +2,16 @@
 
 import os
 import re
+import signal
 import subprocess
 import sys
 import tomllib
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
 
+from tests.nats_servers import NatsServer, free_ports
 from tests.servers import Server
 from thetahat.kernels import Estimator
 
@@ -26,24 +29,39 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
 
 
+def run_example(command, folder, environment):
+    """What it leaves running in the background is ended."""
+    with (folder / "output.log").open("w+") as log:
+        process = subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log, process_group=0)
+        try:
+            process.wait(200)
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+        log.seek(0)
+        assert process.returncode == 0, f"{command[-1]}\n{log.read()}"
+
+
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if any(kind in RUNNERS for kind, _ in blocks(page))], ids=lambda page: page.name
 )
 def test_the_examples_run(page, tmp_path):
-    with Server(tmp_path / "server") as server:
+    with ExitStack() as stack:
+        server = stack.enter_context(Server(tmp_path / "server"))
+        ports = {"8000": server.options["port"], "8001": free_ports(1)[0]}
+        if "127.0.0.1:4222" in page.read_text(encoding="utf-8"):
+            ports["4222"] = stack.enter_context(NatsServer(tmp_path / "nats")).port
         path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
         environment = os.environ | {
             "THETAHAT_URL": server.url,
-            "THETAHAT_DATA_DIR": str(tmp_path / "data"),
+            "THETAHAT_DATA_DIR": str(server.data_dir),
             "PATH": path,
         }
         for kind, code in blocks(page):
             if kind in RUNNERS:
-                command = [*RUNNERS[kind], code.replace("127.0.0.1:8000", server.url.partition("//")[2])]
-                result = subprocess.run(
-                    command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=200
-                )
-                assert result.returncode == 0, f"{code}\n{result.stdout}\n{result.stderr}"
+                here = re.sub(r"(127\.0\.0\.1:|--port )(\d+)", lambda port: f"{port[1]}{ports[port[2]]}", code)
+                run_example([*RUNNERS[kind], here], tmp_path, environment)
 
 
 def test_the_specs_are_valid():

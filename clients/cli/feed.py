@@ -27,6 +27,7 @@ def feed(
     dt: options.Dt = None,
     stale: options.Stale = None,
     dbc: options.Dbc = None,
+    ignore: options.Ignore = None,
     time: options.Time = None,
     time_unit: options.TimeUnit = None,
     dates: options.Dates = None,
@@ -44,7 +45,7 @@ def feed(
     from thetahat.clients.feeds.sources import is_can_bus, is_mqtt
 
     request = Request(inputs or (), outputs or (), spec, model, learn_when, dt, stale)
-    reading = Reading(time, time_unit, dates, decimal, encoding, dbc, follow)
+    reading = Reading(time, time_unit, dates, decimal, encoding, dbc, follow, ignore or ())
     with Client(url) as client:
         with stop_on_signal() as stop, terminal.progress_bar("Feeding") as progress:
             destination = Destination(client, request, terminal.notice, progress, stop, int(spool_limit * 1e6))

@@ -27,6 +27,7 @@ def fit(
     dt: options.Dt = None,
     stale: options.Stale = None,
     dbc: options.Dbc = None,
+    ignore: options.Ignore = None,
     time: options.Time = None,
     time_unit: options.TimeUnit = None,
     dates: options.Dates = None,
@@ -43,7 +44,7 @@ def fit(
     for target in filter(None, (report, save)):
         _check_target(target, [Path(name) for name in (*files, *(test or ()), spec, dbc) if name])
     setup = Request(inputs or (), outputs or (), spec, model, learn_when, dt, stale).resolve()
-    reading = Reading(time, time_unit, dates, decimal, encoding, dbc)
+    reading = Reading(time, time_unit, dates, decimal, encoding, dbc, ignore=ignore or ())
     with terminal.progress_bar("Fitting") as progress:
         fitting = Fitting(setup, reading, passes, test or (), holdout, warm_up, bool(report), progress, terminal.notice)
         outcome = fitting.run(files)

@@ -10,6 +10,7 @@ def inspect(
     seconds: Annotated[float, Option(min=0, metavar="N", help="How long to listen to a bus or a topic.")] = 5,
     as_json: options.AsJson = False,
     dbc: options.Dbc = None,
+    ignore: options.Ignore = None,
     time: options.Time = None,
     time_unit: options.TimeUnit = None,
     dates: options.Dates = None,
@@ -22,7 +23,9 @@ def inspect(
     from thetahat.clients.feeds.survey import survey
     from thetahat.clients.feeds.wording import figure
 
-    found = survey(source, Reading(time, time_unit, dates, decimal, encoding, dbc), seconds, terminal.notice)
+    found = survey(
+        source, Reading(time, time_unit, dates, decimal, encoding, dbc, ignore=ignore or ()), seconds, terminal.notice
+    )
     if as_json:
         terminal.show_json(found.model_dump(mode="json"))
         return

@@ -47,3 +47,7 @@ Encoding = Annotated[
     str, Option("--encoding", metavar="NAME", help="Of a text file. [default: UTF-8]", show_default=False)
 ]
 Dbc = Annotated[Path | None, Option("--dbc", metavar="FILE", help="The database that names a CAN source's signals.")]
+Ignore = Annotated[
+    list[str] | None,
+    Option("--ignore", metavar="BUS", help="Leave out a CAN bus, or a J1939 sender such as 0x17. Repeat for more."),
+]

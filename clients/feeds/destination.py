@@ -1,11 +1,13 @@
 """The server's side of a feed: finding or creating a session, and waiting for a server that is away."""
 
+import shlex
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import TypeVar
 
 from thetahat.clients import Client, ServiceError
+from thetahat.clients.feeds.ledger import Cursor
 from thetahat.clients.feeds.request import Request, Setup
 from thetahat.clients.feeds.source import Floats
 from thetahat.kernels.spec import Spec
@@ -34,22 +36,34 @@ class Destination:
 
     def setup(self, session: str, live: bool = False) -> Setup:
         """A live source must not wait for the server, and then goes by the options alone."""
+        setup, cursor = self._resolve(session, live)
+        for name, formula in cursor.formulas.items():
+            # The signal of that name may well be the one that the formula converted.
+            if name not in setup.given and name in setup.spec.inputs + setup.spec.outputs:
+                option = "--input" if name in setup.spec.inputs else "--output"
+                raise ValueError(
+                    f"{name!r} was last fed as {formula}. Give that again, or its name if this source needs no "
+                    f"formula: {option} {shlex.quote(f'{name}={formula}')} or {option} {shlex.quote(name)}."
+                )
+        return setup
+
+    def _resolve(self, session: str, live: bool) -> tuple[Setup, Cursor]:
         try:
-            existing = Spec.model_validate(self.client.session(session)["spec"])
+            found = self.client.session(session)
         except ServiceError as error:
             if error.code != "not_found" and not (
                 live and error.passing and (self.request.outputs or self.request.spec)
             ):
                 raise
-            existing = None
-        return self.request.resolve(existing)
+            return self.request.resolve(), Cursor.read(None)
+        return self.request.resolve(Spec.model_validate(found["spec"])), Cursor.read(found["cursor"])
 
     def open(self, session: str, live: bool, connect: Callable[[], Link]) -> tuple[Setup, Link]:
         """Creates the session if it is new, and connects. A live feed waits for the server as long as it takes."""
         warned = False
         while True:
             try:
-                setup = self.setup(session)
+                setup, _ = self._resolve(session, live=False)
                 self.client.create(session, setup.spec)
                 return setup, connect()
             except ServiceError as error:

@@ -5,6 +5,7 @@ content, not its name: by its first reading, and by a digest of the samples sent
 """
 
 import hashlib
+import json
 import tempfile
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -18,6 +19,7 @@ from thetahat.clients.feeds.source import Batch, Floats
 #: As many as fit into a cursor.
 FILES = 30
 SPANS = 25
+FORMULA_BYTES = 700
 OPENING_ROWS = 64
 #: Times from here on are Unix time, and so mean the same in every file.
 CALENDAR_TIME = 1e9
@@ -46,6 +48,8 @@ class Cursor(msgspec.Struct, omit_defaults=True):
     spans: list[Span] = []
     #: A spool's identity, and how many samples have come from it.
     spool: tuple[str, int] | None = None
+    #: The signals that the last feed computed, and how.
+    formulas: dict[str, str] = {}
 
     @classmethod
     def read(cls, stored: Any) -> "Cursor":
@@ -55,6 +59,13 @@ class Cursor(msgspec.Struct, omit_defaults=True):
         if stored["feed_format"] != 1:
             raise ValueError("this session was last fed by a newer version of thetahat.")
         return msgspec.convert(stored, cls)
+
+    def note_formulas(self, formulas: dict[str, str]) -> None:
+        self.formulas = {}
+        for name, text in formulas.items():
+            more = self.formulas | {name: text if len(text) <= 60 else text[:59] + "…"}
+            if len(json.dumps(more)) <= FORMULA_BYTES:
+                self.formulas = more
 
 
 class Digest:

@@ -50,6 +50,7 @@ class Lane:
         self.last_record = 0
         self._identity = spool.identity
         self._cursor = Cursor.read(position["cursor"])
+        self._cursor.note_formulas(setup.formulas)
         saved = spool.progress(session)
         state = None if saved is None else msgspec.msgpack.decode(saved, type=State)
         needs = setup.needs._replace(dt=setup.needs.dt or (self._cursor.step if setup.needs.even else None))

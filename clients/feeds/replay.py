@@ -44,6 +44,7 @@ def replay(source: Source, session: str, destination: Destination, speed: float 
         stack.enter_context(stream)
 
         ledger = Ledger(Cursor.read(stream.cursor), first)
+        ledger.cursor.note_formulas(setup.formulas)
         needs = setup.needs._replace(dt=setup.needs.dt or (ledger.cursor.step if setup.needs.even else None))
         aligner = Aligner(binding.rebound(setup.channels), needs)
         aligner.state.plan = ledger.earlier_plan

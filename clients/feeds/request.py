@@ -1,6 +1,5 @@
 """From a spec and the options beside it to a model, and the signals that go into it."""
 
-import json
 import re
 import tomllib
 from collections.abc import Sequence
@@ -12,7 +11,7 @@ from thetahat.clients.feeds import names
 from thetahat.clients.feeds.alignment.aligner import Needs
 from thetahat.clients.feeds.binding import Channels, identifier, is_name, rename
 from thetahat.clients.feeds.source import Signal
-from thetahat.kernels.spec import Spec
+from thetahat.kernels.spec import Spec, read_fields
 
 _NAMED = re.compile(r"\s*([^\W\d][\w .]*?)\s*=(?!=)\s*(.+)", re.DOTALL)
 
@@ -21,6 +20,12 @@ class Setup(NamedTuple):
     spec: Spec
     channels: Channels
     needs: Needs
+    #: The signal or expression for each of the spec's names that has an option.
+    given: dict[str, str]
+
+    @property
+    def formulas(self) -> dict[str, str]:
+        return {name: text for name, text in self.given.items() if text != name and not is_name(text)}
 
 
 @dataclass(frozen=True)
@@ -54,13 +59,15 @@ class Request:
             raise ValueError("say which signal to predict: --output COLUMN. `thetahat inspect` lists the signals.")
         spec = Spec.model_validate(fields)
 
-        outputs = _assign("output", spec.outputs, self.outputs, ())
+        given = _assign("output", spec.outputs, self.outputs, ())
         spec, extra = _with_condition_signals(spec)
-        inputs = _assign("input", spec.inputs, self.inputs, spec.auxiliary)
+        given |= _assign("input", spec.inputs, self.inputs, spec.auxiliary)
+        inputs, outputs = ({name: given.get(name, name) for name in role} for role in (spec.inputs, spec.outputs))
         inputs = {name: extra.get(name, name) if text == name else text for name, text in inputs.items()}
         texts = {name: f"`{text}`" if is_name(text) else f"({text})" for name, text in (inputs | outputs).items()}
         condition = self.learn_when and rename(self.learn_when, texts.get)
-        return Setup(spec, Channels(list(inputs.values()), list(outputs.values()), condition), self._needs(spec))
+        channels = Channels(list(inputs.values()), list(outputs.values()), condition)
+        return Setup(spec, channels, self._needs(spec), given)
 
     def _needs(self, spec: Spec) -> Needs:
         model = spec.model.model_dump()
@@ -78,14 +85,7 @@ def _read_spec(location: str) -> dict[str, Any]:
         from thetahat.kernels.presets import preset_text
 
         return tomllib.loads(preset_text(location))
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-        fields = json.loads(text) if path.suffix.lower() == ".json" else tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"{location} is not a spec in TOML or JSON: {error}") from None
-    if not isinstance(fields, dict):
-        raise ValueError(f"{location} is not a spec: it should hold one JSON object.")
-    return fields
+    return read_fields(path)
 
 
 def _split(option: str) -> tuple[str | None, str]:
@@ -94,7 +94,7 @@ def _split(option: str) -> tuple[str | None, str]:
 
 
 def _assign(role: str, wanted: Sequence[str], options: Sequence[str], optional: Sequence[str]) -> dict[str, str]:
-    """The signal or expression for each of the spec's names: by name, then in order, and else the name itself."""
+    """Gives each option to one of the spec's names: by name, and then in order."""
     signals = [Signal(name) for name in wanted]
     given: dict[str, str] = {}
     unnamed = []
@@ -117,7 +117,7 @@ def _assign(role: str, wanted: Sequence[str], options: Sequence[str], optional: 
             f"Give one --{role} for each, or name it: --{role} NAME=COLUMN."
         )
     given.update(zip(left, unnamed, strict=False))
-    return {name: given.get(name, name) for name in wanted}
+    return given
 
 
 def _with_condition_signals(spec: Spec) -> tuple[Spec, dict[str, str]]:

@@ -75,6 +75,8 @@ class Reading:
     encoding: str = "utf-8-sig"
     dbc: Path | None = None
     follow: bool = False
+    #: CAN buses and J1939 senders whose frames are left out.
+    ignore: Sequence[str] = ()
 
 
 @dataclass
@@ -107,6 +109,8 @@ class Source(ABC):
     fleeting = False
     #: It never ends by itself.
     endless = False
+    #: Its signals are only being looked at, and nothing is learned from them.
+    surveyed = False
 
     def __init__(self, label: str, reading: Reading) -> None:
         self.label = label

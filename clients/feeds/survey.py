@@ -73,6 +73,7 @@ def survey(location: str, reading: Reading, seconds: float, notice: Callable[[st
 
 
 def _survey(source: Source, seconds: float) -> Survey:
+    source.surveyed = True
     deadline = time.monotonic() + seconds if source.endless else math.inf
     signals = [
         signal

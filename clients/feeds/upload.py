@@ -18,7 +18,7 @@ from thetahat.service.errors import explain
 
 def feed_upload(job: dict[str, Any]) -> dict[str, Any]:
     request = Request(job["input"], job["output"], learn_when=job["learn_when"])
-    options = {key: job[key] for key in ("time", "time_unit", "dates", "decimal", "encoding")}
+    options = {key: job[key] for key in ("time", "time_unit", "dates", "decimal", "encoding", "ignore")}
     reading = Reading(**options, dbc=job["dbc"] and Path(job["dbc"]))
     notices: list[str] = []
     try:

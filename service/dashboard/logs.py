@@ -42,6 +42,7 @@ class LogOptions(BaseModel):
     dates: Literal["day-first", "month-first"] | None = None
     decimal: Literal["point", "comma"] | None = None
     encoding: str = "utf-8-sig"
+    ignore: list[str] = []
 
 
 class LogAccount(BaseModel):
@@ -79,12 +80,6 @@ async def _run_reader(job: dict[str, Any]) -> dict[str, Any]:
     return json.loads(answer)
 
 
-def _own_url(request: Request) -> str:
-    host, port = request.scope["server"]
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(request.app.state.node.settings.host, host)
-    return f"{request.scope['scheme']}://{f'[{host}]' if ':' in host else host}:{port}"
-
-
 @router.post("/{id}/log", dependencies=[FEED], openapi_extra={"requestBody": {"required": True, "content": BINARY}})
 async def feed_log(request: Request, id: SessionId, options: Annotated[LogOptions, Query()]) -> LogAccount:
     """Feeds a file as `thetahat feed` would. A refusal lists the file's `signals`, where they could be read."""
@@ -99,7 +94,7 @@ async def feed_log(request: Request, id: SessionId, options: Annotated[LogOption
             await _save(request, log, dbc, options.dbc_bytes)
             answer = await _run_reader(
                 {
-                    "url": _own_url(request),
+                    "url": request.app.state.node.settings.own_url(*request.scope["server"]),
                     "token": request.headers.get("authorization", "").partition(" ")[2].strip(),
                     "session": id,
                     "log": str(log),

@@ -59,7 +59,7 @@ class NatsShard:
 
 
 class NatsTokens:
-    """A message for each token, and an empty one when it is revoked. Only what is new is read."""
+    """A message for each token, and an empty one that revokes it for good. Only what is new is read."""
 
     def __init__(self, stream: Stream) -> None:
         self._stream = stream
@@ -69,14 +69,15 @@ class NatsTokens:
 
     async def scan(self) -> dict[str, bytes]:
         async with self._turn:
-            for sequence in range(self._read_to, await self._stream.last_sequence(patience=ANSWER_SECONDS)):
+            last = await self._stream.last_sequence(patience=ANSWER_SECONDS)
+            if last < self._read_to:  # NATS has lost writes, and will give their sequences to others
+                self._read_to = 0
+            for sequence in range(self._read_to, last):
                 if message := await self._stream.get(sequence + 1):
                     self._read_to, token_id = message.sequence, message.subject.rpartition(".")[2]
-                    if message.data:
+                    if self._records.get(token_id) != b"":
                         self._records[token_id] = message.data
-                    else:
-                        self._records.pop(token_id, None)
-        return dict(self._records)
+        return {token_id: record for token_id, record in self._records.items() if record}
 
     async def save(self, token_id: str, record: bytes | None) -> None:
         if await self._stream.publish(f"{self._stream.subject}.{token_id}", record or b"", {}, None) is None:

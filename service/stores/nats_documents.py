@@ -53,6 +53,7 @@ class Documents:
         self._stream, self._log = stream, log
         self._segments = Segments(stream)
         self._last: int | None = None
+        self._highest = 0
         self._turn = asyncio.Lock()
         self._reads = asyncio.Semaphore(READS_AT_ONCE)
         # By session and name, oldest first.
@@ -101,6 +102,10 @@ class Documents:
             to = subject or self._segments.subject_after(after)
             self._last = await self._stream.publish(to, body, headers, after)
             if self._last is not None:
+                if self._last <= self._highest:
+                    self._log.lost, self._last = True, None
+                    raise StoreError(f"NATS has lost writes to {self._stream.name}, so the shard must be read again")
+                self._highest = self._last
                 return self._last
 
     async def _put(self, session: str, name: str, body: bytes) -> None:

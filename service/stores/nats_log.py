@@ -54,7 +54,7 @@ class Log:
         self._stream, self._lease_seconds, self._last = stream, lease_seconds, after
         self._owner, self._writes = secrets.token_hex(6), 0
         self._turn = asyncio.Lock()
-        self._renewed = -math.inf
+        self._renewed, self._behind_since = -math.inf, math.inf
         self._newest_record = math.inf
         self._has_appended = False
         self._segments = Segments(stream)
@@ -72,7 +72,7 @@ class Log:
             to = subject or self._segments.subject_after(self._last)
             sequence = await self._stream.publish(to, body, headers, self._last)
             if sequence is not None or (sequence := await self._find(headers[WRITE])) is not None:
-                self._last, self._renewed = sequence, started
+                self._last, self._renewed, self._behind_since = sequence, started, math.inf
                 return sequence
         raise Taken(f"Another node has taken over {self._stream.name}")
 
@@ -80,6 +80,9 @@ class Log:
         """After a refusal or a silence: the last message is a rival's, or one of ours that was not acknowledged."""
         sequence = await self._stream.last_sequence()
         if sequence <= self._last:
+            # A new leader may lag for a moment. If it lasts, NATS has lost writes, and only a new claim can go on.
+            self._behind_since = min(self._behind_since, time.monotonic()) if sequence < self._last else math.inf
+            self.lost |= time.monotonic() - self._behind_since > self._lease_seconds
             await asyncio.sleep(RETRY_SECONDS)
             return None
         last = await self._stream.get(sequence)

@@ -6,11 +6,12 @@ stream then held.
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Coroutine
 from datetime import datetime
 from typing import Any, NamedTuple, TypeVar
 
 from nats.aio.msg import Msg
+from nats.aio.subscription import Subscription
 from nats.errors import Error as NatsError
 from nats.js import JetStreamContext
 from nats.js.api import ConsumerConfig, DeliverPolicy, Header, StreamConfig
@@ -25,6 +26,7 @@ from thetahat.service.stores.nats_connection import (
 )
 
 T = TypeVar("T")
+HEDGE_SECONDS = 0.2
 # JetStream's error codes.
 NO_MESSAGE, NO_SEQUENCE, NOT_DELETED, NO_STREAM, WRONG_SEQUENCE = 10037, 10043, 10057, 10059, 10071
 
@@ -103,8 +105,8 @@ class Stream:
             if reached >= until:
                 finished.set()
 
-        async def read_on(js: JetStreamContext) -> None:
-            subscription = await js.subscribe(
+        async def subscribe(js: JetStreamContext) -> Subscription:
+            return await js.subscribe(
                 "",
                 cb=receive,
                 stream=self.name,
@@ -112,6 +114,9 @@ class Stream:
                 ordered_consumer=True,
                 headers_only=headers_only,
             )
+
+        async def read_on(js: JetStreamContext) -> None:
+            subscription = await _first_of(lambda: subscribe(js))
             try:
                 while not finished.is_set():
                     before = reached
@@ -121,7 +126,28 @@ class Stream:
                     if reached == before and not finished.is_set():
                         raise StoreError(f"the reading of {self.name} has stalled")
             finally:
-                with contextlib.suppress(NatsError):
-                    await subscription.unsubscribe()
+                await _unsubscribe(subscription)
 
-        await self._ask(read_on)
+        await self._ask(read_on, timeouts=[2 * ANSWER_SECONDS])
+
+
+async def _first_of(subscribe: Callable[[], Coroutine[Any, Any, Subscription]]) -> Subscription:
+    """JetStream puts a reader on any of the stream's servers, even a dead one. So more are asked for meanwhile."""
+    attempts: list[asyncio.Task[Subscription]] = []
+    try:
+        while not any(attempt.done() for attempt in attempts):
+            attempts.append(asyncio.create_task(subscribe()))
+            await asyncio.wait(attempts, timeout=HEDGE_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+        attempts.remove(first := next(attempt for attempt in attempts if attempt.done()))
+        return first.result()
+    finally:
+        for attempt in attempts:
+            attempt.cancel()
+        for late in await asyncio.gather(*attempts, return_exceptions=True):
+            if not isinstance(late, BaseException):
+                await _unsubscribe(late)
+
+
+async def _unsubscribe(subscription: Subscription) -> None:
+    with contextlib.suppress(NatsError):
+        await subscription.unsubscribe()

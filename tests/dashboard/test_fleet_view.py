@@ -81,3 +81,8 @@ def test_one_parameter_is_compared_across_the_listed_sessions(visit, client):
     plotted(page, COMPARISON, lambda plot: sorted(y for trace in plot["data"] for y in trace["y"]) == drags)
     expect(fact(panel, "Trusted")).to_contain_text("of 2")
     assert "compare=drag" in page.url
+    page.get_by_label("Parameter to compare").fill("mass")
+    page.keyboard.press("Enter")
+    expect(fact(panel, "Median of the trusted")).to_contain_text("kg")
+    masses = [client.theta(name)["parameters"]["mass"]["value"] for name in ("a-healthy", "b-loaded")]
+    assert number(fact(panel, "Median of the trusted").inner_text()) == pytest.approx(sum(masses) / 2, abs=1)

@@ -155,3 +155,12 @@ def test_a_session_that_cannot_be_watched_gives_the_reason_instead_of_reconnecti
     page.evaluate("location.hash = '#/sessions/no*id'")
     expect(page.get_by_text("should match pattern")).to_be_visible()
     expect(page.locator("#lost")).to_be_hidden()
+
+
+def test_an_event_from_before_the_first_timestamp_is_listed_by_its_sample(visit, client, car):
+    client.reset(car)
+    u, y = Car(0).drive(60)
+    client.post_samples(car, u, y, t=1.8e9 + 0.1 * np.arange(len(u)))
+    page = visit(f"sessions/{car}")
+    expect(page.get_by_text("Local time")).to_be_visible()
+    expect(region(page, "Events").get_by_role("button", name="Reset")).to_contain_text("sample 0")

@@ -17,10 +17,13 @@ from cantools.database.can import Database, Message
 from cantools.j1939 import pgn_from_frame_id
 
 from thetahat.clients.feeds.source import Batch, Enough, Signal, Source, scattered
+from thetahat.clients.feeds.sources.can_origins import Origin, Origins
+from thetahat.clients.feeds.sources.j1939 import Transport, is_j1939, is_transport, unavailable
 from thetahat.clients.feeds.text import TextSource
 
 FRAMES = 1 << 14
 QUIET_SECONDS = 0.05
+LIVE_DOUBT_SECONDS = 60
 # python-can would read the half byte at the end of a cut line as a whole one.
 _HALF_BYTE = re.compile(r"(?m)(?<=[^#]#)(?:[0-9A-Fa-f]{2})*+[0-9A-Fa-f]$")
 
@@ -33,9 +36,10 @@ class Decoder:
         places = {name: place for place, name in enumerate(names)}
         self._by_id = {(message.frame_id, message.is_extended_frame): message for message in database.messages}
         groups: dict[int, list[Message]] = {}
-        for message in filter(_is_j1939, database.messages):
+        for message in filter(is_j1939, database.messages):
             groups.setdefault(pgn_from_frame_id(message.frame_id), []).append(message)
         self._by_group = groups
+        self.transport = Transport() if groups else None
         self._wanted = {
             message.name: [
                 (places[name], signal)
@@ -60,18 +64,14 @@ class Decoder:
         values = []
         for place, signal in self._wanted[message.name]:
             number: Any = raw.get(signal.name)
-            if number is not None and not (_is_j1939(message) and _unavailable(number, signal.length)):
+            if number is not None and not (is_j1939(message) and unavailable(number, signal.length)):
                 values.append((place, number * signal.scale + signal.offset))
         return values
 
 
-def _is_j1939(message: Message) -> bool:
-    return message.protocol == "j1939" and message.is_extended_frame
-
-
-def _unavailable(raw: int, bits: int) -> bool:
-    """J1939 keeps the top of each range for "error" and "not available"."""
-    return raw >> (bits - 8) > 0xFA if bits >= 8 else bits > 1 and raw >= (1 << bits) - 2
+@lru_cache(maxsize=1024)
+def _origin(channel: object, sender: int | None) -> Origin:
+    return Origin(str(channel), "" if sender is None else f"0x{sender:02x}")
 
 
 class CanFrames(Source):
@@ -106,27 +106,45 @@ class CanFrames(Source):
 
     def batches(self, names: Sequence[str]) -> Iterator[Batch]:
         decoder = Decoder(self._database, names)
+        # A feed that has run for a while is not ended by a newcomer on its bus.
+        doubt_seconds = 0 if self.surveyed else LIVE_DOUBT_SECONDS if self.live else math.inf
+        origins = [Origins(name, doubt_seconds) for name in names]
         for frames in self.frames():
-            batch = self._decode(frames, decoder)
+            batch = self._decode(frames, decoder, origins)
             if batch.size or self.live:
                 yield batch
 
-    def _decode(self, frames: Iterable[can.Message], decoder: Decoder) -> Batch:
+    def _decode(self, frames: Iterable[can.Message], decoder: Decoder, origins: list[Origins]) -> Batch:
         times: list[float] = []
         cells: list[tuple[int, int, float]] = []
+        ignored = {word.casefold() for word in self.reading.ignore}
         others = 0
         for frame in frames:
-            message = decoder.message(frame.arbitration_id, frame.is_extended_id)
-            if message is None or frame.is_error_frame or frame.is_remote_frame or not math.isfinite(frame.timestamp):
+            identifier, data, t = frame.arbitration_id, frame.data, frame.timestamp
+            message = decoder.message(identifier, frame.is_extended_id)
+            if frame.is_error_frame or frame.is_remote_frame or not math.isfinite(t):
+                message = None
+            elif decoder.transport and is_transport(frame) and (whole := decoder.transport.add(frame)):
+                identifier, data = whole[0], bytearray(whole[1])
+                message = decoder.message(identifier, True)
+            if message is None:
                 others += 1
                 continue
+            origin = _origin(frame.channel, identifier & 0xFF if is_j1939(message) else None)
+            if ignored and not ignored.isdisjoint((origin.bus.casefold(), origin.sender)):
+                self.tally.refuse("from a bus or sender that is ignored")
+                continue
             try:
-                values = decoder.values(message, bytes(frame.data))
+                values = decoder.values(message, bytes(data))
             except cantools.database.DecodeError:
                 self.tally.refuse("a frame that the database cannot decode")
                 continue
-            cells += [(place, len(times), value) for place, value in values]
-            times.append(frame.timestamp)
+            own = [(place, len(times), value) for place, value in values if origins[place].admits(origin, t, value)]
+            if values and not own:
+                self.tally.refuse(f"from {' '.join(origin).strip()}, while another bus or sender has the same signals")
+                continue
+            cells += own
+            times.append(t)
         self.tally.refuse("none of the wanted signals", others)
         self.tally.read += len(times)
         return scattered(times, cells, (decoder.size, len(times)))

@@ -10,6 +10,7 @@ from tests.servers import wait_until
 from thetahat.clients.feeds.alignment.aligner import Needs
 from thetahat.clients.feeds.request import Request
 from thetahat.clients.feeds.source import Reading
+from thetahat.clients.feeds.survey import survey
 from thetahat.kernels import Estimator
 
 RAV4 = Request(["accel=ACC_CONTROL.ACCEL_CMD"], ["speed=SPEED.SPEED/3.6"], learn_when="PCM_CRUISE.CRUISE_ACTIVE")
@@ -18,10 +19,14 @@ BU_:
 BO_ 2364540158 EEC1: 8 Vector__XXX
  SG_ Torque : 16|8@1+ (1,-125) [-125|125] "%" Vector__XXX
  SG_ EngineSpeed : 24|16@1+ (0.125,0) [0|8031.875] "rpm" Vector__XXX
+BO_ 2566841342 EC1: 16 Vector__XXX
+ SG_ IdleSpeed : 0|16@1+ (0.125,0) [0|8031.875] "rpm" Vector__XXX
+ SG_ TopSpeed : 104|16@1+ (0.125,0) [0|8031.875] "rpm" Vector__XXX
 
 BA_DEF_ BO_ "VFrameFormat" ENUM "StandardCAN","ExtendedCAN","reserved","J1939PG";
 BA_DEF_DEF_ "VFrameFormat" "J1939PG";
 BA_ "VFrameFormat" BO_ 2364540158 3;
+BA_ "VFrameFormat" BO_ 2566841342 3;
 """
 
 
@@ -102,7 +107,7 @@ def test_other_log_formats_give_the_same_signals(rav4, tmp_path, suffix):
 def test_j1939_matches_any_sender_and_priority_and_drops_what_is_not_available(tmp_path):
     frames = [
         "0CF00400#FFFF8C401FFFFFFF",
-        "18F00417#FFFF96803EFFFFFF",
+        "18F00400#FFFF96803EFFFFFF",
         "0CF00400#FFFF96FFFFFFFFFF",
         "0CF00400#FFFFFE401FFFFFFF",
         "0CF00300#FFFF8C401FFFFFFF",
@@ -114,6 +119,61 @@ def test_j1939_matches_any_sender_and_priority_and_drops_what_is_not_available(t
     rows, source = aligned(log, ["torque"], ["engine speed"], needs=Needs(), dbc=dbc)
     assert_array_equal(rows[:, :2], [[15, 1000], [25, 2000], [25, np.nan], [25, 1000]])
     assert source.tally.skipped == {"none of the wanted signals": 1, "not a CAN frame": 2}
+
+
+def lorry(tmp_path, lines, inputs=("torque",), outputs=("engine speed",), **reading):
+    """`lines` are a bus and a frame each, and None is a pause."""
+    times = np.cumsum([0.05 if line else 10 for line in lines])
+    log = "".join(f"({t:.6f}) {line}\n" for t, line in zip(times, lines, strict=True) if line)
+    dbc = write(tmp_path / "j1939.dbc", J1939)
+    return aligned(write(tmp_path / "lorry.log", log), inputs, outputs, dbc=dbc, **reading)[0]
+
+
+def engine(bus, sender, rpm):
+    speed = "FFFF" if rpm is None else (8 * rpm).to_bytes(2, "little").hex()
+    return f"{bus} 0CF004{sender}#FFFF8C{speed}FFFFFF"
+
+
+def test_j1939_messages_that_span_frames_are_put_together_unless_a_part_is_missing(tmp_path):
+    def transfer(top, receiver="FF", sender="00"):
+        body = ((4800).to_bytes(2, "little") + bytes(11) + (8 * top).to_bytes(2, "little")).ljust(21, b"\xff")
+        opening = f"can0 1CEC{receiver}{sender}#{'20' if receiver == 'FF' else '10'}100003FFE3FE00"
+        return [opening, *(f"can0 1CEB{receiver}{sender}#0{k + 1}{body[7 * k : 7 * k + 7].hex()}" for k in range(3))]
+
+    broadcast, addressed, late, aborted = transfer(2001), transfer(2002, "F9"), transfer(1), transfer(2, "F9")
+    lines = [
+        *(line for pair in zip(broadcast, addressed, strict=True) for line in pair),
+        *transfer(3)[:3],
+        *transfer(4)[1:],  # its opening is lost, like the end of the one before
+        *[*late[:3], None, late[3]],
+        *[*aborted[:3], "can0 1CEC00F9#FF01FFFFFFE3FE00", aborted[3]],
+        *(transfer(2003, "F9")[k] for k in (0, 1, 3)),
+        "can0 1CEC00F9#110202FFFFE3FE00",  # the receiver asks again, from the second packet
+        *transfer(2003, "F9")[2:],
+    ]
+    assert lorry(tmp_path, lines, ["idle speed"], ["top speed"])[:, :2].tolist() == [[600, 2001 + k] for k in range(3)]
+
+
+@pytest.mark.parametrize(("bus", "sender", "word"), [("can1", "00", "can1"), ("can0", "1A", "0x1a")])
+def test_a_signal_is_never_mixed_from_two_buses_or_senders(tmp_path, bus, sender, word):
+    speeds = list(range(1000, 1100))
+
+    def beside(other, **reading):
+        lines = [line for rpm in speeds for line in (engine("can0", "00", rpm), engine(bus, sender, other(rpm)))]
+        return lorry(tmp_path, lines, **reading)[:, 1].tolist()
+
+    assert beside(lambda rpm: rpm) == beside(lambda _: None) == speeds
+    with pytest.raises(ValueError, match=f"EngineSpeed' has other values .* or --ignore {word}"):
+        beside(lambda _: 700)
+    assert len(survey(str(tmp_path / "lorry.log"), Reading(dbc=tmp_path / "j1939.dbc"), 0, print).signals) == 4
+    assert beside(lambda _: 700, ignore=[word.upper()]) == speeds
+
+
+def test_a_sender_that_moves_to_another_address_is_followed(tmp_path):
+    lines = [engine("can0", "00", 1000)] * 10 + [engine("can0", "80", 2000)] * 300
+    speeds = lorry(tmp_path, lines)[:, 1].tolist()
+    assert speeds[:10] == [1000] * 10
+    assert speeds[10:].count(2000) >= 200
 
 
 def test_a_log_without_its_database_says_so(rav4):

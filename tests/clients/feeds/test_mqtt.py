@@ -1,3 +1,5 @@
+import gc
+import getpass
 import json
 import select
 import socket
@@ -6,11 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
 import pytest
+import trustme
 
 from tests.brokers import mosquitto, publisher
 from tests.commands import started
 from tests.feeding import assert_learned_exactly, feeding, samples_in
 from tests.logs import lag
+from tests.nats_servers import free_ports
 from tests.servers import wait_until
 from thetahat.clients.feeds.request import Request
 from thetahat.clients.feeds.source import Reading
@@ -167,6 +171,26 @@ def test_a_refused_login_is_explained_without_the_password(tmp_path):
     with mosquitto(tmp_path, anonymous=False) as port, pytest.raises(ValueError, match="Not authorized") as refusal:
         survey(f"mqtt://me:hunter2@127.0.0.1:{port}/x", Reading(), 1, print)
     assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.filterwarnings("ignore:unclosed <ssl.SSLSocket:ResourceWarning")  # paho's, after a failed handshake
+def test_tls_is_spoken_only_to_a_broker_whose_certificate_is_trusted_and_names_it(client, tmp_path, monkeypatch):
+    authority, (secure,), table = trustme.CA(), free_ports(1), lag()
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(own := tmp_path / "broker.pem")
+    more = f"user {getpass.getuser()}\nlistener {secure} 127.0.0.1\ncertfile {own}\nkeyfile {own}\n"
+    with mosquitto(tmp_path, more=more) as plain, publisher(plain) as publish:
+        with pytest.raises(ValueError, match="certificate verify failed"):
+            survey(f"mqtts://127.0.0.1:{secure}/secure", Reading(), 1, print)
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+        with pytest.raises(ValueError, match="not valid for 'localhost'"):
+            survey(f"mqtts://localhost:{secure}/secure", Reading(), 1, print)
+        gc.collect()
+        with feeding(client, f"mqtts://127.0.0.1:{secure}/secure", "secure", REQUEST, spool=tmp_path) as (told, end):
+            wait_until(lambda: told or end.done())
+            publish(("secure", payload(*row)) for row in table.tolist())
+            wait_until(lambda: samples_in(client, "secure") == len(table))
+    assert_learned_exactly(client, "secure", table)
 
 
 def test_the_bridge_subscribes_again_to_a_broker_that_restarts(client, tmp_path):

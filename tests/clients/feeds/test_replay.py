@@ -85,7 +85,19 @@ def test_the_record_of_many_files_fits_into_a_cursor():
     plan = ledger.Plan(0.00012345, True)
     files = [ledger.Fed("f" * 6, plan, 10**10, "f" * 6, "f" * 12)] * ledger.FILES
     spans = [ledger.Span("f" * 6, 1.8e9 + 1 / 3, 1.8e9 + 2 / 3)] * ledger.SPANS
-    assert len(ledger.msgspec.json.encode(ledger.Cursor(1, plan.step, files, spans, ("f" * 12, 10**12)))) < CURSOR_BYTES
+    cursor = ledger.Cursor(1, plan.step, files, spans, ("f" * 12, 10**12))
+    cursor.note_formulas({f"x{k}": "x*" * k for k in reversed(range(100))})
+    assert len(ledger.msgspec.json.encode(cursor)) < CURSOR_BYTES
+
+
+def test_a_signal_that_was_converted_is_not_taken_raw_from_the_next_file(feed, client):
+    monday, tuesday, wednesday = (lag(seed=seed) for seed in range(3))
+    feed(monday * [1, 1, 2], "--input", "u", "--output", "y=y/2", "--model", "arx")
+    with pytest.raises(ValueError, match="--output y=y/2 or --output y"):
+        feed(tuesday * [1, 1, 2], "--model", "arx")
+    feed(tuesday, "--output", "y")
+    feed(wednesday, "--model", "arx")
+    assert_learned_exactly(client, feed.session, monday, tuesday, wednesday)
 
 
 def test_a_killed_feed_resumes_where_the_server_stands(server, client, tmp_path):

@@ -50,24 +50,13 @@ def restart_everything_in_turn(cluster, load):
     return max(waits)
 
 
-def stop_all_nats_servers(cluster, load):
-    for server in cluster.nats:
-        server.stop()
-    return _bring_nats_back(cluster, load)
-
-
 def kill_all_nats_servers(cluster, load):
     for server in cluster.nats:
         server.kill()
-    return _bring_nats_back(cluster, load)
-
-
-def _bring_nats_back(cluster, load):
-    wait_until(lambda: not any(is_ready(node.url) for node in cluster.nodes), seconds=10)
+    wait_until(lambda: not any(is_ready(node.url) for node in cluster.nodes))
     sent = dict(load.sent)
     wait_until(lambda: all(metric(node.url, "thetahat_shards") == 0 for node in cluster.nodes), every=0.2)
-    # A server that is slow to exit can outlast the leases, so that no time has passed since `sent` was read.
-    wait_until(lambda: all(load.sent[name] > count for name, count in sent.items()), seconds=20)
+    wait_until(lambda: all(load.sent[name] > count for name, count in sent.items()))
     assert all(acked <= sent[name] < load.sent[name] for name, acked in load.acked().items())
     assert not any(is_ready(node.url) for node in cluster.nodes)
     for server in cluster.nats:

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.service.cluster.faults import FAULTS, RESUME_SECONDS, stop_all_nats_servers, survive
+from tests.service.cluster.faults import FAULTS, RESUME_SECONDS, kill_all_nats_servers, survive
 from tests.service.cluster.harness import Cluster
 
 
@@ -18,4 +18,4 @@ def test_a_fault_loses_nothing_and_feeds_are_soon_going_again(cluster, fault):
 
 
 def test_without_nats_nodes_are_not_ready_acknowledge_nothing_and_then_recover(cluster):
-    survive(cluster, stop_all_nats_servers)
+    survive(cluster, kill_all_nats_servers)

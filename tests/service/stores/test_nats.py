@@ -1,6 +1,8 @@
 import asyncio
 import random
 import secrets
+import shutil
+import time
 from contextlib import ExitStack
 
 import pytest
@@ -92,15 +94,17 @@ class TestNats(StoreConformance):
         asyncio.run(run())
 
     def test_an_idle_owner_keeps_its_lease_and_its_log_stays_short(self, open_store, monkeypatch):
+        monkeypatch.setattr(nats_log, "RENEWALS_PER_LEASE", 16)  # so that a busy machine may miss most of them
         monkeypatch.setattr(nats_log, "SEGMENT_MESSAGES", 2)
         monkeypatch.setattr(nats_segments, "SEGMENT_MESSAGES", 2)
 
         async def run():
-            store, rival = await open_store(lease_seconds=2), await open_store()
+            store, rival = await open_store(lease_seconds=4), await open_store()
             shard = await store.claim(0)
             assert await shard.records() == []
-            async with asyncio.timeout(30):
-                while (info := (await state(store, "log_0")).state).last_seq < 20:
+            outlasted = time.monotonic() + 4.5
+            async with asyncio.timeout(60):
+                while (info := (await state(store, "log_0")).state).last_seq < 30 or time.monotonic() < outlasted:
                     with pytest.raises(Taken):
                         await rival.claim(0)
                     await asyncio.sleep(0.2)
@@ -269,6 +273,47 @@ def test_documents_outlive_a_server_that_dies_before_it_has_noted_what_it_delete
 
     with NatsServer(tmp_path) as server:
         asyncio.run(run(server))
+
+
+@pytest.mark.parametrize("kind", ["log_0", "documents_0", "tokens"])
+def test_a_stream_that_goes_back_as_after_a_power_cut_is_read_afresh(tmp_path, kind):
+    async def run(server):
+        async def restart(copy_from, copy_to):
+            server.stop()
+            shutil.rmtree(copy_to, ignore_errors=True)
+            shutil.copytree(copy_from, copy_to)
+            server.start()
+            await store.connection.ask(lambda js: js.account_info())
+
+        store = await opened([server.url], shards=1, lease_seconds=1)
+        shard = await store.claim(0)
+        await shard.stop_upkeep()
+        writes = {
+            "log_0": shard.append,
+            "documents_0": lambda body: shard.save([Document("a", "one", body)]),
+            "tokens": lambda body: store.tokens.save(body.decode(), body),
+        }
+        folder = next(tmp_path.glob(f"**/thetahat_{kind}"))
+        await writes[kind](b"kept")
+        await restart(folder, tmp_path / "earlier")
+        await writes[kind](b"lost")
+        await store.tokens.scan()
+        await restart(tmp_path / "earlier", folder)
+        if kind == "tokens":
+            await store.tokens.scan()
+            await store.tokens.save("kept", None)
+            assert "kept" not in await store.tokens.scan()
+        else:
+            with pytest.raises(StoreError):
+                await writes[kind](b"later")
+            assert shard.log.lost
+            await store.release(0)
+            shard = await claim_when_free(store)
+            assert [record for _, record in await shard.records()] == [b"kept"] * (kind == "log_0")
+        await store.close()
+
+    with NatsServer(tmp_path / "nats") as server:
+        asyncio.run(asyncio.wait_for(run(server), 100))
 
 
 class TestOneNatsServerWithSmallMessages(StoreConformance):

@@ -42,7 +42,7 @@ export function extent(...lists) {
 
 export function median(values) {
   const known = Float64Array.from(values.filter((value) => value != null)).sort();
-  return known[known.length >> 1];
+  return known.length ? (known[(known.length - 1) >> 1] + known[known.length >> 1]) / 2 : undefined;
 }
 
 /** The index of the entry of an ascending list that is nearest to `x`. */

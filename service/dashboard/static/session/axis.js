@@ -52,7 +52,8 @@ export function axisFor({ trace, history }, dt) {
   }
   if (stamped && trace[0].t > YEAR_2001 && trace.at(-1).t < 100 * YEAR_2001) {
     const ticks = ticksOf(clockStep, wallClock, -60 * new Date(1000 * trace[0].t).getTimezoneOffset());
-    return { title: "Local time", of: (row) => row.t, label: (value) => withDecimals(value, 0.001, dateTime), ticks };
+    const of = (row) => (row.t > YEAR_2001 ? row.t : null);
+    return { title: "Local time", of, label: (value) => withDecimals(value, 0.001, dateTime), ticks };
   }
   return {
     title: stamped ? "The samples’ own clock" : "Time from the first sample",

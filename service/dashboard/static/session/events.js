@@ -1,7 +1,7 @@
 // The list of what happened. Each kind has a letter, which marks it on the plots.
 
 import { fill, h, panel } from "../dom.js";
-import { dateTime, sentence } from "../format.js";
+import { count, dateTime, sentence } from "../format.js";
 
 const LETTERS = {
   excitation_lost: "U",
@@ -30,6 +30,11 @@ export function eventsPanel(recording, timeline) {
   const none = h("p.empty", "Nothing has happened yet.");
   let [listed, clock] = [];
 
+  function when(event) {
+    const place = timeline.placeOf(event);
+    return place == null ? `sample ${count(event.sample)}` : timeline.axis.label(place);
+  }
+
   const item = (event) =>
     h(
       "li",
@@ -42,7 +47,7 @@ export function eventsPanel(recording, timeline) {
         },
         h("span.letter", eventLetter(event)),
         h("b", eventTitle(event)),
-        h("time", timeline.axis.label(timeline.placeOf(event))),
+        h("time", when(event)),
         h("span.message", event.message),
       ),
     );

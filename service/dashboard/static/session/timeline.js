@@ -64,10 +64,12 @@ export class Timeline {
   visit(event) {
     this.#held = null;
     this.refresh();
+    if (this.placeOf(event) == null) return;
     const half = (this.range[1] - this.range[0]) / (this.view.range ? 2 : 8);
     this.#set({ range: [this.placeOf(event) - half, this.placeOf(event) + half] });
   }
 
+  /** Null for an event without a timestamp, on an axis of timestamps. */
   placeOf(event) {
     return this.axis.of({ seq: event.sample, t: event.t });
   }
@@ -125,7 +127,7 @@ export class Timeline {
       const { traces, y, values } = describe(rows, x);
       const [from, to] = this.range;
       const placed = this.#past.events.map((event) => ({ event, x: this.placeOf(event) }));
-      const inRange = placed.filter((mark) => mark.x >= from && mark.x <= to);
+      const inRange = placed.filter((mark) => mark.x != null && mark.x >= from && mark.x <= to);
       const marks = eventMarks(inRange, width / (to - from), size !== "low");
       const readout = (at, slack) => {
         const index = nearest(x, at);

@@ -12,14 +12,17 @@ const OPTIONS = [
   ["dates", "Dates", ["day-first", "month-first"]],
   ["decimal", "Decimal sign", ["point", "comma"]],
   ["encoding", "Encoding", "utf-8"],
+  ["ignore", "CAN buses or senders to ignore", "none"],
 ];
 
 const isDatabase = (file) => file.name.toLowerCase().endsWith(".dbc");
 
+const canLabel = (name) => /^[\p{L}_][\p{L}\p{N}_ .]*$/u.test(name);
+
 /** As on the command line: NAME=COLUMN, or, for a name that cannot stand before "=", the bare column in its turn. */
 function columnOption(name, column) {
   if (!column) return name;
-  return /^[\p{L}_][\p{L}\p{N}_ .]*$/u.test(name) ? `${name}=${column}` : column;
+  return canLabel(name) ? `${name}=${column}` : column;
 }
 
 function signalTable(signals) {
@@ -65,9 +68,15 @@ export function openUpload(session, { inputs, outputs }, files) {
 
   async function submit() {
     const query = new URLSearchParams({ name: log.name, dbc_bytes: database.size });
-    for (const { role, name, control } of columns) query.append(role, columnOption(name, control.value.trim()));
+    const typed = columns.map(({ role, name, control }) => ({ role, name, column: control.value.trim() }));
+    const inTurn = typed.some(({ name, column }) => column && !canLabel(name));
+    for (const { role, name, column } of typed) {
+      if (column || inTurn) query.append(role, columnOption(name, column));
+    }
     for (const [index, { value }] of options.entries()) {
-      if (value.trim()) query.set(OPTIONS[index][0], value.trim());
+      const [name] = OPTIONS[index];
+      const parts = name === "ignore" ? value.split(/[\s,]+/) : [value.trim()];
+      for (const part of parts.filter(Boolean)) query.append(name, part);
     }
     try {
       const answer = await request(sessionPath(session.id, `/log?${query}`), {
