@@ -5,11 +5,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from thetahat.kernels.bank import Bank
     from thetahat.kernels.estimator import Estimator
     from thetahat.kernels.spec import Spec
 
-__all__ = ["Estimator", "Spec", "compile_kernels"]
-_MODULES = {"Estimator": "estimator", "Spec": "spec"}
+__all__ = ["Bank", "Estimator", "Spec", "compile_kernels"]
+_MODULES = {"Bank": "bank", "Estimator": "estimator", "Spec": "spec"}
 
 
 def __getattr__(name: str) -> Any:

@@ -43,13 +43,13 @@ class AssociatedOde:
         signs = self._adam.model_copy(update={"beta1": 0.0, "beta2": 0.0})
         assembly = Assembly(spec.model_copy(update={"learner": signs, "diagnostics": True}))
         self._places, self._start = assembly.places, (s := assembly.new_state())
-        perform(s.buffer, s.layout, Task.START)
+        perform(s.handle, Task.START)
         s.adam.alpha, s.symmetry.memory, s.gram.active, s.gram.with_target = 0.0, np.inf, False, False
 
     def at(self, theta: ArrayLike) -> Averages:
         s, predictions = self._start.copy(), np.empty_like(self._y)
         s.theta[self._places] = theta
-        run(s.buffer, s.layout, self._rows, predictions)
+        run(s.handle, self._rows, predictions)
         if s.guards.diverged:
             raise ValueError(f"the model diverges at θ = {np.asarray(theta)}, so it has no averages there")
         averages, unit = s.symmetry, s.unit

@@ -25,7 +25,7 @@ def _step(recursion: Recursion, x: np.ndarray, inputs: np.ndarray, seconds: floa
     history.rows[-np.arange(depth)] = inputs[np.minimum(np.arange(depth), len(inputs) - 1)]
     row, out = np.full((1, s.inputs + s.outputs + 2), np.nan), np.empty((1, s.outputs))
     row[0, history.columns], row[0, -2:], s.signals.wrapped[:] = inputs[0], (seconds, 0.0), 0.0
-    run(s.buffer, s.layout, row, out)
+    run(s.handle, row, out)
     if not s.started:
         raise ValueError("the model has no finite value at this operating point")
     return s, np.r_[s.x, out[0]]

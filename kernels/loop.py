@@ -248,19 +248,14 @@ def _step(s: State, out: Vector, with_spread: bool) -> None:
         _learn(s)
 
 
-@entry("i8(f8[::1], i8[:, ::1], f8[:, ::1], f8[:, ::1])")
-def run(buffer: Vector, layout: Table, rows: Matrix, out: Matrix) -> int:
-    """Run the rows, and write each one's predictions, then their spreads if `out` has room.
-
-    Returns 0, or the number of rows done if it stopped for the model to be built.
-    """
-    s = open_state(buffer, layout)
-    for k in range(len(rows)):
+@inline
+def _run_rows(s: State, rows: Matrix, out: Matrix, first: int, end: int, with_spread: bool) -> int:
+    for k in range(first, end):
         if s.replaying:
-            admit_recorded(s, bare(rows)[k])
+            admit_recorded(s, rows[k])
         else:
-            admit(s, bare(rows)[k])
-        _step(s, bare(out)[k], out.shape[1] > s.outputs)
+            admit(s, rows[k])
+        _step(s, out[k], with_spread)
         if not s.frozen and window_is_full(s):
             close_window(s)
         s.counts.samples += 1
@@ -271,6 +266,22 @@ def run(buffer: Vector, layout: Table, rows: Matrix, out: Matrix) -> int:
     return 0
 
 
+@entry("i8(i8[:, ::1], f8[:, ::1], f8[:, ::1])")
+def run(handles: Table, rows: Matrix, out: Matrix) -> int:
+    """Run the rows, and write each one's predictions, then their spreads if `out` has room.
+
+    One state takes all rows, or each of several takes one.
+    Returns 0, or the number of rows done if it stopped for a model to be built.
+    """
+    for i in range(len(handles)):
+        s = open_state(handles[i, 0], handles[i, 1])
+        end = i + 1 if len(handles) > 1 else len(rows)
+        done = _run_rows(s, bare(rows), bare(out), i, end, out.shape[1] > s.outputs)
+        if done:
+            return done
+    return 0
+
+
 class Task:
     START, ASSESS, JUDGE_ANEW = range(3)
 
@@ -278,10 +289,10 @@ class Task:
 _START, _ASSESS = Task.START, Task.ASSESS
 
 
-@entry("void(f8[::1], i8[:, ::1], i8)")
-def perform(buffer: Vector, layout: Table, task: int) -> None:
+@entry("void(i8[:, ::1], i8)")
+def perform(handle: Table, task: int) -> None:
     """The kernels that Python needs besides the loop. They share an entry, since each entry is compiled whole."""
-    s = open_state(buffer, layout)
+    s = open_state(handle[0, 0], handle[0, 1])
     if task == _START:
         learners.start(s)
     elif task == _ASSESS:

@@ -84,14 +84,14 @@ class Recursion:
                     archive.slot, (archive.count - 1) % archive.length
                 ]
                 row[-2] = -s.clock.usual
-        while done := run(s.buffer, s.layout, rows, out):
+        while done := run(s.handle, rows, out):
             self._rebuild()
             s, rows, out = self.state, rows[done:], out[done:]
 
     def assessed(self) -> State:
         """A copy whose stds and verdicts include the samples since the last window."""
         s = self.state.copy()
-        perform(s.buffer, s.layout, Task.ASSESS)
+        perform(s.handle, Task.ASSESS)
         return s
 
     def estimate(self) -> Estimate:
@@ -115,7 +115,7 @@ class Recursion:
         out = np.empty((len(rows), s.outputs * (1 + with_spread)))
         # A model that is not built yet holds the last reading, and is as unsure as the readings are spread.
         out[:, s.outputs :] = (s.signals.high - s.signals.low)[s.inputs :][: s.outputs * with_spread]
-        run(s.buffer, s.layout, rows, out)
+        run(s.handle, rows, out)
         return out
 
     def forecast(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -187,7 +187,7 @@ class Recursion:
         s, chosen = self.state, sorted({places[name] for name in parameters})
         s.theta[chosen] = s.guards.sound_theta[chosen] = fresh.theta[chosen]
         self.assembly.learner.reopen(s, chosen)
-        perform(s.buffer, s.layout, Task.JUDGE_ANEW)
+        perform(s.handle, Task.JUDGE_ANEW)
         for i in chosen:
             note_event(self.state, Happening.RESET, i)
 

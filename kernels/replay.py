@@ -45,7 +45,7 @@ def carry(source: State, target: State, names: Iterable[str]) -> None:
 
 
 def started(s: State) -> State:
-    perform(s.buffer, s.layout, Task.START)
+    perform(s.handle, Task.START)
     return s
 
 
@@ -61,7 +61,7 @@ def replay(s: State, rows: np.ndarray) -> np.ndarray:
     out = np.zeros((len(rows), s.outputs * (1 + 4 * s.groups * s.tracing)))
     # The archive holds periodic signals unwrapped.
     s.live, s.replaying, s.signals.wrapped[:] = False, True, 0.0
-    run(s.buffer, s.layout, rows, out)
+    run(s.handle, rows, out)
     s.live, s.replaying, s.blind, s.coasting = not s.frozen, False, False, False
     return out
 

@@ -23,8 +23,8 @@ from thetahat.kernels.models.polynomial import Polynomial
 from thetahat.kernels.models.regression import Regression
 from thetahat.kernels.models.stops import Stops
 from thetahat.kernels.models.transfer import Transfer
-from thetahat.kernels.native import Block, Matrix, Vector, part, scratch, setting, stored
-from thetahat.kernels.native.blocks import opener
+from thetahat.kernels.native import Matrix, Vector, part, scratch, setting, stored
+from thetahat.kernels.native.roots import Root, opener
 from thetahat.kernels.noise import Noise
 from thetahat.kernels.observer import Observer
 from thetahat.kernels.residuals import Residuals
@@ -37,7 +37,7 @@ from thetahat.kernels.stream.sensors import Sensors
 from thetahat.kernels.stream.signals import Signals
 
 
-class State(Block, root=True):
+class State(Root):
     inputs: int = setting()
     outputs: int = setting()
     states: int = setting()

@@ -111,7 +111,7 @@ class FleetSplitter:
                 return
 
     def _split(self, batch: Batch) -> dict[int, Batch]:
-        parts: dict[int, Any] = defaultdict(lambda: Batch(batch.binary, parts=[], timed=batch.timed))
+        parts: dict[int, Any] = defaultdict(lambda: Batch(batch.binary, parts=[], timed=batch.timed, rows=batch.rows))
         for name in batch.open:
             parts[self._node.index_of(name)].open.append(name)
         for name in batch.resume:

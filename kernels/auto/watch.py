@@ -78,7 +78,7 @@ def _start_again(ledger: Ledger, first: int) -> None:
     forget_before(live.archive, first)
     live.review.grown_at, live.counts.changes = first, live.counts.changes + 1
     note_event(live, Happening.CHANGE, -1)
-    perform(live.buffer, live.layout, Task.JUDGE_ANEW)
+    perform(live.handle, Task.JUDGE_ANEW)
     ledger.champions, ledger.built_on, ledger.standing = [], {}, {}
     ledger.watched, ledger.suspect_blocks, ledger.delay_found_at, ledger.outgrown = ledger.stop, 0, 0, True
     ledger.suspicion, ledger.credit = 0.0, pace.YOUNG_RATE * (ledger.stop - first)

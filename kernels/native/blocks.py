@@ -1,7 +1,7 @@
 """Named fields over one float64 buffer, which read the same in Python and in kernels.
 
     class Adam(Block):
-        alpha: float = setting()          # follows from the spec
+        alpha: float = setting()          # follows from the spec, and no kernel changes it
         mean: Vector = stored("d")        # goes into snapshots
         gradient: Vector = scratch("d")   # means nothing between samples
 
@@ -9,16 +9,15 @@ Scalars sit at fixed places at the head of the buffer. Arrays follow, where the 
 padded to whole groups of four. In Python an array field is a NumPy view without the padding.
 """
 
-from collections.abc import Container, Iterator, Mapping
-from typing import Any, ClassVar, Self, TypeAlias
+from collections.abc import Iterator
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core.typing.templates import AttributeTemplate, infer_getattr
-from numba.extending import intrinsic, lower_getattr_generic, lower_setattr_generic, models, register_model
+from numba.extending import lower_getattr_generic, lower_setattr_generic, models, register_model
 
-from thetahat.kernels.native.lanes import LANES, padded
 from thetahat.kernels.native.pointers import MatrixType, VectorType, make_matrix
 
 Vector: TypeAlias = np.ndarray[Any, np.dtype[np.float64]]
@@ -28,16 +27,15 @@ Table: TypeAlias = Indices
 
 _SCALAR_TYPES = {float: types.float64, int: types.int64, bool: types.boolean}
 _OFFSET, _STRIDE, _ROWS, _COLUMNS = range(4)
-_CACHE_LINE = 64
 
 
 class Field:
-    """One named scalar or array. A dimension is a number, or a name that `Block.allocate` is given a size for."""
+    """One named scalar or array. A dimension is a number, or a name that `Root.allocate` is given a size for."""
 
     place: int
 
-    def __init__(self, dimensions: tuple[str | int, ...], stored: bool) -> None:
-        self.dimensions, self.stored = dimensions, stored
+    def __init__(self, dimensions: tuple[str | int, ...], stored: bool = False, constant: bool = False) -> None:
+        self.dimensions, self.stored, self.constant = dimensions, stored, constant
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.kind = owner.__annotations__[name]
@@ -76,38 +74,26 @@ def stored(*dimensions: str | int) -> Any:
 
 
 def setting(*dimensions: str | int) -> Any:
-    return Field(dimensions, stored=False)
+    return Field(dimensions, constant=True)
 
 
-scratch = setting
+def scratch(*dimensions: str | int) -> Any:
+    return Field(dimensions)
 
 
 def part(kind: type["Block"]) -> Any:
     return Part(kind)
 
 
-def _aligned_zeros(length: int) -> np.ndarray:
-    spare = np.zeros(length + _CACHE_LINE // 8)
-    start = -spare.__array_interface__["data"][0] % _CACHE_LINE // 8
-    return spare[start : start + length]
-
-
 class Block:
     __slots__ = ("buffer", "integers", "layout")
     fields: ClassVar[dict[str, Field]]
-    scalars: ClassVar[int]
 
     def __init__(self, buffer: np.ndarray, integers: np.ndarray, layout: np.ndarray) -> None:
         self.buffer, self.integers, self.layout = buffer, integers, layout
 
-    def __init_subclass__(cls, root: bool = False) -> None:
+    def __init_subclass__(cls) -> None:
         cls.fields = dict(cls._walk())
-        if root:
-            counts = {True: 0, False: 0}
-            for field in cls.fields.values():
-                field.place = counts[bool(field.dimensions)]
-                counts[bool(field.dimensions)] += 1
-            cls.scalars = counts[False]
 
     @classmethod
     def _walk(cls) -> Iterator[tuple[str, Field]]:
@@ -116,31 +102,6 @@ class Block:
                 yield name, member
             elif isinstance(member, Part):
                 yield from ((f"{name}.{inner}", field) for inner, field in member.kind.fields.items())
-
-    @classmethod
-    def allocate(cls, sizes: Mapping[str, int], parts: Container[str], most_bytes: int) -> Self:
-        """A zeroed state in which only the named parts have room for their arrays."""
-        end, layout = padded(cls.scalars), []
-        for name, field in cls.fields.items():
-            if field.dimensions:
-                used = "." not in name or name.partition(".")[0] in parts
-                shape = [(sizes[size] if isinstance(size, str) else size) if used else 0 for size in field.dimensions]
-                rows, columns = [1, *shape][-2:]
-                layout.append((end, padded(columns), rows, columns))
-                # A group that starts within an array may reach past its end, and must find zeros there.
-                end += rows * padded(columns) + LANES * used
-        if 8 * end > most_bytes:
-            raise ValueError(f"this model needs {8 * end >> 20} MiB of memory; the limit is {most_bytes >> 20} MiB")
-        buffer = _aligned_zeros(end)
-        return cls(buffer, buffer.view(np.int64), np.array(layout, dtype=np.int64))
-
-    def copy(self) -> Self:
-        buffer = _aligned_zeros(len(self.buffer))
-        buffer[:] = self.buffer
-        return type(self)(buffer, buffer.view(np.int64), self.layout)
-
-    def stored_views(self) -> dict[str, np.ndarray]:
-        return {name: field.view(self) for name, field in self.fields.items() if field.stored}
 
 
 class BlockType(types.Type):
@@ -181,7 +142,12 @@ def _start(builder: Any, block: Any, field: Field) -> Any:
 
 
 def _from_layout(builder: Any, block: Any, field: Field, column: int) -> Any:
-    value = builder.load(builder.gep(builder.extract_value(block, 1), [ir.IntType(64)(4 * field.place + column)]))
+    return _load_once(builder, builder.gep(builder.extract_value(block, 1), [ir.IntType(64)(4 * field.place + column)]))
+
+
+def _load_once(builder: Any, address: Any) -> Any:
+    """LLVM may keep such a value in a register, and remember what a branch has found out about it."""
+    value = builder.load(address)
     value.set_metadata("invariant.load", builder.module.add_metadata([]))
     return value
 
@@ -193,7 +159,8 @@ def _get_field(context: Any, builder: Any, kind: BlockType, block: Any, name: st
         return block
     start = _start(builder, block, field)
     if not field.dimensions:
-        return context.cast(builder, builder.load(start), _held_as(field), _member_type(kind, name))
+        value = _load_once(builder, start) if field.constant else builder.load(start)
+        return context.cast(builder, value, _held_as(field), _member_type(kind, name))
     if len(field.dimensions) == 1:
         return start
     return make_matrix(context, builder, _member_type(kind, name), start, _from_layout(builder, block, field, _STRIDE))
@@ -202,25 +169,11 @@ def _get_field(context: Any, builder: Any, kind: BlockType, block: Any, name: st
 @lower_setattr_generic(BlockType)
 def _set_field(context: Any, builder: Any, call: Any, arguments: Any, name: str) -> None:
     field = vars(call.args[0].kind)[name]
+    if field.constant:
+        raise TypeError(f"{name} is a setting, which a kernel must not change")
     value = context.cast(builder, arguments[1], call.args[1], _held_as(field))
     builder.store(value, _start(builder, arguments[0], field))
 
 
 def _held_as(field: Field) -> Any:
     return types.int64 if field.whole else types.float64
-
-
-def opener(kind: type[Block]) -> Any:
-    """The function with which an entry turns its buffer and layout arrays into a `kind`."""
-
-    @intrinsic
-    def open_block(typing_context: Any, buffer: Any, layout: Any) -> Any:
-        def generate(context: Any, builder: Any, call: Any, arguments: Any) -> Any:
-            block = ir.Constant(context.get_value_type(call.return_type), ir.Undefined)
-            for i, array in enumerate(call.args):
-                block = builder.insert_value(block, context.make_array(array)(context, builder, arguments[i]).data, i)
-            return block
-
-        return BlockType(kind)(buffer, layout), generate
-
-    return open_block

@@ -51,6 +51,17 @@ class FleetMessage(Struct, forbid_unknown_fields=True):
     resume: list[str] = []
 
 
+class PlainFleetSample(PlainSample, kw_only=True):
+    session: str
+    cursor: Any = None
+
+
+class PlainFleetMessage(Struct, forbid_unknown_fields=True):
+    """The commonest form of `FleetMessage`."""
+
+    samples: list[PlainFleetSample]
+
+
 class Hello(Struct, tag="hello"):
     next_seq: int
     acked: int

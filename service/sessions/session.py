@@ -21,11 +21,14 @@ from thetahat.service.sessions.stored import Command, Entry, Listing, Snapshot
 from thetahat.service.sessions.trace import Trace
 
 if TYPE_CHECKING:
+    from thetahat.service.sessions.lot import Lot
     from thetahat.service.shards.feed import Feed
 
 MOST_EVENTS = 500
 CHECKPOINT_SECONDS = 300.0
 MARK_SAMPLES = 32
+# An estimator as slow as this may also stop now and then for a longer job of its own.
+SLOW_MICROSECONDS = 25
 _shared_layout = functools.lru_cache(256)(Layout)
 
 
@@ -34,8 +37,8 @@ class Session:
     __slots__ = (
         "_last_t", "_mark_at", "_rate_from", "_reports", "acked", "applied", "checkpoints", "cost", "created",
         "cursor", "cursor_seq", "ending", "epoch", "estimator", "event_count", "events", "feed", "generation", "gone",
-        "history", "id", "in_thread", "jobs", "last_row", "last_seen", "layout", "learned", "next_seq",
-        "paused", "predicted", "row_bytes", "stale_snapshots", "step", "told", "trace", "unsaved", "used",
+        "history", "id", "in_thread", "jobs", "last_row", "last_seen", "layout", "learned", "lot", "next_seq",
+        "paused", "predicted", "row_bytes", "stale_snapshots", "steady", "step", "told", "trace", "unsaved", "used",
         "waiting_for_rest", "watchers", "writer",
     )  # fmt: skip
 
@@ -58,6 +61,7 @@ class Session:
         self.applied = snapshot.step
         self.learned = estimator.samples
         self.cost = estimator.cost
+        self.steady = spec.model.kind != "auto"  # each sample takes about `cost`
         self.history = history
         self.trace = Trace(self.layout, self.learned, trace)
         self.events, self.event_count = snapshot.events, snapshot.event_count
@@ -76,6 +80,7 @@ class Session:
         self.ending: ServiceError | None = None  # why it has gone, unless it only left memory
 
         self.feed: Feed | None = None
+        self.lot: Lot | None = None  # while it is parked there
         self.watchers = 0
         self.jobs: deque[Callable[[], Awaitable[None]]] | None = None
         self.predicted = 0
@@ -87,9 +92,17 @@ class Session:
         return np.frombuffer(self.last_row, "<f8", self.layout.n_inputs)
 
     @property
-    def answerable(self) -> int:
+    def is_quick(self) -> bool:
+        """Whether its next samples can be learned from on the spot, as they come."""
+        return self.jobs is None and self.steady and self.cost < SLOW_MICROSECONDS and not self.paused
+
+    def held_values(self) -> list[float]:
+        return self.held.tolist()
+
+    def tell(self) -> int:
         """What a feed is told as `acked`. It never runs ahead of the predictions, so a feed that has it has those."""
-        return self.acked if self.jobs is None else min(self.acked, self.predicted)
+        self.told = self.acked if self.jobs is None else min(self.acked, self.predicted)
+        return self.told
 
     def accept(self, raw: bytes, count: int, cursor: bytes | None, now: float) -> None:
         self.step += count
@@ -112,26 +125,26 @@ class Session:
         """Long blocks are learned in pieces, so that the history shows what happened inside them."""
         return max(MARK_SAMPLES, self.learned // 16)
 
-    def note(self, rows: Rows, raw: bytes | memoryview, yhat: Rows) -> None:
+    def note(self, rows: Rows, yhat: Rows) -> None:
         """Follows every update of the estimator."""
         count = len(rows)
         self.applied += count
         self.learned += count
-        self.trace.add(raw, yhat, self.last_seen or 0.0)
+        self.trace.add(rows, yhat, self.last_seen or 0.0)
         if count > 1 and self.learned >= self._mark_at:  # single samples come slowly enough for the shard's round
             self._mark_at = self.learned + self.piece_length()
             self.mark(rows[-1, -2])
 
-    def apply(self, rows: Rows, raw: bytes) -> Rows:
+    def apply(self, rows: Rows) -> Rows:
         if len(rows) <= MARK_SAMPLES or len(rows) <= self.piece_length():
             yhat = self.estimator.update_rows(rows)
-            self.note(rows, raw, yhat)
+            self.note(rows, yhat)
             return yhat
         pieces, start = [], 0
         while start < len(rows):
             piece = rows[start : start + self.piece_length()]
             pieces.append(self.estimator.update_rows(piece))
-            self.note(piece, piece.data, pieces[-1])
+            self.note(piece, pieces[-1])
             start += len(piece)
         return np.concatenate(pieces)
 
@@ -162,7 +175,7 @@ class Session:
         elif raw := entry.rows[known:]:
             rows = np.frombuffer(raw, "<f8").reshape(-1, self.layout.width).copy()
             self.accept(raw, len(rows), entry.cursor, now)
-            self.apply(rows, raw)
+            self.apply(rows)
             self.acked = self.told = self.next_seq
 
     def mark(self, t: float | None = None) -> None:
@@ -237,7 +250,7 @@ class Session:
 
     def hello(self) -> Hello:
         layout = self.layout
-        signals: dict[str, Any] = {"inputs": layout.inputs, "outputs": layout.outputs, "held": self.held.tolist()}
+        signals: dict[str, Any] = {"inputs": layout.inputs, "outputs": layout.outputs, "held": self.held_values()}
         return Hello(**self.position(), **signals, needs_time=layout.needs_time)
 
     def snapshot(self) -> Snapshot:

@@ -1,7 +1,10 @@
 """What is written to a store. A session's state is a snapshot, and the log entries after it."""
 
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 from typing import Any, Literal
 
+import numpy as np
 from msgspec import Struct
 
 from thetahat.service.sessions.checkpoints import Checkpoints
@@ -10,6 +13,8 @@ from thetahat.service.sessions.history import History
 # Snapshots go to these two documents in turn, and the log is kept back to the older one.
 SNAPSHOTS = ("snapshot-0", "snapshot-1")
 LISTING, PARAMETERS, HISTORY, TRACE, SET_ASIDE = "listing", "parameters", "history", "trace", "set-aside"
+EPOCH_LENGTH = 16
+EPOCH = f"S{EPOCH_LENGTH}"
 
 
 class Command(Struct, omit_defaults=True):
@@ -19,7 +24,7 @@ class Command(Struct, omit_defaults=True):
     writer: str = ""
 
 
-class Entry(Struct, array_like=True, omit_defaults=True, gc=False):
+class Entry(Struct, tag=0, array_like=True, omit_defaults=True, gc=False):
     """`step` counts the session's rows and commands before this entry, so that a replay can skip what it has."""
 
     epoch: str
@@ -31,11 +36,36 @@ class Entry(Struct, array_like=True, omit_defaults=True, gc=False):
     bare: bool = False  # the rows lack t and learn
 
 
+class Singles(Struct, tag=1, array_like=True, gc=False):
+    """Entries of one row each, by column. `cursors` is empty if none has one."""
+
+    epochs: bytes
+    steps: bytes
+    rows: bytes
+    cursors: list[bytes | None]
+
+    def entries(self) -> Iterator[Entry]:
+        epochs, steps = (
+            np.frombuffer(self.epochs, EPOCH).astype(str).tolist(),
+            np.frombuffer(self.steps, "<i8").tolist(),
+        )
+        rows = np.frombuffer(self.rows, f"V{len(self.rows) // len(steps)}").tolist()
+        return (
+            Entry(epoch, step, 1, row, cursor)
+            for epoch, step, row, cursor in zip_longest(epochs, steps, rows, self.cursors)
+        )
+
+
 class Record(Struct, array_like=True):
     """All that a shard accepted between two commits."""
 
     time: float
-    entries: list[Entry]
+    items: Sequence[Entry | Singles]
+
+    @property
+    def entries(self) -> Iterator[Entry]:
+        for item in self.items:
+            yield from item.entries() if isinstance(item, Singles) else (item,)
 
 
 class Snapshot(Struct, kw_only=True):

@@ -32,42 +32,52 @@ def extremes(y: Rows, yhat: Rows, starts: Any) -> Any:
 class Trace:
     """`points` has the columns seq, time, t, u…, y…, ŷ…. New samples wait as bytes, which costs a tick nothing."""
 
-    __slots__ = ("_layout", "_pending_rows", "_pending_yhat", "_seq", "_time", "capacity", "points")
+    __slots__ = ("_layout", "_pending", "_seq", "_time", "capacity", "points")
 
     def __init__(self, layout: Layout, seq: int, saved: bytes = b"") -> None:
         self._layout = layout
         self._seq = seq
         self._time = 0.0
-        self._pending_rows, self._pending_yhat = bytearray(), bytearray()
+        self._pending = bytearray()
         self.capacity = 2000
         points = np.frombuffer(saved, "<f8").reshape(-1, layout.width + 1 + layout.n_outputs)
         self.points = points[points[:, 0] < seq]
 
     @property
-    def pending_bytes(self) -> int:
-        return len(self._pending_rows)
+    def is_due(self) -> bool:
+        """Whether enough samples wait for `fold` to be worth its while."""
+        return len(self._pending) > 2 * self.points.shape[1] * self.capacity
 
-    def add(self, raw: bytes | memoryview, yhat: Rows, now: float) -> None:
-        if not self._pending_rows:
+    def add_packed(self, samples: bytes, since: float, now: float) -> None:
+        """Each sample is its row and then its predictions. The first came at `since`."""
+        if not self._pending:
+            self._time = since
+        self._pending += samples
+        if len(self._pending) > PENDING_BYTES:
+            self.fold(now)
+
+    def add(self, rows: Rows, yhat: Rows, now: float) -> None:
+        if len(rows) == 1:
+            self.add_packed(rows.tobytes() + yhat.tobytes(), now, now)
+        elif len(rows) <= self.capacity:
+            self.add_packed(np.concatenate((rows, yhat), axis=1).tobytes(), now, now)
+        else:
+            self.fold(now)
             self._time = now
-        if len(yhat) > self.capacity:
-            self.fold(now)
-            self._take(np.frombuffer(raw), yhat, now)
-            return
-        self._pending_rows += raw
-        self._pending_yhat += yhat.tobytes()
-        if len(self._pending_rows) > PENDING_BYTES:
-            self.fold(now)
+            self._take(rows, yhat, now)
 
     def fold(self, now: float) -> None:
         """Moves the waiting samples into `points`. `now` is when the last of them came."""
-        if self._pending_rows:
-            self._take(np.frombuffer(self._pending_rows), np.frombuffer(self._pending_yhat), now)
-            self._pending_rows, self._pending_yhat = bytearray(), bytearray()
+        if self._pending:
+            width = self._layout.width
+            waiting, self._pending = (
+                np.frombuffer(self._pending).reshape(-1, width + self._layout.n_outputs),
+                bytearray(),
+            )
+            self._take(waiting[:, :width], waiting[:, width:], now)
 
     def _take(self, rows: Rows, yhat: Rows, now: float) -> None:
         layout = self._layout
-        rows, yhat = rows.reshape(-1, layout.width), yhat.reshape(-1, layout.n_outputs)
         count = len(rows)
         if count > self.capacity:
             starts = np.arange(0, count, -(-count // self._stretches(self.capacity // 8)))

@@ -13,7 +13,16 @@ from thetahat.service.errors import ServiceError
 from thetahat.service.sessions.history import History
 from thetahat.service.sessions.sealing import Damaged, seal, unseal
 from thetahat.service.sessions.session import Session
-from thetahat.service.sessions.stored import HISTORY, LISTING, PARAMETERS, SNAPSHOTS, TRACE, Listing, Snapshot
+from thetahat.service.sessions.stored import (
+    EPOCH_LENGTH,
+    HISTORY,
+    LISTING,
+    PARAMETERS,
+    SNAPSHOTS,
+    TRACE,
+    Listing,
+    Snapshot,
+)
 from thetahat.service.settings import Settings
 from thetahat.service.shards import recovery
 from thetahat.service.shards.background import Tasks
@@ -132,7 +141,7 @@ class Catalog:
         self, session_id: str, estimator: "kernels.Estimator", start: Snapshot | None, history: History
     ) -> bool:
         """Returns False if the id is taken. `start` gives what is carried over from a downloaded session."""
-        fresh = Snapshot(estimator=b"", epoch=secrets.token_hex(8), created=time.time())
+        fresh = Snapshot(estimator=b"", epoch=secrets.token_hex(EPOCH_LENGTH // 2), created=time.time())
         if start is not None:
             fresh = replace(start, epoch=fresh.epoch, generation=0, step=0, writer="", checkpoints=None)
         async with self.filing:

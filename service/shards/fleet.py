@@ -8,13 +8,16 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from thetahat.service.errors import ServiceError
-from thetahat.service.protocol import frames
-from thetahat.service.protocol.fleet import Batch, read_batch
+from thetahat.service.protocol.fleet import Batch, Block, read_batch, single_rows
 from thetahat.service.protocol.messages import check_session_id, duplicates, encode, encode_cursor
+from thetahat.service.protocol.rows import Layout
+from thetahat.service.sessions.lot import Lot
 from thetahat.service.sessions.session import Session
 from thetahat.service.shards.feed import Feed
+from thetahat.service.shards.fleet_reply import Reply
 from thetahat.service.shards.ports import Opening, Outlet
 from thetahat.service.shards.runner import is_behind
 from thetahat.service.shards.stream import fresh_rows
@@ -23,8 +26,8 @@ if TYPE_CHECKING:
     from thetahat.service.shards.shard import Shard
 
 PARTS_PER_STEP = 256
+FEWEST_TOGETHER = 16
 LOADS_AT_ONCE = 32
-Answer = tuple[Session, int, Any]  # the predictions are an array for a binary reply, and ready for JSON otherwise
 
 
 class Fleet(Feed):
@@ -37,6 +40,8 @@ class Fleet(Feed):
         self._former: dict[str, str] = {}
         self._refused: dict[str, ServiceError] = {}
         self._slow: set[Session] = set()
+        self._lots: dict[Layout, Lot] = {}
+        self._ungreeted: set[str] = set()
 
     def step(self, now: float) -> None:
         batch = self.waiting.popleft()
@@ -54,6 +59,7 @@ class Fleet(Feed):
         for name in batch.open:
             self._former.pop(name, None)
         names = list(dict.fromkeys(batch.open or batch.resume or absent))
+        self._ungreeted = set() if batch.sessions else set(names)
         for start in range(0, len(names), LOADS_AT_ONCE):
             await asyncio.gather(*(self._take(name, bool(batch.resume)) for name in names[start:][:LOADS_AT_ONCE]))
         if self.ended:
@@ -73,18 +79,25 @@ class Fleet(Feed):
                 raise ServiceError("taken_over", f"Session {name!r} was taken over or deleted. Open it again to write")
             if not self.ended:
                 self.take(session, resume or name in self._former)
-                self._sessions[name] = session
+                if name not in self._sessions:
+                    self._sessions[name] = session
+                    self._lot_of(session).add(session)
         except ServiceError as error:
             if error.passing:
                 self.end(error)
             self._refused[name] = error
+
+    def _lot_of(self, session: Session) -> Lot:
+        if session.layout not in self._lots:
+            self._lots[session.layout] = Lot(session.layout, self._send_acks)
+        return self._lots[session.layout]
 
     async def _greet(self, names: list[str]) -> None:
         for name in names:
             if (session := self._sessions.get(name)) and session.jobs is not None:
                 await self.shard.runner.caught_up(session)
         await self.shard.journal.flushed()
-        hellos = {}
+        hellos, self._ungreeted = {}, set()
         for name in names:
             if session := self._sessions.get(name):
                 session.told = session.acked
@@ -98,68 +111,70 @@ class Fleet(Feed):
         return self._refused.get(name) or ServiceError("taken_over", f"This feed no longer has session {name!r}")
 
     def _learn(self, batch: Batch, now: float) -> None:
-        answers: list[Answer] = []
-        repeated = []
-        submit, later = self.shard.runner.submit, partial(self._reply_later, batch.binary)
-        for name, part in zip(batch.sessions, batch.parts, strict=True):
+        reply, repeated = Reply(batch.binary), list[Session]()
+        left = np.ones(len(batch.sessions), bool)
+        if len(set(batch.sessions)) == len(batch.sessions) >= FEWEST_TOGETHER:
+            # A look at some parts finds the kinds of session that are common enough to be worth learning together.
+            some = map(self._sessions.get, batch.sessions[:: max(1, FEWEST_TOGETHER - 1)])
+            for layout in dict.fromkeys(session.layout for session in some if session):
+                self._learn_singles(self._lots[layout], batch, left, now, reply)
+        for k in np.flatnonzero(left).tolist():
             try:
-                session = self._sessions.get(name)
-                if session is None:
-                    raise self._missing(name)
-                if isinstance(part, tuple):
-                    given_seq, cursor, rows = part
-                    if len(rows) != 1 or rows.size != session.layout.width:
-                        session.layout.check_block(rows)
-                    if not batch.timed:
-                        session.layout.check_time(False)
-                    if given_seq != session.next_seq:
-                        rows = rows[duplicates(given_seq, session.next_seq) :]
-                else:
-                    rows, cursor = fresh_rows(session, part), part.cursor
-                if cursor is not None:
-                    cursor = encode_cursor(cursor)
+                self._learn_part(batch, k, now, reply, repeated)
             except ServiceError as error:
-                self._refuse_part(name, error)
-                continue
-            seq = session.next_seq
-            if not len(rows):
-                repeated.append(session)
-            elif (yhat := submit(session, rows, cursor, now, later, not batch.binary)) is not None:
-                answers.append((session, seq, yhat if batch.binary else yhat.tolist()))
-            else:
-                self._slow.add(session)
-        if answers:
-            self._reply(batch.binary, answers)
+                self._refuse_part(batch.sessions[k], error)
+        reply.send(self.outlet)
         if repeated:
             self.acknowledge(repeated)
+
+    def _learn_singles(self, lot: Lot, batch: Batch, left: NDArray[np.bool_], now: float, reply: Reply) -> None:
+        """Learns together the parts that are one flawless sample for a session of this lot, and strikes them off."""
+        singles = single_rows(batch, lot.layout, lot.held)
+        if singles is None:
+            return
+        fit, rows, cursors = singles
+        chosen, slots = lot.choose(batch.sessions, np.array([part.seq for part in batch.parts], np.float64), fit)
+        if len(chosen):
+            left[chosen], names = False, batch.sessions
+            if len(chosen) < len(names):
+                names, cursors = [names[k] for k in chosen.tolist()], cursors and [cursors[k] for k in chosen.tolist()]
+            reply.add_singles(names, self.shard.runner.submit_each(lot, slots, rows[chosen], cursors, now))
+
+    def _learn_part(self, batch: Batch, k: int, now: float, reply: Reply, repeated: list[Session]) -> None:
+        session, part = self._sessions.get(batch.sessions[k]), batch.parts[k]
+        if session is None:
+            raise self._missing(batch.sessions[k])
+        if isinstance(part, Block):
+            rows = batch.rows[part.first : part.first + part.count]
+            session.layout.check_block(rows)
+            session.layout.check_time(batch.timed)
+            rows = rows[duplicates(part.seq, session.next_seq) :]
+        else:
+            rows = fresh_rows(session, part)
+        seq, cursor, later = session.next_seq, encode_cursor(part.cursor), partial(self._reply_later, batch.binary)
+        if not len(rows):
+            repeated.append(session)
+        elif (yhat := self.shard.runner.submit(session, rows, cursor, now, later, not batch.binary)) is not None:
+            reply.add(session, seq, yhat if batch.binary else yhat.tolist())
+        else:
+            self._slow.add(session)
 
     def _refuse_part(self, name: str, error: ServiceError) -> None:
         self.refuse(ServiceError(error.code, str(error), **{**error.details, "session": name[:200]}))
 
     def _reply_later(self, binary: bool, session: Session, seq: int, yhat: Any) -> None:
-        self._reply(binary, [(session, seq, yhat)])
-
-    def _reply(self, binary: bool, answers: list[Answer]) -> None:
-        sessions, seqs, blocks = zip(*answers, strict=True)
-        for session in sessions:
-            session.told = session.answerable
-        if binary:
-            header = {
-                "type": "predictions",
-                "sessions": [session.id for session in sessions],
-                "seq": seqs,
-                "rows": list(map(len, blocks)),
-                "acked": [session.told for session in sessions],
-            }
-            self.outlet.send(frames.pack(header, np.concatenate(blocks, axis=None).data), True)
-        else:
-            parts = [{"session": s.id, "seq": seq, "yhat": yhat, "acked": s.told} for s, seq, yhat in answers]
-            self.outlet.send(encode({"type": "predictions", "predictions": parts}))
+        reply = Reply(binary)
+        reply.add(session, seq, yhat)
+        reply.send(self.outlet)
 
     def acknowledge(self, sessions: list[Session]) -> None:
-        for session in sessions:
-            session.told = session.answerable
-        self.outlet.send(encode({"type": "ack", "acked": {session.id: session.told for session in sessions}}))
+        if self._ungreeted:  # the hello comes first, and says where these stand
+            sessions = [session for session in sessions if session.id not in self._ungreeted]
+        self._send_acks({session.id: session.tell() for session in sessions})
+
+    def _send_acks(self, acked: dict[str, int]) -> None:
+        if acked:
+            self.outlet.send(encode({"type": "ack", "acked": acked}))
 
     def is_ahead(self) -> bool:
         if not self._slow:
@@ -170,6 +185,9 @@ class Fleet(Feed):
     def lose(self, session: Session, reason: ServiceError | None) -> None:
         session.feed = None
         del self._sessions[session.id]
+        self._lots[session.layout].remove(session)
+        if not self._lots[session.layout]:
+            del self._lots[session.layout]
         self._former[session.id] = session.epoch if reason is None else ""
         if reason is not None:
             self._refuse_part(session.id, reason)
@@ -178,3 +196,4 @@ class Fleet(Feed):
         for session in self._sessions.values():
             session.feed = None
         self._sessions.clear()
+        self._lots.clear()

@@ -10,9 +10,10 @@ import msgspec
 from thetahat.service import limits
 from thetahat.service.errors import ServiceError
 from thetahat.service.metrics import Metrics
+from thetahat.service.sessions.lot import Lot, Slots
 from thetahat.service.sessions.sealing import add_checksum
 from thetahat.service.sessions.session import Session
-from thetahat.service.sessions.stored import Entry, Record
+from thetahat.service.sessions.stored import Entry, Record, Singles
 from thetahat.service.shards.background import settle
 from thetahat.service.stores.base import ShardStore, StoreError
 
@@ -22,15 +23,16 @@ GATHER_SECONDS, CLUSTER_GATHER_SECONDS = 0.004, 0.010
 RETRY_SECONDS = 0.2
 LARGE_BYTES = 1 << 18
 ENTRY_OVERHEAD = 100
+InLots = list[tuple[Lot, Slots]]
 
 
 class Journal:
-    def __init__(
-        self, store: ShardStore, metrics: Metrics, on_commit: Callable[[list[tuple[Session, int]]], None]
-    ) -> None:
+    def __init__(self, store: ShardStore, metrics: Metrics, on_commit: Callable[[list[Session], InLots], None]) -> None:
         self._store, self._metrics, self._on_commit = store, metrics, on_commit
-        self._entries: list[Entry] = []
-        self._sessions: set[Session] = set()
+        self._entries: list[Entry | Singles] = []
+        self._reached: dict[Session, int] = {}  # next_seq after each one's last entry
+        self._lots: list[tuple[Lot, Slots, Slots]] = []  # and the same for parked sessions
+        self._samples = 0
         self._wake = asyncio.Event()
         self._hurry = asyncio.Event()
         self._waiters: list[tuple[int, asyncio.Future[None]]] = []
@@ -40,11 +42,20 @@ class Journal:
         self.problem: str | None = None
 
     def add(self, session: Session, entry: Entry) -> None:
+        """The session has yet to accept the entry."""
         if not self._entries:
             self._wake.set()
         self._entries.append(entry)
-        self._sessions.add(session)
+        self._reached[session] = session.next_seq + entry.count
+        self._samples += entry.count
         self.added_bytes += len(entry.rows) + ENTRY_OVERHEAD
+
+    def add_singles(self, singles: Singles, lot: Lot, slots: Slots, reached: Slots) -> None:
+        self._wake.set()
+        self._entries.append(singles)
+        self._lots.append((lot, slots, reached))
+        self._samples += len(slots)
+        self.added_bytes += len(singles.rows) + len(singles.epochs) + len(singles.steps) + ENTRY_OVERHEAD
 
     @property
     def overfull(self) -> bool:
@@ -78,19 +89,18 @@ class Journal:
 
     async def _commit(self) -> None:
         body = msgspec.msgpack.encode(Record(time.time(), self._entries))
-        reached = [(session, session.next_seq) for session in self._sessions]
-        added = self.added_bytes
-        self._entries, self._sessions = [], set()
+        reached, lots, samples, added = self._reached, self._lots, self._samples, self.added_bytes
+        self._entries, self._reached, self._lots, self._samples = [], {}, [], 0
         record = await asyncio.to_thread(add_checksum, body) if len(body) > LARGE_BYTES else add_checksum(body)
         await self._append(record)
         self.committed_bytes = added
-        samples = 0
-        for session, next_seq in reached:
-            samples += next_seq - session.acked
+        for session, next_seq in reached.items():
             session.acked = next_seq
+        for lot, slots, next_seqs in lots:
+            lot.note_durable(slots, next_seqs)
         self._metrics.samples.inc(samples)
         self._release(added)
-        self._on_commit(reached)
+        self._on_commit(list(reached), [(lot, slots) for lot, slots, _ in lots])
 
     async def _append(self, record: bytes) -> None:
         while True:

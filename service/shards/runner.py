@@ -12,15 +12,14 @@ from thetahat.service import limits
 from thetahat.service.errors import ServiceError
 from thetahat.service.protocol.long_blocks import join_rows, write_rows
 from thetahat.service.protocol.rows import Rows
-from thetahat.service.sessions.session import Session
+from thetahat.service.sessions.lot import Learned, Lot, Slots
+from thetahat.service.sessions.session import SLOW_MICROSECONDS, Session
 from thetahat.service.sessions.stored import Command, Entry
 from thetahat.service.shards.background import Tasks, Threads, settle
 from thetahat.service.shards.journal import Journal
 
 T = TypeVar("T")
 INLINE_MICROSECONDS = 1000
-# An estimator as slow as this may also stop now and then for a longer job of its own.
-SLOW_MICROSECONDS = 25
 PIECE_MICROSECONDS = 4000
 TEXT_PIECE_VALUES = 8000
 Later = Callable[[Session, int, Any], None]
@@ -95,12 +94,21 @@ class Runner:
         quick = session.cost < SLOW_MICROSECONDS and count * session.cost < INLINE_MICROSECONDS
         if session.jobs is None and quick and session.learned + count < session.estimator.next_work:
             try:
-                return session.apply(rows, raw)
+                return session.apply(rows)
             except Exception as error:
                 self._on_failure(session, error)
                 return None
         self._enqueue(session, lambda: self._learn(session, rows, later, text))
         return None
+
+    def submit_each(self, lot: Lot, slots: Slots, rows: Rows, cursors: list[bytes | None], now: float) -> Learned:
+        """Row k is for the session in `slots[k]`."""
+        entry = lot.entry(slots, rows, cursors)
+        learned = lot.learn(slots, rows, cursors, now)
+        self._journal.add_singles(entry, lot, slots, learned.reached)
+        for session, error in learned.failures:
+            self._on_failure(session, error)
+        return learned
 
     async def _learn(self, session: Session, rows: Rows, later: Later, text: bool) -> None:
         seq, pieces = session.learned, list[Any]()
@@ -110,7 +118,7 @@ class Runner:
             piece, rows = rows[:length], rows[length:]
             async with self._threads.turn:
                 yhat = await self._in_thread(session, self._threads.learning, session.estimator.update_rows, piece)
-            session.note(piece, piece.data, yhat)
+            session.note(piece, yhat)
             pieces.append(write_rows(yhat) if text else yhat)
             self._rest(session)
         if not session.gone:

@@ -3,9 +3,10 @@
 import asyncio
 import logging
 import time
-from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
+from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 from thetahat.service.errors import ServiceError
@@ -16,7 +17,7 @@ from thetahat.service.shards.background import Pacer, Tasks, Threads
 from thetahat.service.shards.catalog import Catalog
 from thetahat.service.shards.feed import Feed
 from thetahat.service.shards.fleet import Fleet
-from thetahat.service.shards.journal import CLUSTER_GATHER_SECONDS, Journal
+from thetahat.service.shards.journal import CLUSTER_GATHER_SECONDS, InLots, Journal
 from thetahat.service.shards.operations import Operations
 from thetahat.service.shards.ports import Inlet, Opening, Outlet
 from thetahat.service.shards.publisher import Publisher, Watch
@@ -89,10 +90,15 @@ class Shard:
     async def call(self, operation: str, arguments: dict[str, Any]) -> Any:
         if self._stopping:
             raise self._leaving()
-        # In a task of the shard's, so that a caller who gives up leaves nothing half done.
-        task = self.tasks.start(self._answer(operation, arguments))
-        await asyncio.wait([task])
-        outcome = self._leaving() if task.cancelled() else task.result()
+        session = self.catalog.loaded.get(arguments["session"]) if operation == "report" else None
+        if session is not None and not session.in_thread:
+            # This never waits, and a task would cost three turns of a busy loop.
+            outcome = await self._answer(operation, arguments)
+        else:
+            # In a task of the shard's, so that a caller who gives up leaves nothing half done.
+            task = self.tasks.start(self._answer(operation, arguments))
+            await asyncio.wait([task])
+            outcome = self._leaving() if task.cancelled() else task.result()
         if isinstance(outcome, ServiceError):
             raise outcome
         return outcome
@@ -123,19 +129,19 @@ class Shard:
 
         when_at_rest(session, guarded)
 
-    def _committed(self, reached: list[tuple[Session, int]]) -> None:
+    def _committed(self, sessions: list[Session], lots: InLots) -> None:
+        for lot, slots in lots:
+            sessions += lot.acknowledge(slots)
         # A reply in the meantime carries the acknowledgement for free, but a feed that sends much is waiting for it.
-        delay = 0 if any(next_seq - session.told > 1000 for session, next_seq in reached[:8]) else ACK_SECONDS
-        asyncio.get_running_loop().call_later(delay, self._acknowledge, reached)
+        delay = 0 if any(session.acked - session.told > 1000 for session in sessions[:8]) else ACK_SECONDS
+        asyncio.get_running_loop().call_later(delay, self._acknowledge, sessions)
 
     @staticmethod
-    def _acknowledge(reached: list[tuple[Session, int]]) -> None:
-        by_feed = defaultdict(list)
-        for session, next_seq in reached:
-            if session.told < next_seq and session.feed is not None and session.told < session.answerable:
-                by_feed[session.feed].append(session)
-        for feed, sessions in by_feed.items():
-            feed.acknowledge(sessions)
+    def _acknowledge(sessions: list[Session]) -> None:
+        due = [one for one in sessions if one.told < one.acked and (one.jobs is None or one.told < one.predicted)]
+        for feed, same_feed in groupby(dict.fromkeys(due), attrgetter("feed")):
+            if feed is not None:
+                feed.acknowledge(list(same_feed))
 
     async def _tend(self) -> None:
         while True:
@@ -152,5 +158,5 @@ class Shard:
             session.mark()
             self.catalog.weigh(session)
         session.describe(self.catalog.listings[session.id])
-        if session.trace.pending_bytes > session.row_bytes * session.trace.capacity // 4:
+        if session.trace.is_due:
             session.trace.fold(session.last_seen or time.time())

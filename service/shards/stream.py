@@ -34,7 +34,7 @@ MOST_JOINED = 1024
 _decode_plain = msgspec.json.Decoder(PlainSample).decode
 
 
-def fresh_rows(session: Session, message: Samples) -> Rows:
+def fresh_rows(session: Session, message: Samples | PlainSample) -> Rows:
     """The message's rows that the session does not have yet."""
     rows = session.layout.rows(message.u, message.y, message.t, message.learn, session.held)
     return rows[duplicates(message.seq, session.next_seq) :]
@@ -124,7 +124,7 @@ class Stream(Feed):
             except ValueError:
                 break
             row = plain_row(
-                sample.u, sample.y, sample.t, sample.learn, lambda: joined[-1] if joined else session.held.tolist()
+                sample.u, sample.y, sample.t, sample.learn, lambda: joined[-1] if joined else session.held_values()
             )
             if row is None or (sample.seq is not None and sample.seq != session.next_seq + len(joined)):
                 break
@@ -133,18 +133,15 @@ class Stream(Feed):
         return joined
 
     def _reply(self, session: Session, seq: int, yhat: Any) -> None:
-        session.told = acked = session.answerable
-        self.outlet.send(encode(Predictions(seq, yhat, acked)))
+        self.outlet.send(encode(Predictions(seq, yhat, session.tell())))
 
     def _reply_binary(self, session: Session, seq: int, yhat: Rows) -> None:
-        session.told = acked = session.answerable
-        self.outlet.send(frames.pack({"type": "predictions", "seq": seq, "acked": acked}, yhat.data), True)
+        self.outlet.send(frames.pack({"type": "predictions", "seq": seq, "acked": session.tell()}, yhat.data), True)
 
     def acknowledge(self, sessions: list[Session]) -> None:
         if self._greeted:
             (session,) = sessions
-            session.told = session.answerable
-            self.outlet.send(encode(Ack(session.told)))
+            self.outlet.send(encode(Ack(session.tell())))
 
     def is_ahead(self) -> bool:
         return self._session is not None and self._session.jobs is not None and is_behind(self._session)

@@ -62,8 +62,15 @@ class SqliteShard:
             raise StoreError(f"{self._path.name}: {error}") from error
 
     async def open(self) -> None:
-        pragmas = ("page_size=16384", "journal_mode=WAL", "journal_size_limit=33554432", "fullfsync=ON")
-        self._db = await self._run(lambda: _connect(self._path, SESSIONS_SCHEMA, *pragmas, "secure_delete=FAST"))
+        pragmas: tuple[str, ...] = (
+            "page_size=16384",
+            "journal_mode=WAL",
+            "journal_size_limit=33554432",
+            "fullfsync=ON",
+        )
+        # Commits wait for a checkpoint, so each is kept to 2 MB.
+        pragmas += ("wal_autocheckpoint=128", "secure_delete=FAST")
+        self._db = await self._run(lambda: _connect(self._path, SESSIONS_SCHEMA, *pragmas))
 
     async def append(self, record: bytes) -> int:
         return await self._run(

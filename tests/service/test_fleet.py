@@ -1,12 +1,25 @@
+from functools import cache
+
 import numpy as np
 import pytest
 
+from tests.servers import Server
 from tests.service.stores.memory import MemoryStore
-from tests.service.support import SPEC, Socket, assert_same_state, binary_frame, drive, open_stream, reference
+from tests.service.support import (
+    SLOW_SPEC,
+    SPEC,
+    Socket,
+    assert_same_state,
+    binary_frame,
+    drive,
+    open_stream,
+    reference,
+)
 from thetahat.clients import Client
 from thetahat.service.node import Node
 from thetahat.service.server import running
 from thetahat.service.settings import Settings
+from thetahat.service.shards import shard
 
 U, Y = drive(40)
 
@@ -76,3 +89,119 @@ def test_one_socket_and_one_list_span_all_shards():
         assert [(one["id"], one["samples"], one["value"]) for one in found] == [
             (name, len(U), estimator.theta[0]) for name in names
         ]
+
+
+def test_the_hello_comes_before_any_acknowledgement(monkeypatch):
+    monkeypatch.setattr(shard, "ACK_SECONDS", 0)
+    settings, sample = Settings(port=0), {"session": "car", "u": [1, 2], "y": [3]}
+    with running(settings, node := Node(MemoryStore(shards=1), settings)) as url, Client(url) as client:
+        client.create("car", SLOW_SPEC)
+        with Socket(url, "/v1/fleet") as first, Socket(url, "/v1/fleet") as second:
+            store = node.local[0].store
+            store.held = True
+            first.send(samples=[sample])
+            first.expect("predictions")
+            # While this is learned the hello has to wait, and the sample before it becomes durable.
+            first.send(samples=[sample | {"u": np.tile(U, (10, 1)).tolist(), "y": np.tile(Y, (10, 1)).tolist()}])
+            while client.session("car")["next_seq"] < 401:
+                pass
+            second.send(open=["car"])
+            while (message := first.next())["type"] != "error":
+                pass
+            store.held = False
+            assert (message["code"], second.next()["type"]) == ("taken_over", "hello")
+
+
+NAMES = [f"car-{k:02}" for k in range(40)]
+KINDS = [SPEC, SPEC, SPEC | {"model": {"kind": "regression"}}, SPEC | {"inputs": ["gas", "hill"]}]
+
+
+@cache
+def rows_of(k):
+    u, y = drive(200, seed=k)
+    return np.c_[u, y]
+
+
+def singles(form, chosen, counts):
+    """One message with the next sample of each chosen session."""
+    rows, seqs = [rows_of(k)[counts[k]] for k in chosen], [counts[k] for k in chosen]
+    cursors = [seq + 1 if seq % 7 == 0 else None for seq in seqs]
+    if form == "binary":
+        return binary_frame({"sessions": [NAMES[k] for k in chosen], "seq": seqs, "cursors": cursors}, rows)
+    parts = []
+    for k, seq, cursor, row in zip(chosen, seqs, cursors, np.array(rows).tolist(), strict=True):
+        u, y = row[:2], row[2:]
+        if form == "by name":
+            before = rows_of(k)[seq - 1] if seq else [None] * 2
+            u = {name: u[i] for i, name in enumerate(KINDS[k % 4]["inputs"]) if u[i] != before[i]}
+            y = {"speed": y[0]}
+        parts.append({"session": NAMES[k], "seq": seq, "cursor": cursor, "u": u, "y": y})
+    return {"samples": parts}
+
+
+@pytest.mark.parametrize("form", ["binary", "lists", "by name"])
+def test_single_samples_of_many_sessions_give_the_bits_of_bare_estimators_also_after_a_crash(tmp_path, form):
+    random, counts, heard, acked = np.random.default_rng(1), [0] * len(NAMES), {name: [] for name in NAMES}, {}
+
+    def listen(message):
+        assert message["type"] in ("ack", "predictions"), message
+        if message["type"] == "ack":
+            acked.update(message["acked"])
+            return
+        if form == "binary":
+            parts = zip(message["sessions"], message["seq"], message["values"].tolist(), message["acked"], strict=True)
+        else:
+            parts = ((one["session"], one["seq"], one["yhat"][0][0], one["acked"]) for one in message["predictions"])
+        for name, seq, yhat, durable in parts:
+            assert seq == len(heard[name])
+            heard[name].append(yhat)
+            acked[name] = durable
+
+    def check(client):
+        for k, name in enumerate(NAMES):
+            rows = rows_of(k)[: counts[k]]
+            estimator, expected = reference(rows[:, :2], rows[:, 2:], KINDS[k % 4])
+            assert heard[name] == expected[:, 0].tolist()
+            assert_same_state(client, name, estimator)
+            position, trace = client.session(name), client.trace(name)
+            assert position["cursor"] == position["cursor_seq"] == (counts[k] - 1) // 7 * 7 + 1
+            assert (trace["y"]["speed"], trace["yhat"]["speed"]) == (rows[:, 2].tolist(), heard[name])
+
+    with Server(tmp_path) as server, Client(server.url) as client, Socket(server.url, "/v1/fleet") as socket:
+        for k, name in enumerate(NAMES):
+            client.create(name, KINDS[k % 4])
+        for step in range(150):
+            chosen = random.permutation(len(NAMES))[:30].tolist()
+            for _ in range(1 + (step % 10 == 0)):
+                socket.send(singles(form, chosen, counts))
+            for k in chosen:
+                counts[k] += 1
+            if step % 5 == 0:
+                client.theta(NAMES[chosen[0]])
+        while acked != dict(zip(NAMES, counts, strict=True)):
+            listen(socket.next())
+        check(client)
+        server.kill()
+    with Server(tmp_path) as server, Client(server.url) as client:
+        check(client)
+
+
+def test_a_session_made_anew_under_its_name_is_not_told_of_the_old_ones_samples():
+    settings, counts = Settings(port=0), [0] * len(NAMES)
+    with running(settings, node := Node(MemoryStore(shards=1), settings)) as url, Client(url) as client:
+        for name in NAMES:
+            client.create(name, SPEC)
+        with Socket(url, "/v1/fleet") as socket:
+            for step in range(3):
+                socket.send(singles("binary", range(len(NAMES)), [step] * len(NAMES)))
+                socket.expect("predictions")
+            client.delete(NAMES[0])
+            assert socket.expect("error")["code"] == "not_found"
+            client.create(NAMES[0], SPEC)
+            socket.send(open=NAMES[:1])
+            assert socket.expect("hello")["sessions"][NAMES[0]]["next_seq"] == 0
+            node.local[0].store.held, counts[1:] = True, [3] * (len(NAMES) - 1)
+            socket.send(singles("binary", range(len(NAMES)), counts))
+            reply = socket.expect("predictions")
+            node.local[0].store.held = False
+            assert (reply["seq"], reply["acked"]) == (counts, counts)

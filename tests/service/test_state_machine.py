@@ -4,6 +4,7 @@ import asyncio
 import json
 
 import msgspec
+import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
@@ -17,10 +18,16 @@ from thetahat.service.protocol.messages import Hello, encode
 from thetahat.service.protocol.outbox import Outbox
 from thetahat.service.sessions.stored import SNAPSHOTS
 from thetahat.service.settings import Settings
+from thetahat.service.shards import fleet
 from thetahat.service.shards.ports import Opening
 
 U, Y = drive(50_000)
 CAR = "car"
+
+
+@pytest.fixture(autouse=True)
+def park_even_a_lone_session(monkeypatch):
+    monkeypatch.setattr(fleet, "FEWEST_TOGETHER", 1)
 
 
 class Wire:
@@ -126,7 +133,7 @@ class Protocol(RuleBasedStateMachine):
             oracle.update(U[oracle.samples : samples], Y[oracle.samples : samples], learn=not self.paused)
         return oracle
 
-    @rule(count=st.sampled_from([1, 2, 7, 300]), bookmark=st.booleans(), fate=st.sampled_from("sssssdlk"))
+    @rule(count=st.sampled_from([1, 1, 1, 2, 7, 300]), bookmark=st.booleans(), fate=st.sampled_from("sssssdlk"))
     def feed(self, count, bookmark, fate):
         """The next block is sent, duplicated, lost, or kept for later."""
         start, end = self.outbox.next_seq, self.outbox.next_seq + count

@@ -50,7 +50,8 @@ def test_a_trace_keeps_spikes_of_each_output_and_residual_through_gaps_in_measur
     rows = np.c_[np.zeros(count), y, np.arange(count), np.ones(count)]
     trace = Trace(Layout(["u"], ["a", "b"]), 0)
     for start in range(0, count, chunk):
-        trace.add(rows[start : start + chunk].tobytes(), yhat[start : start + chunk], 1.0)
+        span = slice(start, start + chunk)
+        trace.add(rows[span], yhat[span], 1.0)
     columns = trace.columns(1.0, 0, 100)
     assert len(columns["seq"]) <= 100
     assert {100, 9000, 20_000, count - 1} <= set(columns["seq"])
