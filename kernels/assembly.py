@@ -1,7 +1,9 @@
 """Lays out and fills the state that a spec asks for."""
 
+import copy
 import math
 from collections.abc import Collection
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -28,6 +30,8 @@ _COMMON_PARTS = {
 
 class Assembly:
     """A spec's model, learner and conditions, checked against each other."""
+
+    shared: "Assembly"  # the one that this is a copy of
 
     def __init__(self, spec: Spec, segment: int = _SEGMENT, gram_size: int = _GRAM_OF_NETWORK) -> None:
         self.spec, self.tape, self.segment, self.gram_size = spec, Tape(), segment, gram_size
@@ -185,3 +189,15 @@ class Assembly:
                 s.verdicts.near_zero[i] = 0.0 if parameter.initial else 0.25 * s.prior_std[i]
             guards.constrained |= parameter.fixed or parameter.min is not None or parameter.max is not None
         guards.first_guess = guards.sound_theta = s.theta
+
+
+_in_use: WeakValueDictionary[str, Assembly] = WeakValueDictionary()
+
+
+def assembly_for(spec: Spec) -> Assembly:
+    """A fleet's specs differ only in their tags, so their parsed equations and the like are kept once."""
+    key = spec.model_dump_json(exclude={"tags"})
+    shared = _in_use.get(key) or _in_use.setdefault(key, Assembly(spec))
+    own = copy.copy(shared)
+    own.spec, own.shared = shared.spec.model_copy(update={"tags": spec.tags}), shared
+    return own

@@ -39,8 +39,9 @@ class Estimator:
     """A pure function of its spec and its samples: the same samples give the same bits, however they are chunked."""
 
     def __init__(self, spec: Spec | Mapping[str, Any]) -> None:
-        self.spec = spec if isinstance(spec, Spec) else Spec.model_validate(spec)
-        self._engine = Race(self.spec) if self.spec.model.kind == "auto" else Recursion(self.spec)
+        spec = spec if isinstance(spec, Spec) else Spec.model_validate(spec)
+        self._engine = Race(spec) if spec.model.kind == "auto" else Recursion(spec)
+        self.spec = self._engine.spec
         self._inputs, self._outputs = len(self.spec.inputs), len(self.spec.outputs)
         self.needs_time = self._engine.model.needs_seconds and self.spec.dt is None
         self._row = np.empty((1, self._inputs + self._outputs + 2))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from thetahat.kernels import snapshot
-from thetahat.kernels.assembly import Assembly
+from thetahat.kernels.assembly import assembly_for
 from thetahat.kernels.diagnostics import reading
 from thetahat.kernels.diagnostics.events import KEPT, Happening
 from thetahat.kernels.loop import Task, perform, run
@@ -48,8 +48,8 @@ class Recursion:
     next_work: float = np.inf
 
     def __init__(self, spec: Spec) -> None:
-        self.spec, self.assembly = spec, Assembly(spec)
-        self.state = started(self.assembly.new_state())
+        self.assembly = assembly_for(spec)
+        self.spec, self.state = self.assembly.spec, started(self.assembly.new_state())
 
     @property
     def model(self) -> Model:

@@ -134,7 +134,7 @@ def serve(
     def ready(url: str) -> None:
         # Full collections would pause every feed for as long as it takes to visit all modules and sessions.
         gc.freeze()
-        gc.set_threshold(50_000, 20, 100)
+        gc.set_threshold(10_000, 2, 5000)
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, server.handle_exit)
         if on_ready is None:

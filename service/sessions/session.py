@@ -134,6 +134,7 @@ class Session:
         if count > 1 and self.learned >= self._mark_at:  # single samples come slowly enough for the shard's round
             self._mark_at = self.learned + self.piece_length()
             self.mark(rows[-1, -2])
+            self.checkpoint_if_due()
 
     def apply(self, rows: Rows) -> Rows:
         if len(rows) <= MARK_SAMPLES or len(rows) <= self.piece_length():
@@ -179,7 +180,7 @@ class Session:
             self.acked = self.told = self.next_seq
 
     def mark(self, t: float | None = None) -> None:
-        """Brings history, events and checkpoints up to date with the estimator."""
+        """Brings history and events up to date with the estimator."""
         if t is None and self.learned == self.next_seq:
             t = np.frombuffer(self.last_row, "<f8")[-2]
         if t is not None:
@@ -194,9 +195,12 @@ class Session:
             return
         self._add_to_history()
         self.cost = self.estimator.cost
+
+    def checkpoint_if_due(self, state: bytes | None = None) -> None:
         last = self.checkpoints.automatic[-1][1]
-        if self.learned >= max(256, 2 * last.samples) or time.time() >= last.time + CHECKPOINT_SECONDS:
-            self.checkpoint("automatic")
+        aged = self.learned > last.samples and time.time() >= last.time + CHECKPOINT_SECONDS
+        if aged or self.learned >= max(256, 2 * last.samples):
+            self.checkpoint("automatic", state)
 
     def _add_to_history(self) -> None:
         estimator = self.estimator

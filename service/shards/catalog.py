@@ -35,8 +35,10 @@ SESSION_OVERHEAD = 32 << 10
 def documents_of(session: Session, listing: Listing, *, history: bool, settled: bool) -> list[Document]:
     """The next snapshot and what goes with it. `settled` adds what is needed while the session is out of memory."""
     session.mark()
+    snapshot = session.snapshot()
+    session.checkpoint_if_due(snapshot.estimator)
     bodies = {name: body for name, body in session.unsaved.items() if body is not None}
-    bodies[SNAPSHOTS[(session.generation + 1) % 2]] = seal(session.snapshot())
+    bodies[SNAPSHOTS[(session.generation + 1) % 2]] = seal(snapshot)
     if history or settled:
         bodies[HISTORY] = seal(session.history)
     if settled:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from filelock import FileLock, Timeout
 
@@ -19,6 +19,7 @@ from thetahat.service.stores.base import Document, StoreError
 
 T = TypeVar("T")
 FORMAT = 1
+ROWS_AT_ONCE = 256
 SESSIONS_FILE, TOKENS_FILE = "sessions.db", "tokens.db"
 SESSIONS_SCHEMA = """
     CREATE TABLE log (position INTEGER PRIMARY KEY AUTOINCREMENT, record BLOB NOT NULL);
@@ -89,14 +90,23 @@ class SqliteShard:
             pass
 
     async def save(self, documents: Sequence[Document]) -> None:
+        last = {document[:2]: document for document in documents}.values()
+        kept = [value for document in last if document.body is not None for value in document]
+        dropped = [value for document in last if document.body is None for value in document[:2]]
+
+        def execute(statement: str, values: list[Any], width: int) -> None:
+            # Each statement waits for the GIL several times, and commits of the log wait behind it. So there are few.
+            for start in range(0, len(values), width * ROWS_AT_ONCE):
+                some = values[start : start + width * ROWS_AT_ONCE]
+                self._db.execute(
+                    statement.format(",".join([f"({','.join('?' * width)})"] * (len(some) // width))), some
+                )
+
         def write() -> None:
             with self._db:
                 self._db.execute("BEGIN")
-                for document in documents:
-                    if document.body is None:
-                        self._db.execute("DELETE FROM documents WHERE session = ? AND name = ?", document[:2])
-                    else:
-                        self._db.execute("REPLACE INTO documents VALUES (?, ?, ?)", document)
+                execute("DELETE FROM documents WHERE (session, name) IN (SELECT * FROM (VALUES {}))", dropped, 2)
+                execute("REPLACE INTO documents VALUES {}", kept, 3)
 
         await self._run(write)
 
