@@ -6,6 +6,7 @@ import io
 import os
 import sys
 import time
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
@@ -86,6 +87,8 @@ class Text:
                     data = file.read(PIECE_BYTES)
                 except EOFError:
                     raise ValueError("the compressed file is cut short.") from None
+                except (gzip.BadGzipFile, zlib.error) as error:
+                    raise ValueError(f"the compressed file is damaged ({error}).") from None
                 if data:
                     if not (self.fleeting or self.follow):
                         self.share_read = raw.tell() / max(os.fstat(raw.fileno()).st_size, 1)

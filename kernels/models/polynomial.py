@@ -48,7 +48,9 @@ class PolynomialModel(ChainModel):
     def __init__(self, spec: Spec, tape: Tape) -> None:
         super().__init__(spec, tape)
         self.polynomial = polynomial = cast(PolynomialSpec, spec.model)
-        if (polynomial.scaled and (spec.literal or not self.length)) or (polynomial.input_lags and not polynomial.scaled):
+        if (polynomial.scaled and (spec.literal or not self.length)) or (
+            polynomial.input_lags and not polynomial.scaled
+        ):
             raise ValueError("input_lags needs `scaled`, which needs an order above 0 and no `literal`")
         curved = len(self.state_names) + len(self.features)
         self.features += lag_features(self.inputs, polynomial.input_lags, polynomial.order)

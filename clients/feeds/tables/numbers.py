@@ -24,7 +24,7 @@ _WITH_MARK = {
 
 def readings(cell: str) -> dict[str, float]:
     """The cell's value under each decimal mark with which it is a number."""
-    text = plain(cell).lower().replace("−", "-").replace("–", "-")
+    text = _folded(cell)
     if text in _WORDS:
         return dict.fromkeys(".,", _WORDS[text])
     match = _NUMBER.fullmatch(text)
@@ -40,6 +40,15 @@ def readings(cell: str) -> dict[str, float]:
         for mark, form in _WITH_MARK.items()
         if form.fullmatch(digits)
     }
+
+
+def _unit_in(cell: str) -> str:
+    match = None if cell[-1:].isdigit() else _NUMBER.fullmatch(_folded(cell))
+    return match[5] if match else ""
+
+
+def _folded(cell: str) -> str:
+    return plain(cell).lower().replace("−", "-").replace("–", "-")
 
 
 def is_blank(cell: str) -> bool:
@@ -61,8 +70,9 @@ class Numbers:
         self.name = name
         self.mark = mark
         self.points_are_decimal = points_are_decimal
+        self._units: dict[str, str] = {}
 
-    def read(self, cells: pl.Series) -> tuple[Floats, pl.Series]:
+    def read(self, cells: pl.Series, signal: str = "") -> tuple[Floats, pl.Series]:
         """The values, NaN where there is none, and the cells that are neither numbers nor blank."""
         if cells.dtype != pl.String:
             return (cells if cells.dtype == pl.Float64 else cells.cast(pl.Float64)).to_numpy(), _NO_CELLS
@@ -73,7 +83,7 @@ class Numbers:
         rest = cells.filter(odd)
         spellings = rest.unique(maintain_order=True).to_list()
         self.mark = self.mark or shown_mark(spellings)
-        known = [self._value(cell) for cell in spellings]
+        known = [self._value(cell, signal) for cell in spellings]
         late = rest.replace_strict(spellings, known, return_dtype=pl.Float64)
         result = values.to_numpy(writable=True)
         result[np.flatnonzero(odd.to_numpy())] = late.to_numpy()
@@ -88,10 +98,13 @@ class Numbers:
             cells = cells.str.replace(".", "!", literal=True)
         return cells.cast(pl.Float64, strict=False)
 
-    def _value(self, cell: str) -> float | None:
+    def _value(self, cell: str, signal: str) -> float | None:
         values = readings(cell)
         if not values:
             return math.nan if is_blank(cell) else None
+        # Nothing is converted, so "980 mV" is no reading of a signal that began as "1.2 V".
+        if (unit := _unit_in(cell)) and unit != self._units.setdefault(signal, unit):
+            return None
         if len(set(values.values())) == 1:
             return next(iter(values.values()))
         if self.mark:

@@ -220,7 +220,7 @@ class Table(Source):
         return list(table)
 
     def _read(self, numbers: Numbers, cells: pl.Series, signal: str) -> Floats:
-        values, unreadable = numbers.read(cells)
+        values, unreadable = numbers.read(cells, signal)
         if len(unreadable):
             self.tally.unreadable[signal] += len(unreadable)
             self.tally.examples.setdefault(signal, unreadable[0])

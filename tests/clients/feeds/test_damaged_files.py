@@ -1,3 +1,4 @@
+import gzip
 import random
 from contextlib import suppress
 
@@ -5,7 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from tests.clients.feeds.test_tables import RECORDS, SAVED_OTHERWISE, dated
+from tests.clients.feeds.test_tables import CLEAN, RECORDS, SAVED_OTHERWISE, dated
 from tests.logs import aligned, write
 from thetahat.clients.feeds.alignment.aligner import Needs
 from thetahat.clients.feeds.source import Reading
@@ -41,6 +42,12 @@ def test_damaged_text_is_read_or_refused_and_never_crashes(tmp_path, seed):
 def test_a_file_that_is_not_what_its_name_says_is_refused(tmp_path, suffix):
     with pytest.raises((ValueError, OSError)):
         aligned(write(tmp_path / f"log{suffix}", np.random.default_rng(0).bytes(5000)))
+
+
+def test_a_compressed_file_that_is_damaged_inside_is_refused(tmp_path):
+    packed = gzip.compress(CLEAN.encode())
+    with pytest.raises(ValueError, match="compressed file is damaged"):
+        aligned(write(tmp_path / "log.csv.gz", packed[:20] + bytes(40) + packed[60:]))
 
 
 def test_parquet_columns_of_every_kind_can_be_surveyed(tmp_path):

@@ -206,6 +206,14 @@ def test_a_file_that_cannot_be_used_gets_a_message_with_the_cause(tmp_path, cont
         aligned(write(tmp_path / "log.csv", content))
 
 
+def test_a_number_in_another_unit_is_not_taken_at_its_face(tmp_path):
+    cells = [("u", "2 A"), ("y", "1.2 V"), ("u", "3 A"), ("y", "980 mV"), ("u", "4"), ("y", "1.1v")]
+    log = "t,name,value\n" + "".join(f"{k // 2},{name},{cell}\n" for k, (name, cell) in enumerate(cells))
+    rows, source = aligned(write(tmp_path / "log.csv", log))
+    assert_array_equal(rows[:, :2], [[2, 1.2], [3, np.nan], [4, 1.1]])
+    assert source.tally.examples == {"y": "980 mV"}
+
+
 def test_a_miss_lists_the_nearest_names_first(tmp_path):
     path = write(tmp_path / "log.csv", "t,Engine RPM,Vehicle Speed [km/h],u\n0,1,2,3\n")
     with pytest.raises(ValueError, match="nearest are: 'Vehicle Speed"):
