@@ -8,13 +8,13 @@ from numpy.typing import ArrayLike
 from thetahat.kernels.auto.candidates import FORECASTER
 from thetahat.kernels.auto.ledger import Entry, Ledger
 from thetahat.kernels.auto.rating import merit
-from thetahat.kernels.models.batch import filled
+from thetahat.kernels.models.batch import filled, products
 from thetahat.kernels.replay import FreeRuns, frozen
 from thetahat.kernels.stream.archive import archived_rows
 
 _LEAD_IN, _HORIZON = 8, 32
 _RECENT = 4 * (_LEAD_IN + _HORIZON)
-_TEMPER, _MOST_EVIDENCE = 8.0, 4096
+_EVENNESS = 100.0
 _FORECAST_SHARPNESS = 2.0
 _SLIGHT = 0.02
 
@@ -27,20 +27,46 @@ def _weights(errors: ArrayLike, sharpness: float) -> np.ndarray:
     return weights / weights.sum()
 
 
-def simulation_weights(champions: list[Entry]) -> np.ndarray:
-    """Where the best one leaves only white noise, a small difference in error is evidence, and the weights sharpen."""
-    best = champions[0]
-    sharpness = max(min(best.experience, _MOST_EVIDENCE) / (_TEMPER * best.persistence**4), 1.0)
-    return _weights([merit(champion) for champion in champions], sharpness)
+def weigh(champions: list[Entry], errors: np.ndarray) -> None:
+    """Set the weights with which the champions' free runs, whose errors these are, average best (Mallows' criterion).
+
+    Each still pays its allowance for having been fitted. The less the errors say, the more the weights are evened out.
+    """
+    scaled = (errors / np.sqrt((errors[0] ** 2).mean(axis=0) + 1e-16)).reshape(len(errors), -1)
+    moments = products(scaled.T) + 1e-9 * np.eye(len(errors))
+    squares, merits = np.array([(champion.error, merit(champion)) for champion in champions]).T / champions[0].error
+    sizes, allowances = np.sqrt(squares / moments.diagonal()), merits - squares
+    doubt = _EVENNESS * (champions[0].persistence - 1) / errors.shape[1] + 1e-6
+    cost = moments * np.outer(sizes, sizes) + (allowances[:, None] + allowances) / 2 + np.diag(doubt * merits)
+    kept = np.arange(len(champions))
+    while True:
+        shares = np.linalg.solve(cost[np.ix_(kept, kept)], np.ones(len(kept)))
+        shares /= shares.sum()
+        if shares.min() > 0:
+            break
+        kept = np.delete(kept, shares.argmin())
+    weights = np.zeros(len(champions))
+    weights[kept] = shares
+    # One without a share may yet have to stand in for those that run away.
+    for champion, weight in zip(champions, (weights + 1e-9 / merits**2).tolist(), strict=True):
+        champion.weight = weight
 
 
-def average(runs: np.ndarray, champions: list[Entry], scales: np.ndarray) -> np.ndarray:
+def among_sound(weights: np.ndarray, runs: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    """The weights without those of runs that reach their bounds, unless all do. Each has a low and a high bound."""
+    sound = ((runs > bounds[:, :1]) & (runs < bounds[:, 1:])).all(axis=(1, 2))
+    weights = weights * sound if sound.any() else weights
+    return weights / weights.sum()
+
+
+def average(runs: np.ndarray, champions: list[Entry], bounds: np.ndarray, scales: np.ndarray) -> np.ndarray:
     """Of the champions' free runs. One that strays far from the majority is pulled back first."""
+    weights = among_sound(np.array([champion.weight for champion in champions]), runs, bounds)
     if len(runs) > 2:
         middle = np.median(runs, axis=0)
         leeway = 3 * (math.sqrt(champions[-1].error) * scales + np.median(np.abs(runs - middle), axis=0))
         runs = np.clip(runs, middle - leeway, middle + leeway)
-    return np.einsum("i,ikj->kj", simulation_weights(champions), runs)
+    return np.einsum("i,ikj->kj", weights, runs)
 
 
 def forecast_weights(ledger: Ledger) -> np.ndarray:

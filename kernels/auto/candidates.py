@@ -26,7 +26,7 @@ RECIPES: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
         {"noise_ratio": 0.1, "noise_floor": 0.1, "fading": 1.0},
     ),
     "full network 3": (
-        {"form": "full", "order": 3, "hidden": [6]},
+        {"form": "full", "order": 3, "hidden": [6], "activation": "silu"},
         {"noise_ratio": 0.5, "noise_floor": 0.1, "fading": 1.0},
     ),
     "forecaster": ({"order": 1, "hidden": [4]}, {"noise_ratio": 100.0, "noise_floor": 0.1, "fading": 1.0}),
@@ -36,15 +36,19 @@ RECIPES: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
     ),
     "network 1": ({"order": 1, "hidden": [4]}, {"noise_ratio": 10.0, "noise_floor": 0.1, "fading": 1.0}),
     "full linear 6": ({"form": "full", "order": 6, "hidden": []}, {"noise_ratio": 0.17, "noise_floor": 0.05}),
-    "full network 6": ({"form": "full", "order": 6, "hidden": [8]}, {"noise_ratio": 0.1, "fading": 10.0}),
-    "full network 5": ({"form": "full", "order": 5, "hidden": [8]}, {"noise_ratio": 0.1, "fading": 10.0}),
+    "full network 5": (
+        {"form": "full", "order": 5, "hidden": [3]},
+        {"noise_ratio": 0.1, "noise_floor": 0.03, "fading": 5.0},
+    ),
+    "full network 6": (
+        {"form": "full", "order": 6, "hidden": [6], "activation": "silu"},
+        {"noise_ratio": 0.03, "fading": 7.0},
+    ),
 }
 # It follows the readings closely, and so is kept for forecasts however it simulates.
 FORECASTER = "forecaster"
 # It adds variety, and so waits for this many readings, when there is credit to spare.
 _LATE = {"network 1": 2048}
-# Each of these runs only where the other is too large.
-_STAND_INS = {"full network 5": "full network 6"}
 # All that a frozen model needs in order to run.
 ESSENCE = ("built", "period", "theta", "output_scale", "chain", "stops", "noise", "signals", "clock")
 
@@ -66,6 +70,7 @@ class Kind:
         self.assembly = Assembly(candidate_spec(spec, name, [MAX_DELAY] * len(spec.model_inputs)), SEGMENT, _GRAM_SIZE)
         self.size, states = self.assembly.model.size, len(self.assembly.model.state_names)
         self.is_linear = RECIPES[name][0].get("hidden") == []
+        self.is_random = bool(RECIPES[name][0].get("hidden"))
         self.least_readings = 4 * self.size * max(states / len(spec.outputs) - 2, 1)
         self.least_readings = max(self.least_readings, _LATE.get(name, 0))
         # With states to spare it can model a delay, and must not miss the faint start of a high-order response.
@@ -80,8 +85,8 @@ class Kind:
         return self._blank.buffer.nbytes <= _MOST_OWN_BYTES or self._blank_leader.buffer.nbytes <= _MOST_BYTES
 
     def descent_cost(self, rows: int) -> float:
-        tracing = 0.4 + self.size * (len(self.assembly.model.state_names) + 2) / 600
-        return 500 + rows * (tracing + 2 * self.coast_cost) + self.size**3 / 1500
+        tracing = 0.1 + self.size * (len(self.assembly.model.state_names) + 1) / 700
+        return 300 + rows * (tracing + 1.3 * self.coast_cost) + self.size**3 / 1000
 
     @property
     def prior_stds(self) -> np.ndarray:
@@ -141,8 +146,6 @@ def _kinds(spec_json: str) -> dict[str, Kind]:
     spec = Spec.model_validate_json(spec_json)
     kinds: dict[str, Kind] = {}
     for name in RECIPES:
-        if _STAND_INS.get(name) in kinds:
-            continue
         try:
             kind = Kind(spec, name)
         except ValueError:

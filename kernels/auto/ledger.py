@@ -14,7 +14,18 @@ from thetahat.kernels.state import State
 Count = Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
 Delays = list[Annotated[int, msgspec.Meta(ge=0, le=MAX_DELAY)]]
 Step = Literal[
-    "follow", "watch", "review", "rate", "rate_champion", "find_delay", "plan", "train", "descend", "offer", "rank"
+    "follow",
+    "watch",
+    "review",
+    "rate",
+    "rate_champion",
+    "find_delay",
+    "plan",
+    "train",
+    "check",
+    "descend",
+    "offer",
+    "rank",
 ]
 _KEY = "race"
 
@@ -34,6 +45,7 @@ class Entry(msgspec.Struct, dict=True, eq=False):
     persistence: float = 1.0  # of its errors
     typical: float = math.inf  # block of that free run
     worst: float = math.inf
+    weight: float = 0.0  # in the champions' average; 0 until they are weighed
 
     if TYPE_CHECKING:
         state: State = msgspec.field(default_factory=lambda: State.__new__(State))

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from thetahat.kernels.auto import rating, roster
-from thetahat.kernels.auto.blend import simulation_weights
+from thetahat.kernels.auto.blend import weigh
 from thetahat.kernels.auto.candidates import FORECASTER, SEGMENT, Kind
 from thetahat.kernels.auto.choice import affordable
 from thetahat.kernels.auto.ledger import Entry
@@ -113,14 +113,17 @@ class _Refinement:
             rating.rate(entry, self.race.kinds[entry.kind], self.test, self.race.ledger.persistence)
             rating.probe(entry, self.race.kinds[entry.kind], self.test)
             self.done.append(entry)
-        return rating.best_of(self.done + champions, self.race.kinds, _AVERAGED)
+        best = rating.best_of(self.done + champions, self.race.kinds, _AVERAGED)
+        if best:
+            weigh(best, np.array([self.test.errors(self.race.kinds[e.kind].unpack(e.packed)) for e in best]))
+        return best
 
 
 def _error_of_average(race: Race, champions: list[Entry], test: FreeRuns) -> float:
     if not champions:
         return math.inf
     errors = [test.errors(race.kinds[entry.kind].unpack(entry.packed)) for entry in champions]
-    return test.mean_square(np.einsum("i,ikj->kj", simulation_weights(champions), errors))
+    return test.mean_square(np.einsum("i,ikj->kj", [champion.weight for champion in champions], errors))
 
 
 def _install(race: Race, champions: list[Entry]) -> None:

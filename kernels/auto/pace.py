@@ -24,7 +24,7 @@ def earning_rate(s: State) -> float:
 def review_is_due(ledger: Ledger, s: State) -> bool:
     due = ledger.stop - ledger.reviewed >= min(age_of(s) // 4, 2 * YOUTH) - SEGMENT or ledger.surprised
     # Rating the field is worth its cost only if some credit is then left for training.
-    affordable = ledger.credit > 3000 + 4 * min(ledger.stop, YOUTH) or age_of(s) > YOUTH
+    affordable = ledger.credit > 3000 + 6 * min(ledger.stop, YOUTH) or age_of(s) > YOUTH
     return (due and affordable) or ledger.outgrown
 
 

@@ -24,8 +24,8 @@ from thetahat.kernels.stream.archive import archived_rows
 from thetahat.kernels.stream.signals import ABSURD
 
 _PAUSED_WAIT = 16
-# How far past the outputs' range a simulation may go, in spans. A network knows nothing out there.
-_LINEAR_REACH, _NETWORK_REACH = 100.0, 0.5
+# How far past the outputs' range a simulation may go, in spans. A curved model knows nothing out there.
+_LINEAR_REACH, _CURVED_REACH = 100.0, 0.5
 # Beyond the data, a forecast is taken to be wrong by this share of how far out it is.
 _EXTRAPOLATION = 0.5
 
@@ -125,9 +125,9 @@ class Race(Recursion):
         return s
 
     def finalists(self) -> list[Entry]:
-        """The champions, were the runners to be rated now."""
+        """The champions with their weights, were the runners to be rated now."""
         ledger, live = self.ledger, self.state
-        if not ledger.champions or ledger.reviewed == live.archive.count:
+        if not ledger.champions or (ledger.reviewed == live.archive.count and ledger.champions[0].weight):
             return ledger.champions
         test = rating.trial(live, archived_rows(live.archive))
         entries = [rating.packed_copy(entry) for entry in ledger.champions + ledger.runners]
@@ -135,9 +135,10 @@ class Race(Recursion):
             entry.state = self._present(runner)
             rating.freeze(entry, self.kinds[entry.kind], ledger.stops)
             rating.probe(entry, self.kinds[entry.kind], test)
-        for entry in entries:
-            rating.rate(entry, self.kinds[entry.kind], test, ledger.persistence)
-        return rating.best_of(entries, self.kinds, len(entries)) or ledger.champions
+        errors = {id(entry): rating.rate(entry, self.kinds[entry.kind], test, ledger.persistence) for entry in entries}
+        if best := rating.best_of(entries, self.kinds, len(entries)):
+            blend.weigh(best, np.array([errors[id(entry)] for entry in best]))
+        return best
 
     def forecast(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         live, runners = self.state, self.ledger.runners
@@ -146,8 +147,11 @@ class Race(Recursion):
         weights = blend.forecast_weights(self.ledger)
         p, used = live.outputs, np.flatnonzero(weights[:-1])
         runs = np.array([self.run_frozen(frozen(self._present(runners[i])), u, np.empty((0, p)), True) for i in used])
-        shares = (weights[used] / weights[used].sum())[:, None, None]
         means, stds = runs[:, :, :p], runs[:, :, p:]
+        bounds = (
+            np.array([self._bounds(runners[i], np.empty((0, p))) for i in used]) - live.signals.wrapped[live.inputs :]
+        )
+        shares = blend.among_sound(weights[used], means, bounds)[:, None, None]
         mean = (shares * means).sum(axis=0)
         # Precisions are averaged: a small share of a vague model does not make the blend vague.
         variance = 1 / (shares / np.clip(stds, 1e-100, 1e100) ** 2).sum(axis=0)
@@ -173,16 +177,27 @@ class Race(Recursion):
             return super().simulate(u, y_start)
         rows = rating.trial(live, archived_rows(live.archive)).rows
         runs = np.array([self._simulate_one(champion, rows, u, y_start) for champion in champions])
-        return blend.average(runs, champions, np.array(self.ledger.scales))
+        # A run that is held at its bound is there only to rounding.
+        bounds = np.array([self._bounds(champion, y_start, 0.999) for champion in champions])
+        return blend.average(runs, champions, bounds, np.array(self.ledger.scales))
 
-    def _simulate_one(self, champion: Entry, rows: np.ndarray, u: np.ndarray, y_start: np.ndarray) -> np.ndarray:
-        signals, inputs, kind = self.state.signals, self.state.inputs, self.kinds[champion.kind]
+    def _bounds(self, entry: Entry, y_start: np.ndarray, share: float = 1.0) -> np.ndarray:
+        """The lowest and highest outputs that a model is believed to reach."""
+        signals, inputs = self.state.signals, self.state.inputs
         seen = np.vstack([signals.low[inputs:], signals.high[inputs:], y_start])
         seen[~(np.abs(seen) < ABSURD)] = np.nan
         low, high = np.nanmin(seen, axis=0), np.nanmax(seen, axis=0)
-        reach = _LINEAR_REACH if kind.is_linear else _NETWORK_REACH
-        margin, stops = np.where(signals.period[inputs:] > 0, ABSURD, reach * (high - low)), np.array(self.ledger.stops)
-        stops[0], stops[1] = np.maximum(stops[0], low - margin), np.minimum(stops[1], high + margin)
+        reach = share * (_LINEAR_REACH if self.kinds[entry.kind].is_linear else _CURVED_REACH)
+        margin = np.where(signals.period[inputs:] > 0, ABSURD, reach * (high - low))
+        return np.array([low - margin, high + margin])
+
+    def _simulate_one(self, champion: Entry, rows: np.ndarray, u: np.ndarray, y_start: np.ndarray) -> np.ndarray:
+        kind, stops, (low, high) = (
+            self.kinds[champion.kind],
+            np.array(self.ledger.stops),
+            self._bounds(champion, y_start),
+        )
+        stops[0], stops[1] = np.maximum(stops[0], low), np.minimum(stops[1], high)
         s = self.for_another_record(kind.unpack(champion.packed), True)
         set_stops(s.stops, stops)
         if len(rows) and (np.abs(u[0]) < ABSURD).all():

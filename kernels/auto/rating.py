@@ -16,7 +16,7 @@ from thetahat.kernels.state import State
 CHAMPIONS = 6
 # A squared error this many times the lowest is out of the race.
 HOPELESS = 6.0
-_RUNAWAY = 4.0
+_RUNAWAY = 2.0
 PROBE_ROWS = 1024
 BLOCK = 256
 # Under feedback, an input that seems to act at once is the controller. So such a path must clearly help.
@@ -24,7 +24,7 @@ _LEAD_PRICE = 1.1
 
 
 def trial(s: State, rows: np.ndarray) -> FreeRuns:
-    return FreeRuns(s, rows, min(max(len(rows) // 32, 4), 16))
+    return FreeRuns(s, rows, min(max(len(rows) // 32, 4), 48))
 
 
 def freeze(entry: Entry, kind: Kind, stops: list[list[float]]) -> None:
@@ -43,7 +43,8 @@ def packed_copy(entry: Entry) -> Entry:
     return champion
 
 
-def rate(entry: Entry, kind: Kind, test: FreeRuns, usual_persistence: float) -> None:
+def rate(entry: Entry, kind: Kind, test: FreeRuns, usual_persistence: float) -> np.ndarray:
+    """Returns the errors of its free run."""
     s = kind.unpack(entry.packed)
     guards = s.counts.guards
     errors = test.errors(s)
@@ -56,10 +57,11 @@ def rate(entry: Entry, kind: Kind, test: FreeRuns, usual_persistence: float) -> 
         entry.error = entry.score = math.inf
     else:
         entry.persistence = persistence(errors)
-    entry.typical = entry.worst = math.inf
+    entry.typical, entry.worst, entry.weight = math.inf, math.inf, 0.0
     if (blocks := len(errors) // BLOCK) >= 3:
         squares = np.sort((errors[len(errors) - blocks * BLOCK :].reshape(blocks, -1) ** 2).mean(axis=1))
         entry.typical, entry.worst = float(squares[blocks // 2]), float(squares[-1])
+    return errors
 
 
 def probe(entry: Entry, kind: Kind, test: FreeRuns) -> None:
@@ -94,9 +96,9 @@ def merit(entry: Entry) -> float:
 
 
 def best_of(entries: Iterable[Entry], kinds: Mapping[str, Kind], most: int = CHAMPIONS) -> list[Entry]:
-    """The best first, and one of each build. Linear builds with the same delay all end up alike, and count as one."""
+    """The best first, and one of each build. Builds with nothing random and the same delay count as one."""
     best: dict[object, Entry] = {}
     for entry in (ranked := sorted(entries, key=merit)):
         if merit(entry) < HOPELESS * merit(ranked[0]):
-            best.setdefault((entry.kind, *entry.delay) if kinds[entry.kind].is_linear else entry.seed, entry)
+            best.setdefault(entry.seed if kinds[entry.kind].is_random else (entry.kind, *entry.delay), entry)
     return list(best.values())[:most]

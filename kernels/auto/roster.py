@@ -29,6 +29,8 @@ def new_entry(ledger: Ledger, kind: Kind, rows: np.ndarray, seed: int, delay: li
     if delay is None:
         firsts = [max(found - kind.head_start, min(found, 1)) for found in ledger.delay]
         delay = [(first, abs(first - 1), first, 0)[lap % 4] for first in firsts]
+        if kind.head_start and ledger.champions:
+            delay = list(map(min, firsts, ledger.champions[0].delay))
     entry = Entry(kind.name, (seed * 1_000_003 + ledger.builds) % 2**62, delay, position=ledger.stop)
     entry.state, entry.experience = kind.blank(), int(np.count_nonzero(rows[:, -1]))
     cast(ChainModel, kind.assembly.model).draw(entry.state, entry.seed)
@@ -105,6 +107,9 @@ def _retire(ledger: Ledger, kinds: Mapping[str, Kind]) -> None:
     for entry in others:
         own_cost, own_size = kinds[entry.kind].learn_cost, entry.state.buffer.nbytes
         fits = roomy or (cost + own_cost < _SETTLED_COST and size + own_size < _SETTLED_BYTES)
-        if fits and entry.score < math.inf and (entry.score <= limit or entry.kind == FORECASTER):
+        # A larger model that is close already takes longer to show what it can do.
+        larger = kinds[entry.kind].size > 2 * kinds[leader.kind].size and entry.score < 1e-3
+        learning = larger and pace.earning_rate(leader.state) > pace.OLD_RATE
+        if learning or (fits and entry.score < math.inf and (entry.score <= limit or entry.kind == FORECASTER)):
             ledger.runners.append(entry)
             cost, size = cost + own_cost, size + own_size

@@ -11,8 +11,8 @@ from functools import cached_property
 import numpy as np
 
 from thetahat.kernels.auto import pace, rating, roster
-from thetahat.kernels.auto.candidates import SEGMENT, Kind
-from thetahat.kernels.auto.choice import affordable, choose
+from thetahat.kernels.auto.candidates import FORECASTER, SEGMENT, Kind
+from thetahat.kernels.auto.choice import affordable, choose, course
 from thetahat.kernels.auto.delays import find_delay
 from thetahat.kernels.auto.ledger import Entry, Ledger, Step
 from thetahat.kernels.auto.watch import look_for_change
@@ -24,15 +24,18 @@ from thetahat.kernels.state import State
 from thetahat.kernels.stream.archive import SEGMENTS, archived_rows, forget_before
 
 # A sample takes up steps until they have cost this much. A long one has a sample to itself.
-_SAMPLE_COST, _MOST_DESCENT = 2000.0, 7000.0
+_SAMPLE_COST = 2000.0
 _LONG_STEPS = ("descend", "find_delay")
 # An old race pays only for these. Its ratings are too rare to matter.
-_OPTIONAL_STEPS = ("plan", "train", "descend", "offer", "find_delay")
+_OPTIONAL_STEPS = ("plan", "train", "check", "descend", "offer", "find_delay")
 # Runners whose squared errors are all this many times a champion's have gone wrong, and one starts again from it.
 _LAPSE = 3.0
 _DELAY_INPUTS, _DELAY_OUTPUTS, _DELAY_ROWS = 8, 4, 2048
 # Outputs that have kept within this share of their range were at rest.
 _AT_REST = 0.1
+_OVERDRAFT = 25_000.0
+# A squared error this many times the best is far behind, unless it leaves only this share of the variance.
+_FAR_BEHIND, _CLOSE = 25.0, 0.01
 
 
 def _forget_rest(s: State) -> None:
@@ -158,28 +161,38 @@ class Round:
         if first and best and _LAPSE * rating.merit(best) < min(map(rating.merit, ledger.runners)):
             self._train(roster.revived(best, self.kinds[best.kind], ledger.stop), 1)
             return 0.0
-        # A job may overdraw the credit, but one on a large archive needs some in hand.
-        if ledger.credit <= 16 * max(count - 2048, 0) and not urgent:
+        if ledger.credit <= 0 and not urgent:
             return 0.0
         choice = kinds[0] if urgent else choose(ledger, kinds, self.kinds, count)
-        descents: list[tuple[Step, int]] = []
+        is_new, kind = isinstance(choice, Kind), choice if isinstance(choice, Kind) else self.kinds[choice.kind]
+        passes, descents = course(kind, is_new, count)
+        price = passes * count * kind.learn_cost + descents * kind.descent_cost(count)
+        if price > ledger.credit + _OVERDRAFT and not urgent:
+            return 0.0
+        ledger.turn += 1
         if isinstance(choice, Kind):
-            ledger.built_on[choice.name] = ledger.stop - ledger.live.archive.first
-            entry, cost = roster.new_entry(ledger, choice, self.rows, self.seed), 600 + 0.15 * count
-            passes = 2 if choice.is_linear else 3
+            ledger.built_on[kind.name] = ledger.stop - ledger.live.archive.first
+            entry = roster.new_entry(ledger, kind, self.rows, self.seed)
         else:
-            kind = self.kinds[choice.kind]
-            entry, cost, passes = roster.loosened_copy(choice, kind), 0.0, 2
-            # On few rows, a descent fits the noise as well.
-            if count > 25 * kind.size and kind.descent_cost(count) < _MOST_DESCENT:
-                descents, passes = [("descend", 0), ("descend", 1)], 1
-        self._train(entry, passes, *descents)
-        return cost
+            entry = roster.loosened_copy(choice, kind)
+        self._train(entry, passes, descents, is_new and not urgent and kind.name != FORECASTER)
+        return is_new * (900 + 0.2 * count)
 
-    def _train(self, entry: Entry, passes: int, *then: tuple[Step, int]) -> None:
+    def _train(self, entry: Entry, passes: int, descents: int = 0, on_trial: bool = False) -> None:
         self.ledger.apprentices = [entry]
         slices: list[tuple[Step, int]] = [("train", start) for start in range(0, len(self.rows), self._slice(entry))]
-        self._next(*slices * passes, *then, ("offer", 0), ("plan", 0))
+        steps: list[tuple[Step, int]] = [("descend", step) for step in range(descents)]
+        check: list[tuple[Step, int]] = [("check", 0)] * (on_trial and len(self.rows) > SEGMENT)
+        self._next(*slices, *check, *slices * (passes - 1), *steps, ("offer", 0), ("plan", 0))
+
+    def check(self, _: int) -> float:
+        """A challenger that is far behind after one pass gets no more."""
+        ledger, entry = self.ledger, self.ledger.apprentices[0]
+        rating.freeze(entry, self.kinds[entry.kind], ledger.stops)
+        cost = self._rate(entry)
+        if entry.score > max(_FAR_BEHIND * min(map(rating.merit, ledger.champions), default=math.inf), _CLOSE):
+            del ledger.agenda[: ledger.agenda.index(("offer", 0))]
+        return cost
 
     def _slice(self, entry: Entry) -> int:
         return max(int(_SAMPLE_COST / self.kinds[entry.kind].learn_cost), 1)

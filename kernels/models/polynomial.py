@@ -1,8 +1,8 @@
 """f as a polynomial: a parameter for each product of up to `degree` states and inputs.
 
 The terms are in the user's units, so that θ is too. Outside `literal` the chain keeps its states at unit size; f undoes
-that on the way in and redoes it on the way out, unless it is `scaled`, and so a black box like a network. Each term is an
-earlier term times one argument, which gives all the values in one pass, and ∂f/∂x in one pass back.
+that on the way in and redoes it on the way out, unless it is `scaled`, and so a black box like a network. Each term is
+an earlier term times one argument, which gives all the values in one pass, and ∂f/∂x in one pass back.
 """
 
 import math
