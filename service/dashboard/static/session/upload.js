@@ -12,7 +12,7 @@ const OPTIONS = [
   ["dates", "Dates", ["day-first", "month-first"]],
   ["decimal", "Decimal sign", ["point", "comma"]],
   ["encoding", "Encoding", "utf-8"],
-  ["ignore", "CAN buses or senders to ignore", "none"],
+  ["ignore", "Ignore on CAN", "bus or sender"],
 ];
 
 const isDatabase = (file) => file.name.toLowerCase().endsWith(".dbc");
