@@ -105,6 +105,7 @@ class Assembly:
         gram = wide if self._weighs_noise() else gram
         return {
             "d": d,
+            "padded": padded(d),
             "wide": wide,
             "estimated": wide if model.identifiable else d,
             "estimated_rows": wide if model.identifiable else padded(d),

@@ -41,6 +41,7 @@ def recover(s: "State") -> None:
     guards = s.guards
     s.counts.guards += 1
     guards.recent += 1
+    learners.catch_up(s)
     if not (s.frozen or is_sound(s.theta, s.parameters)):
         copy(s.theta, guards.sound_theta, s.groups)
         learners.start(s)

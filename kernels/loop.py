@@ -1,261 +1,30 @@
 """The one loop that runs every model under every learner. One sample is a block of one."""
 
-import math
-
 from thetahat.kernels import learners, models
-from thetahat.kernels.diagnostics.change import add_score
-from thetahat.kernels.diagnostics.excitation import add_to_gram
-from thetahat.kernels.diagnostics.fit import tally
-from thetahat.kernels.guards import SOUND, is_sound, project, recover
 from thetahat.kernels.native import (
-    LANES,
     Matrix,
     Table,
-    Vector,
-    add_scaled,
-    copy,
-    dot,
     entry,
     inline,
     kernel,
-    lanes,
-    multiply,
 )
 from thetahat.kernels.native.pointers import bare
-from thetahat.kernels.noise import (
-    FIRST_SAMPLES,
-    adapt_level,
-    adapt_ratios,
-    average_level,
-    is_warming_up,
-    usual_variance,
-    weighing_output,
-)
-from thetahat.kernels.observer import (
-    aim_channels,
-    correct_state,
-    forget_state,
-    loosen,
-    propagate_covariance,
-    propagate_sensitivity,
-    settle_state,
-    state_variance,
-)
-from thetahat.kernels.residuals import note_residual
 from thetahat.kernels.review import assess, close_window, judge_anew, wants_building, window_is_full
+from thetahat.kernels.sample import take_sample
 from thetahat.kernels.state import State, open_state
 from thetahat.kernels.stream.admission import admit, admit_recorded
 from thetahat.kernels.stream.archive import record
-from thetahat.kernels.stream.clock import model_period, substeps
-from thetahat.kernels.stream.history import overwrite, push, refill
-from thetahat.kernels.stream.sensors import Use, believe, judge
-
-# Beyond this many standard deviations, squared, an error counts in proportion to its size only (Huber).
-_HUBER = 9.0
-# How far the state is doubted, in noise levels, to follow a measurement and to start from one.
-_FOLLOW = 1e2
-_ANCHOR = 1e6
-
-
-@kernel
-def _restart(s: State) -> None:
-    refill(s)
-    if not s.literal:
-        forget_state(s)
-        models.restart(s)
-        if not s.frozen:
-            s.admission.settling = max(s.admission.settling, s.admission.memory)
-    s.started = True
-
-
-@inline
-def _predict(s: State) -> bool:
-    """Bring the state to this sample and predict its outputs. False if no time has passed."""
-    count, s.advanced = 1, False
-    if s.clock.gap or not s.started:
-        _restart(s)
-    else:
-        count = substeps(s)
-        if count == 0:
-            overwrite(s)
-        for k in range(count):
-            step = s.clock.step if count == 1 else s.clock.step / count
-            push(s, step, k < count - 1)
-            if s.states:
-                models.advance(s, step)
-                size = 0.0 if s.coasting else propagate_sensitivity(s)
-                if s.observer.active and not s.blind:
-                    size += propagate_covariance(s, step, step / model_period(s) if s.stretches else 1.0)
-                s.advanced = size < SOUND * SOUND and is_sound(s.x_next, s.states)
-                if not s.advanced:
-                    recover(s)
-                    break
-                for i in range(s.states):
-                    s.x[i] = s.x_next[i]
-    models.observe(s)
-    return count > 0
-
-
-@inline
-def _gradient(s: State, j: int) -> Vector:
-    """ψ = ∂ŷ/∂θ for output j."""
-    if s.states == 0:
-        return s.D[j]
-    if s.observer.reads_first:
-        return s.observer.sensitivity[0]
-    multiply(s.psi, s.C[j], s.observer.sensitivity, s.states, s.observer.groups)
-    if s.direct:
-        add_scaled(s.psi, 1.0, s.D[j], s.groups)
-    return s.psi
-
-
-@inline
-def _noise_variance(s: State, j: int) -> float:
-    """The variance of output j's error if θ were right."""
-    level = s.noise.level[j]
-    if not s.observer.active:
-        return level
-    variance = s.noise.measured * level + state_variance(s, j)
-    return variance if variance > 0.0 else level
-
-
-@kernel
-def _follow(s: State, j: int, psi: Vector, error: float, anchor: bool) -> None:
-    if is_warming_up(s, j) and not anchor and s.learning:
-        average_level(s, j, 0.5 * error * error)
-        if not is_warming_up(s, j):
-            s.output_scale[j] = math.sqrt(s.noise.level[j])
-            if s.verdicts.evidence + s.fit.fresh == 0:
-                learners.start(s)
-            forget_state(s)
-            anchor = True
-    if s.observer.active:
-        if s.needs_seconds and s.noise.evidence[j] <= FIRST_SAMPLES:
-            aim_channels(s)
-        loosen(s, j, _ANCHOR if anchor else _FOLLOW)
-        variance = _noise_variance(s, j)
-        # The reading is taken whole, however far off the state was.
-        doubt = variance - s.noise.measured * s.noise.level[j]
-        correct_state(s, j, psi, error * variance / doubt if doubt > 0.5 * variance else error, variance)
-        s.sensors.anchored[j] = 1
-        s.fit.horizon = 0
-
-
-@inline
-def _update_moved(s: State) -> None:
-    moved, theta, before = lanes(s.moved), lanes(s.theta), lanes(s.before)
-    for g in range(s.groups):
-        moved[g] = theta[g] - before[g]
-
-
-@inline
-def _correct(s: State, j: int, learned: bool) -> bool:
-    """Use the measurement of output j, and return whether θ was learned from it."""
-    measured, psi = s.signals.value[s.inputs + j], _gradient(s, j)
-    # The outputs are taken in turn, so this prediction moves with the corrections before it.
-    predicted = s.prediction[j] + (dot(s.C[j], s.observer.shift, s.state_groups) if j else 0.0)
-    state_error = measured - predicted
-    if learned:
-        _update_moved(s)
-        predicted += dot(psi, s.moved, s.groups)
-    error, variance = measured - predicted, _noise_variance(s, j)
-    doubt = 0.0 if s.frozen else learners.doubt(s, j, psi)
-    surprise = error * error / (variance + doubt)
-    if not (surprise < 1e250 and (doubt < 1e250 or s.learner == learners.RLS)):
-        recover(s)
-        return False
-
-    use = (Use.LEARN if s.learning else Use.TRACK) if s.literal else judge(s, j, error, surprise)
-    if use == Use.SKIP:
-        return False
-    if use == Use.FOLLOW or use == Use.ANCHOR:
-        _follow(s, j, psi, state_error, use == Use.ANCHOR)
-    else:
-        share = variance / (variance + doubt) if doubt > 0.0 else 1.0
-        if not s.frozen:
-            tally(s, j, use == Use.LEARN, share)
-            if s.residuals.active:
-                note_residual(s, j, measured - s.prediction[j])
-        if surprise > _HUBER and use == Use.LEARN and not s.literal and s.learner != learners.RLS:
-            variance += (variance + doubt) * (math.sqrt(surprise / _HUBER) - 1.0)
-        if use == Use.LEARN:
-            if not learned and s.guards.remembers:
-                copy(s.before, s.theta, s.groups)
-            if s.gram.active:
-                add_to_gram(s, psi, error, usual_variance(s, weighing_output(s, j)) / variance)
-            if s.change.active:
-                add_score(s, psi, error, variance + doubt)
-            learners.absorb(s, j, psi, measured, predicted, variance, doubt)
-            if s.observer.active:
-                adapt_ratios(s, j, error, variance, doubt, psi[LANES * s.groups :])
-            adapt_level(s, j, surprise, share)
-        if s.observer.active:
-            correct_state(s, j, psi, state_error, variance)
-    believe(s, j)
-    return use == Use.LEARN
-
-
-@inline
-def _learn(s: State) -> None:
-    learned = False
-    for j in range(s.outputs):
-        if s.signals.age[s.inputs + j] == 0 and s.started and not s.guards.diverged:
-            learned |= _correct(s, j, learned)
-    if learned:
-        learners.finish(s)
-        if s.guards.constrained:
-            project(s)
-        s.counts.learned += 1
-    if s.observer.active:
-        if learned:
-            _update_moved(s)
-        settle_state(s, learned)
-
-
-@kernel
-def _write_spread(s: State, spread: Vector) -> None:
-    for j in range(s.outputs):
-        psi = _gradient(s, j)
-        if s.tracing:
-            copy(spread[j * LANES * s.groups :], psi, s.groups)
-            continue
-        variance = _noise_variance(s, j)
-        spread[j] = math.sqrt(variance + s.verdicts.mean_inflation * min(learners.doubt(s, j, psi), SOUND))
-
-
-@inline
-def _step(s: State, out: Vector, with_spread: bool) -> None:
-    if s.admission.settling:
-        s.admission.settling -= 1
-        s.learning = False
-    running = s.built and not s.guards.diverged
-    usable = running and _predict(s)
-    if running and s.started and not is_sound(s.prediction, s.outputs):
-        recover(s)
-    running = running and s.started and not s.guards.diverged
-    for j in range(s.outputs):
-        s.sensors.believed[j] = 0
-        # While the state is unknown, the last reading is the better guess.
-        sure = running and (s.sensors.anchored[j] or not s.states or not s.signals.seen[s.inputs + j] or not s.live)
-        out[j] = (s.prediction[j] if sure else s.sensors.accepted[j]) - s.signals.wrapped[s.inputs + j]
-        if s.residuals.active and sure and not s.frozen:
-            out[j] += s.residuals.expected[j]
-        if not s.built and s.signals.age[s.inputs + j] == 0:
-            believe(s, j)
-    if running and with_spread:
-        _write_spread(s, out[s.outputs :])
-    if running and usable:
-        _learn(s)
 
 
 @inline
 def _run_rows(s: State, rows: Matrix, out: Matrix, first: int, end: int, with_spread: bool) -> int:
+    s.signals.calm = False
     for k in range(first, end):
         if s.replaying:
             admit_recorded(s, rows[k])
         else:
             admit(s, rows[k])
-        _step(s, out[k], with_spread)
+        take_sample(s, out[k], with_spread)
         if not s.frozen and window_is_full(s):
             close_window(s)
         s.counts.samples += 1
@@ -264,6 +33,46 @@ def _run_rows(s: State, rows: Matrix, out: Matrix, first: int, end: int, with_sp
             if wants_building(s):
                 return k + 1
     return 0
+
+
+# The two cheapest cases get copies of the loop, from which LLVM drops all that their conditions rule out.
+# A sample's time would otherwise go into finding out what kind it is.
+_OTHER_KIND = -1
+
+
+@kernel
+def _run_plain_regression(s: State, rows: Matrix, out: Matrix, first: int, end: int) -> int:
+    kind = (s.model == models.REGRESSION) & (s.learner == learners.RLS) & (s.outputs == 1) & (s.states == 0)
+    usual = s.live & s.rls.may_defer & s.linear & s.verdicts.active & s.gram.active & s.change.active
+    unusual = s.literal | s.black_box | s.gram.with_target | s.noise.given | _has_extras(s)
+    return _run_rows(s, rows, out, first, end, False) if kind & usual & (not unusual) else _OTHER_KIND
+
+
+@kernel
+def _run_literal_adam(s: State, rows: Matrix, out: Matrix, first: int, end: int) -> int:
+    kind = (s.model == models.NEURAL) & (s.learner == learners.ADAM) & (s.outputs == 1) & (s.states > 0)
+    usual = s.literal & s.black_box & s.observer.reads_first & s.chain.explicit & (s.chain.count == 1)
+    unusual = s.live | s.change.active | _has_extras(s)
+    return _run_rows(s, rows, out, first, end, False) if kind & usual & (not unusual) else _OTHER_KIND
+
+
+@inline
+def _has_extras(s: State) -> bool:
+    extras = s.replaying | s.frozen | s.scaled | s.observer.active | s.residuals.active
+    return extras | s.guards.remembers | s.guards.constrained | s.projection.active
+
+
+@kernel
+def _run_any(s: State, rows: Matrix, out: Matrix, first: int, end: int, with_spread: bool) -> int:
+    done = _OTHER_KIND
+    if s.learner == learners.RLS and not with_spread:
+        done = _run_plain_regression(s, rows, out, first, end)
+    elif s.learner == learners.ADAM and not with_spread:
+        done = _run_literal_adam(s, rows, out, first, end)
+    if done == _OTHER_KIND:
+        done = _run_rows(s, rows, out, first, end, with_spread)
+    learners.catch_up(s)
+    return done
 
 
 @entry("i8(i8[:, ::1], f8[:, ::1], f8[:, ::1])")
@@ -276,7 +85,7 @@ def run(handles: Table, rows: Matrix, out: Matrix) -> int:
     for i in range(len(handles)):
         s = open_state(handles[i, 0], handles[i, 1])
         end = i + 1 if len(handles) > 1 else len(rows)
-        done = _run_rows(s, bare(rows), bare(out), i, end, out.shape[1] > s.outputs)
+        done = _run_any(s, bare(rows), bare(out), i, end, out.shape[1] > s.outputs)
         if done:
             return done
     return 0

@@ -52,6 +52,23 @@ class Observer(Block):
 
 
 @kernel
+def _propagate_integrators(s: "State") -> float:
+    """Two or three states of which each adds up the next, so that only the last row of A and B is full."""
+    observer, A, top = s.observer, s.A, s.states - 1
+    first, last = lanes(observer.sensitivity[0]), lanes(observer.sensitivity[top])
+    middle, effect = lanes(observer.sensitivity[top - 1]), lanes(s.B[top])
+    step, of_first, of_middle, of_last = A[0, 1], A[top, 0] * (top == 2), A[top, top - 1], A[top, top]
+    size = other = broadcast(0.0)
+    for g in range(observer.groups):
+        p, q, r = first[g], middle[g], last[g]
+        # With two states `middle` is `first`, and has the last word.
+        first[g], middle[g] = p + step * q, q + step * r
+        new = last[g] = effect[g] + of_first * p + of_middle * q + of_last * r
+        size, other = other + new * new, size  # two sums in turn, so that neither is waited for
+    return total(size + other)
+
+
+@kernel
 def _propagate_three_rows(s: "State") -> float:
     """In one pass, with A in registers. With two states the third row is a spare one, which stays zero."""
     observer, A, third = s.observer, s.A, s.states == 3
@@ -75,7 +92,7 @@ def propagate_sensitivity(s: "State") -> float:
     """Returns a sum of squares that is finite only if A, B and Ψ are."""
     observer, n, groups = s.observer, s.states, s.observer.groups
     if 2 <= n <= 3:
-        return _propagate_three_rows(s)
+        return _propagate_integrators(s) if s.chain.explicit and s.chain.count == 1 else _propagate_three_rows(s)
     size = broadcast(0.0)
     for i in range(n):
         # No other row is left to read the last one, so it is updated in place.

@@ -125,6 +125,7 @@ def _start_afresh(s: "State") -> None:
 @kernel
 def close_window(s: "State") -> None:
     review = s.review
+    learners.catch_up(s)
     _keep_numbers_healthy(s)
     report_bursts(s)
     if s.fit.fresh:

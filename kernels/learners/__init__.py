@@ -34,6 +34,24 @@ def start(s: "State") -> None:
 
 
 @inline
+def predicts(s: "State") -> bool:
+    """Whether the learner leaves θ behind, and so has to `predict` in the model's place."""
+    return s.learner == RLS and rls.defers(s)
+
+
+@inline
+def predict(s: "State") -> None:
+    s.prediction[0] = rls.predict(s, s.D[0])
+
+
+@inline
+def catch_up(s: "State") -> None:
+    """Call this before θ is read anywhere but in a sample's own steps."""
+    if s.rls.deferred:
+        rls.catch_up(s)
+
+
+@inline
 def doubt(s: "State", j: int, psi: Vector) -> float:
     """The variance that doubt about θ adds to a prediction. `absorb` may rely on this call coming first."""
     if s.learner == KALMAN:

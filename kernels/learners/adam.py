@@ -7,13 +7,13 @@ and 0/0 is 0. Outside `literal`, θ and y are measured in their own scales.
 """
 
 import math
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from thetahat.kernels.diagnostics.symmetry import MEMORY, average_gradient
 from thetahat.kernels.learners.base import Learner
 from thetahat.kernels.learners.projection import configure_projection
 from thetahat.kernels.native import Block, Vector, add_scaled, clear, inline, kernel, lanes, scratch, setting, stored
-from thetahat.kernels.native.lanes import broadcast, square_root, total, where_less
+from thetahat.kernels.native.lanes import broadcast, rough_inverse_root, square_root, total, where_less
 from thetahat.kernels.native.vectors import flush_tiny
 from thetahat.kernels.noise import usual_variance
 from thetahat.kernels.spec import AdamSpec
@@ -34,6 +34,7 @@ class Adam(Block):
     mean: Vector = stored("d")
     square: Vector = stored("d")
     gradient: Vector = scratch("d")
+    roots: Vector = scratch("d")
 
 
 class AdamLearner(Learner):
@@ -93,21 +94,52 @@ def _step(s: "State", factor: float, direction: Vector) -> None:
     # The added part makes 0/0 zero.
     epsilon = adam.epsilon * root + 1e-130
     adam.steps += 1
-    along, mean, square = lanes(direction), lanes(adam.mean), lanes(adam.square)
-    theta, unit = lanes(s.theta), lanes(s.unit)
+    # The same code twice, so that LLVM drops the units where all are 1.
+    if s.literal and s.black_box:
+        _move(s, factor, direction, gain, epsilon, False)
+    else:
+        _move(s, factor, direction, gain, epsilon, True)
+
+
+@inline
+def _inverse_root(x: Any) -> Any:
+    """1/√x to five digits, without the divider: with e = 1 − x y², it is y (1 − e)^−½ for any y."""
+    y = rough_inverse_root(x)
+    e = 1.0 - (x * y) * y
+    return (y + (0.5 * y) * e) + (y * (e * e)) * (0.375 + e * 0.3125)
+
+
+@inline
+def _root(x: Any, inverse_root: Any) -> Any:
+    """√x to rounding, by the same series."""
+    root = x * inverse_root
+    e = 1.0 - root * inverse_root
+    return root + (root * e) * (0.5 + e * 0.375)
+
+
+@inline
+def _move(s: "State", factor: float, direction: Vector, gain: float, epsilon: float, with_units: bool) -> None:
+    beta1, beta2, unit, roots = s.adam.beta1, s.adam.beta2, lanes(s.unit), lanes(s.adam.roots)
+    along, mean, square, theta = lanes(direction), lanes(s.adam.mean), lanes(s.adam.square), lanes(s.theta)
     of_slope, of_square = (1.0 - beta1) * factor, (1.0 - beta2) * factor * factor
-    # The divider sets the pace, so two groups share a division. After an odd count comes a spare group of zeros.
+    # The divider sets the pace, so two groups share a division, and one of them takes its root another way.
+    # Two short loops, whose rounds the processor can overlap. After an odd count comes a spare group of zeros.
     for g in range(0, s.groups, 2):
         h = g + 1
-        slope_g, slope_h = along[g] * unit[g], along[h] * unit[h]
-        m_g = mean[g] = beta1 * mean[g] + of_slope * slope_g
-        m_h = mean[h] = beta1 * mean[h] + of_slope * slope_h
+        unit_g, unit_h = (unit[g], unit[h]) if with_units else (broadcast(1.0), broadcast(1.0))
+        slope_g, slope_h = along[g] * unit_g, along[h] * unit_h
+        mean[g] = beta1 * mean[g] + of_slope * slope_g
+        mean[h] = beta1 * mean[h] + of_slope * slope_h
         v_g = square[g] = beta2 * square[g] + of_square * slope_g * slope_g
         v_h = square[h] = beta2 * square[h] + of_square * slope_h * slope_h
-        size_g, size_h = square_root(v_g) + epsilon, square_root(v_h) + epsilon
+        roots[g], roots[h] = square_root(v_g), _inverse_root(v_h)
+    for g in range(0, s.groups, 2):
+        h = g + 1
+        unit_g, unit_h = (unit[g], unit[h]) if with_units else (broadcast(1.0), broadcast(1.0))
+        size_g, size_h = roots[g] + epsilon, _root(square[h], roots[h]) + epsilon
         shared = gain / (size_g * size_h)
-        theta[g] -= unit[g] * m_g * (size_h * shared)
-        theta[h] -= unit[h] * m_h * (size_g * shared)
+        theta[g] -= (unit_g * mean[g] * size_h) * shared
+        theta[h] -= (unit_h * mean[h] * size_g) * shared
 
 
 @kernel

@@ -2,14 +2,16 @@
 
 The information matrix is Uᵀ D U, with U unit upper triangular, and θ solves U θ = z. A row (ψ, y) of weight w is
 rotated in. This needs no prior, and keeps the digits that a covariance form loses. Where the model is not linear in θ,
-the row is (ψ, ε + ψᵀθ): recursive Gauss-Newton.
+the row is (ψ, ε + ψᵀθ): recursive Gauss-Newton. The kernels take a band of four rows of U at a time.
 
 Forgetting is directional (SIFt-RLS, arXiv:2404.10844): a row (ψ, ψᵀθ) of weight −(1 − λ)/(ψᵀPψ) takes information only
 from the direction that the sample renews. `literal` forgets in all directions, as the textbook does.
+
+A plain regression predicts (U⁻ᵀψ)ᵀz, which is ψᵀθ. It then solves for θ only when something is about to read it.
 """
 
 import math
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -20,7 +22,6 @@ from thetahat.kernels.native import (
     Vector,
     add_scaled,
     clear,
-    copy,
     dot,
     inline,
     kernel,
@@ -29,7 +30,7 @@ from thetahat.kernels.native import (
     setting,
     stored,
 )
-from thetahat.kernels.native.lanes import where_less
+from thetahat.kernels.native.lanes import LANES, broadcast, group_of, lane, total, totals, where_less
 from thetahat.kernels.noise import output_of, weighing_output
 from thetahat.kernels.spec import RlsSpec
 
@@ -45,14 +46,17 @@ class Rls(Block):
     forgetting: float = setting()
     memory: float = setting()
     prior_information: float = setting()
-    tail_masks: Matrix = setting(4, 4)  # row k has ones from its k-th place on
-    upper: Matrix = stored("d", "d")  # U without its diagonal
+    may_defer: bool = setting()
+    deferred: bool = scratch()  # θ is behind U and z
+    leverage: float = scratch()  # ψᵀPψ of this sample
+    upper: Matrix = stored("padded", "d")  # U without its diagonal
     information: Vector = stored("d")  # D
     solution: Vector = stored("d")  # z
     peak: Vector = stored("d")  # each regressor's largest square
     residual: Vector = stored("outputs")  # the weighted sum of squares
     freedom: Vector = stored("outputs")  # and its degrees of freedom
     rest: Vector = scratch("d")  # U⁻ᵀψ
+    shares: Vector = scratch("d")  # its squares over D, which add up to ψᵀPψ
     row: Vector = scratch("d")
 
 
@@ -67,12 +71,12 @@ class RlsLearner(Learner):
         spec = cast(RlsSpec, self.spec.learner)
         covariance = spec.initial_covariance or (_LITERAL_COVARIANCE if self.spec.literal else math.inf)
         s.rls.forgetting, s.rls.memory, s.rls.prior_information = spec.forgetting, spec.memory or 0.0, 1 / covariance
-        s.rls.tail_masks[:] = np.triu(np.ones((4, 4)))
+        s.rls.may_defer = self.spec.model.kind == "regression" and s.outputs == 1 and not s.guards.constrained
         s.noise.warms_up &= spec.initial_covariance is None and bool(s.prior_std.any())
 
     def reopen(self, s: "State", chosen: list[int]) -> None:
         rls, identity = s.rls, np.eye(s.parameters)
-        upper = identity + rls.upper
+        upper = identity + rls.upper[: s.parameters]
         information = upper.T @ (rls.information[:, None] * upper)
         for i in chosen:
             _take_pivot(information, i)
@@ -85,10 +89,10 @@ class RlsLearner(Learner):
             rls.upper[i] = 0.0
             if rls.information[i]:
                 rls.upper[i, i + 1 :] = _take_pivot(information, i)[i + 1 :]
-        rls.solution[:] = (identity + rls.upper) @ s.theta
+        rls.solution[:] = (identity + rls.upper[: s.parameters]) @ s.theta
 
     def covariance(self, s: "State") -> np.ndarray:
-        inverse = np.linalg.inv(np.eye(s.parameters) + s.rls.upper)
+        inverse = np.linalg.inv(np.eye(s.parameters) + s.rls.upper[: s.parameters])
         known = s.rls.information > 0
         return (inverse[:, known] / s.rls.information[known]) @ inverse[:, known].T
 
@@ -125,81 +129,134 @@ def start(s: "State") -> None:
 
 
 @inline
-def _is_rounding(rls: Rls, i: int, value: float) -> bool:
-    return rls.information[i] == 0.0 and value * value <= _ROUNDING * rls.peak[i]
+def _band(rls: Rls, band: int) -> tuple[Any, Any, Any, Any]:
+    upper, i = rls.upper, LANES * band
+    return lanes(upper[i]), lanes(upper[i + 1]), lanes(upper[i + 2]), lanes(upper[i + 3])
 
 
 @inline
-def _eliminate(s: "State", row: Vector) -> float:
-    """Turn ψ into U⁻ᵀψ, and return ψᵀPψ."""
-    rls, groups, leverage = s.rls, s.groups, 0.0
-    rest = lanes(row)
-    for i in range(s.parameters):
-        value = row[i]
-        if _is_rounding(rls, i, value):
-            row[i] = 0.0
-            continue
-        leverage += value * value / rls.information[i]
-        upper = lanes(rls.upper[i])
-        for g in range((i + 1) >> 2, groups):
-            rest[g] -= value * upper[g]
-    return leverage
+def _eliminate(s: "State", psi: Vector) -> float:
+    """Fill `rest` and `shares`, and return ψᵀPψ."""
+    rls, leverage = s.rls, broadcast(0.0)
+    left, rest = lanes(psi), lanes(rls.rest)
+    for band in range(s.groups):
+        row0, row1, row2, row3 = _band(rls, band)
+        value, information = left[band], lanes(rls.information)[band]
+        # One by one, since a value crosses the lanes of a group more slowly than it is multiplied.
+        i, upper, first = LANES * band, rls.upper, lane(value, 0)
+        if i + 1 < s.parameters:
+            second = lane(value, 1) - first * upper[i, i + 1]
+            third = lane(value, 2) - first * upper[i, i + 2] - second * upper[i + 1, i + 2]
+            fourth = (
+                lane(value, 3) - first * upper[i, i + 3] - second * upper[i + 1, i + 3] - third * upper[i + 2, i + 3]
+            )
+            value = group_of(first, second, third, fourth)
+            for g in range(band + 1, s.groups):
+                rest[g] = left[g] - first * row0[g] - second * row1[g] - third * row2[g] - fourth * row3[g]
+        # A row without information is all zeros, so what is only rounding has had no effect above.
+        square, rounding = value * value, where_less(0.0, information, 0.0, _ROUNDING * lanes(rls.peak)[band])
+        rest[band], left = where_less(rounding, square, value, 0.0), rest
+        share = lanes(rls.shares)[band] = where_less(rounding, square, square / information, 0.0)
+        leverage += share
+    return total(leverage)
+
+
+@inline
+def defers(s: "State") -> bool:
+    return s.rls.may_defer and s.live
+
+
+@inline
+def predict(s: "State", psi: Vector) -> float:
+    """For a sample's one ψ, where θ is deferred."""
+    _take_in(s, psi)
+    return dot(s.rls.rest, s.rls.solution, s.groups)
 
 
 @inline
 def doubt(s: "State", j: int, psi: Vector) -> float:
     """σ² ψᵀPψ: infinite in a direction that no sample has shown yet."""
-    rls = s.rls
-    peak, regressor = lanes(rls.peak), lanes(psi)
+    if not defers(s):
+        _take_in(s, psi)
+    return s.rls.leverage * reference(s, j)
+
+
+@inline
+def _take_in(s: "State", psi: Vector) -> None:
+    peak, regressor = lanes(s.rls.peak), lanes(psi)
     for g in range(s.groups):
         square = regressor[g] * regressor[g]
-        peak[g] = where_less(peak[g], square, square, peak[g])
-    copy(rls.rest, psi, s.groups)
-    return _eliminate(s, rls.rest) * reference(s, j)
+        peak[g] = where_less(peak[g], square, square, peak[g]) + 0.0  # or LLVM makes it a masked store, which is slow
+    s.rls.leverage = _eliminate(s, psi)
 
 
-@kernel
-def _rotate_in(s: "State", psi: Vector, target: float, weight: float) -> float:
-    """Add the row, whose U⁻ᵀψ is in `rest`, and return its part of the sum of squares, or −1 if it adds rank."""
-    rls, groups = s.rls, s.groups
-    copy(rls.row, psi, groups)
-    # 1/w grows by a sum that does not wait for the rotations.
-    row, spread = lanes(rls.row), 1.0 / weight
-    for i in range(s.parameters):
-        value, before = rls.rest[i], rls.information[i]
-        after_it = lanes(rls.tail_masks[(i + 1) & 3])[0]
-        if value == 0.0:
-            continue
-        weighted = value / spread
-        rls.information[i] = before + weighted * value
-        inverse = 1.0 / rls.information[i]
-        keep, take, upper = before * inverse, weighted * inverse, lanes(rls.upper[i])
-        for g in range((i + 1) >> 2, groups):
-            old, incoming = upper[g], row[g]
-            row[g] = incoming - value * old
-            upper[g] = (keep * old + take * incoming) * after_it
-            after_it = lanes(rls.tail_masks[0])[0]
-        rls.solution[i], target = keep * rls.solution[i] + take * target, target - value * rls.solution[i]
-        if before == 0.0:
-            return -1.0
-        spread += value * value / before
-    return target * target / spread
+@inline
+def _rotate_in(s: "State", psi: Vector, target: float, spread: float) -> float:
+    """Add the row that `_eliminate` has seen last, with a weight of 1/spread.
+
+    Returns its part of the sum of squares, or −1 if it adds rank.
+    """
+    rls = s.rls
+    left, row, solution = lanes(psi), lanes(rls.row), lanes(rls.solution)
+    past0, past1, past2 = group_of(0.0, 1.0, 1.0, 1.0), group_of(0.0, 0.0, 1.0, 1.0), group_of(0.0, 0.0, 0.0, 1.0)
+    for band in range(s.groups):
+        value, share, before = lanes(rls.rest)[band], lanes(rls.shares)[band], lanes(rls.information)[band]
+        # The spread grows by a sum that does not wait for the rotations. From where it is infinite, nothing changes.
+        first, second = spread + lane(share, 0), spread + (lane(share, 0) + lane(share, 1))
+        spreads, square = group_of(spread, first, second, second + lane(share, 2)), value * value
+        spread = second + (lane(share, 2) + lane(share, 3))
+        # Three divisions that do not wait for each other. Where nothing changes, they may be 0/0 or ∞/∞.
+        known = spreads * before
+        keep, take = known / (known + square), value / (known + square)
+        keep, take = where_less(-1.0, keep, keep, 1.0), where_less(-1.0, keep, take, 0.0)
+        lanes(rls.information)[band] = before + square / spreads
+
+        parts = value * solution[band]
+        targets = target - lane(parts, 0) * past0 - lane(parts, 1) * past1 - lane(parts, 2) * past2
+        solution[band], target = keep * solution[band] + take * targets, lane(targets - parts, 3)
+
+        if LANES * band + 1 == s.parameters:
+            break
+        row0, row1, row2, row3 = _band(rls, band)
+        incoming = _rotate(row0, band, left[band], value, keep, take, 0, past0)
+        incoming = _rotate(row1, band, incoming, value, keep, take, 1, past1)
+        _rotate(row2, band, incoming, value, keep, take, 2, past2)
+        for g in range(band + 1, s.groups):
+            incoming = _rotate(row0, g, left[g], value, keep, take, 0, 1.0)
+            incoming = _rotate(row1, g, incoming, value, keep, take, 1, 1.0)
+            incoming = _rotate(row2, g, incoming, value, keep, take, 2, 1.0)
+            row[g] = _rotate(row3, g, incoming, value, keep, take, 3, 1.0)
+        left = row
+    return target * target / spread if spread < math.inf else -1.0
+
+
+@inline
+def _rotate(upper: Any, g: int, incoming: Any, value: Any, keep: Any, take: Any, k: int, mask: Any) -> Any:
+    """Group g of a band's row k. Returns what is left of the incoming row there."""
+    old = upper[g]
+    upper[g] = lane(keep, k) * old + lane(take, k) * mask * incoming
+    return incoming - lane(value, k) * old
 
 
 @inline
 def _substitute(s: "State", target: Vector, source: Vector) -> None:
     """target = U⁻¹ source"""
-    for i in range(s.parameters - 1, -1, -1):
-        upper, value = s.rls.upper[i], source[i]
-        if s.parameters - i > 16:
-            first = (i + 4) & ~3
-            value -= dot(upper[first:], target[first:], s.groups - (first >> 2))
-        else:
-            first = s.parameters
-        # The newest value comes last, so that the other products need not wait for it.
-        for j in range(first - 1, i, -1):
-            value -= upper[j] * target[j]
-        target[i] = value
+    upper, known = s.rls.upper, lanes(target)
+    for band in range(s.groups - 1, -1, -1):
+        value, i = lanes(source)[band], LANES * band
+        if band + 1 < s.groups:
+            row0, row1, row2, row3 = _band(s.rls, band)
+            sum0 = sum1 = sum2 = sum3 = broadcast(0.0)
+            # The newest values come last, so that the other products need not wait for them.
+            for g in range(s.groups - 1, band, -1):
+                sum0, sum1 = sum0 + row0[g] * known[g], sum1 + row1[g] * known[g]
+                sum2, sum3 = sum2 + row2[g] * known[g], sum3 + row3[g] * known[g]
+            value -= totals(sum0, sum1, sum2, sum3)
+        fourth = lane(value, 3)
+        third = lane(value, 2) - upper[i + 2, i + 3] * fourth
+        second = lane(value, 1) - upper[i + 1, i + 3] * fourth - upper[i + 1, i + 2] * third
+        first = lane(value, 0) - upper[i, i + 3] * fourth - upper[i, i + 2] * third - upper[i, i + 1] * second
+        known[band] = group_of(first, second, third, fourth)
 
 
 @kernel
@@ -212,24 +269,33 @@ def _forget(s: "State", j: int, psi: Vector, fitted: float, leverage: float) -> 
     if s.literal:
         for i in range(s.parameters if j == 0 else 0):
             rls.information[i] *= forgetting
-    elif 0.0 < leverage < math.inf:
-        _rotate_in(s, psi, fitted, -(1.0 - forgetting) / leverage)
-        copy(rls.rest, psi, s.groups)
-        _eliminate(s, rls.rest)
+        _eliminate(s, psi)
+    elif 0.0 < leverage < math.inf and forgetting < 1.0:
+        _rotate_in(s, psi, fitted, -leverage / (1.0 - forgetting))
+        _eliminate(s, psi)
 
 
 @inline
 def absorb(s: "State", j: int, psi: Vector, measured: float, predicted: float, variance: float, doubt: float) -> None:
-    rls, fitted = s.rls, dot(psi, s.theta, s.groups)
+    rls, fitted = s.rls, predicted if defers(s) else dot(psi, s.theta, s.groups)
     if rls.forgetting < 1.0 or rls.memory > 0.0:
         _forget(s, j, psi, fitted, doubt / reference(s, j))
-    weight = reference(s, j) / (variance if s.linear or s.literal else variance + doubt)
+    spread = (variance if s.linear or s.literal else variance + doubt) / reference(s, j)
     # For a linear model the bracket is exactly zero.
-    square = _rotate_in(s, psi, measured + (fitted - predicted), weight)
+    square = _rotate_in(s, psi, measured if defers(s) else measured + (fitted - predicted), spread)
     if square >= 0.0:
         rls.residual[weighing_output(s, j)] += square
         rls.freedom[weighing_output(s, j)] += 1.0
-    _substitute(s, s.theta, rls.solution)
+    if defers(s):
+        rls.deferred = True
+    else:
+        _substitute(s, s.theta, rls.solution)
+
+
+@kernel
+def catch_up(s: "State") -> None:
+    _substitute(s, s.theta, s.rls.solution)
+    s.rls.deferred = False
 
 
 @kernel
@@ -278,11 +344,10 @@ def widen(s: "State", i: int, added: float) -> None:
         share = rls.information[k] * (1.0 if k == i else rls.upper[k, i])
         add_scaled(s.column, share, rls.upper[k], s.groups)
         s.column[k] += share
-    copy(rls.rest, s.column, s.groups)
-    _eliminate(s, rls.rest)
+    _eliminate(s, s.column)
     # Short of the whole, which rounding could take below zero.
-    weight = -1.0 / (1.0 / added + (1.0 + 1e-9) * s.column[i])
-    _rotate_in(s, s.column, dot(s.column, s.theta, s.groups), weight)
+    spread = -(1.0 / added + (1.0 + 1e-9) * s.column[i])
+    _rotate_in(s, s.column, dot(s.column, s.theta, s.groups), spread)
 
 
 @kernel

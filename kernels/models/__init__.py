@@ -58,9 +58,10 @@ def advance(s: "State", step: float) -> None:
 
 
 @inline
-def observe(s: "State") -> None:
+def observe(s: "State", predicts: bool) -> None:
+    """Only a regression is ever asked for D alone."""
     if s.model == REGRESSION:
-        regression.observe(s)
+        regression.observe(s, predicts)
     elif s.model == EQUATIONS:
         equations.observe(s)
     elif s.model == TRANSFER:

@@ -10,7 +10,8 @@ import numpy as np
 
 from thetahat.kernels.expressions.compiler import Tape
 from thetahat.kernels.models.base import Model, centres_and_scales, or_size
-from thetahat.kernels.native import Block, dot, inline, setting
+from thetahat.kernels.native import Block, dot, inline, lanes, setting
+from thetahat.kernels.native.lanes import group_of
 from thetahat.kernels.spec import RegressionSpec, Spec
 from thetahat.kernels.stream.history import lagged
 
@@ -69,14 +70,19 @@ class RegressionModel(Model):
 
 
 @inline
-def observe(s: "State") -> None:
+def observe(s: "State", predicts: bool) -> None:
     u, offset, width = lagged(s.history, 0), s.regression.offset, s.history.width
     for j in range(s.outputs):
         start = j * (width + offset)
-        regressors = s.D[j][start:]
-        regressors[0] = 1.0
-        for i in range(width):
-            regressors[offset + i] = u[i]
-        s.prediction[j] = dot(s.D[j], s.theta, s.groups)
+        regressors, previous = s.D[j][start:], 1.0
+        for g in range(width >> 2):
+            a, b, c, d = u[4 * g], u[4 * g + 1], u[4 * g + 2], u[4 * g + 3]
+            lanes(regressors)[g], previous = group_of(previous, a, b, c) if offset else group_of(a, b, c, d), d
+        # The last group may spill zeros, but only where this output has none of its own parameters.
+        last, left = u[width & ~3 :], width & 3
+        a, b, c = last[0] if left > 0 else 0.0, last[1] if left > 1 else 0.0, last[2] if left > 2 else 0.0
+        lanes(regressors)[width >> 2] = group_of(previous, a, b, c) if offset else group_of(a, b, c, 0.0)
+        if predicts:
+            s.prediction[j] = dot(s.D[j], s.theta, s.groups)
         for i in range(width + offset if s.guards.constrained else 0):
             regressors[i] *= s.free[start + i]

@@ -83,6 +83,25 @@ def broadcast(typing_context: Any, number: Any) -> Any:
 
 
 @intrinsic
+def lane(typing_context: Any, values: Any, position: Any) -> Any:
+    return types.float64(values, types.int64), lambda _, builder, __, arguments: builder.extract_element(*arguments)
+
+
+@intrinsic
+def group_of(typing_context: Any, first: Any, second: Any, third: Any, fourth: Any) -> Any:
+    """Reading a group just after its values were stored one by one stalls the processor; this does not."""
+
+    def generate(context: Any, builder: Any, call: Any, arguments: Any) -> Any:
+        values = ir.Constant(_GROUP, ir.Undefined)
+        for position, value in enumerate(arguments):
+            values = builder.insert_element(values, value, ir.IntType(32)(position))
+        # Adding zero keeps LLVM from storing the two halves apart.
+        return builder.fadd(values, ir.Constant(_GROUP, [0.0] * LANES))
+
+    return group(*[types.float64] * LANES), generate
+
+
+@intrinsic
 def total(typing_context: Any, values: Any) -> Any:
     def generate(context: Any, builder: Any, call: Any, arguments: Any) -> Any:
         halves = builder.fadd(arguments[0], _shuffle(builder, arguments[0], [2, 3, 0, 1]))
@@ -101,6 +120,17 @@ def square_root(typing_context: Any, values: Any) -> Any:
 
 
 @intrinsic
+def rough_inverse_root(typing_context: Any, values: Any) -> Any:
+    """1/√x to within 3.5%, from halving and negating the exponent, bits and all."""
+
+    def generate(context: Any, builder: Any, call: Any, arguments: Any) -> Any:
+        halved = builder.lshr(builder.bitcast(arguments[0], _BITS), ir.Constant(_BITS, [1] * LANES))
+        return builder.bitcast(builder.sub(ir.Constant(_BITS, [0x5FE6EC85E7DE30DA] * LANES), halved), _GROUP)
+
+    return group(values), generate
+
+
+@intrinsic
 def where_less(typing_context: Any, left: Any, right: Any, chosen: Any, otherwise: Any) -> Any:
     """Lane by lane, `chosen if left < right else otherwise`."""
 
@@ -109,6 +139,15 @@ def where_less(typing_context: Any, left: Any, right: Any, chosen: Any, otherwis
         return builder.select(builder.fcmp_ordered("<", first, second), *choices)
 
     return group(left, right, chosen, otherwise), generate
+
+
+@intrinsic
+def all_less(typing_context: Any, left: Any, right: Any) -> Any:
+    def generate(context: Any, builder: Any, call: Any, arguments: Any) -> Any:
+        bits = builder.bitcast(builder.fcmp_ordered("<", *arguments), ir.IntType(LANES))
+        return builder.icmp_unsigned("==", bits, bits.type(2**LANES - 1))
+
+    return types.boolean(left, right), generate
 
 
 @intrinsic

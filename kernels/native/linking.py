@@ -27,6 +27,13 @@ class _LinkOnlyLibrary(codegen.JITCodeLibrary):
     def codegen(self) -> _WithoutEnvironments:
         return _WithoutEnvironments(self._codegen)
 
+    def add_ir_module(self, module: Any) -> None:
+        # Our loops are short and vectorised by hand. Unrolling them only adds set-up time, and minutes of compiling.
+        for function in module.functions:
+            if not function.is_declaration:
+                function.attributes.add("optsize")
+        super().add_ir_module(module)
+
     def _optimize_final_module(self) -> None:
         pass
 

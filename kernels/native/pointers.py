@@ -59,13 +59,7 @@ class _SetItem(AbstractTemplate):
             return signature(types.none, view, types.unliteral(index), view.dtype)
 
 
-def _keep_loops_rolled(builder: Any) -> None:
-    """Ours are short and vectorised by hand. Unrolling them only adds set-up time, and minutes of compiling."""
-    builder.function.attributes.add("optsize")
-
-
 def _address(context: Any, builder: Any, call: Any, arguments: Any) -> Any:
-    _keep_loops_rolled(builder)
     (view_type, index_type), (view, index) = call.args[:2], arguments[:2]
     if isinstance(view_type, VectorType):
         offset = builder.extract_value(index, 0) if isinstance(index_type, types.SliceType) else index
@@ -102,7 +96,6 @@ def bare(typing_context: Any, array: Any) -> Any:
     view = (VectorType if array.ndim == 1 else MatrixType)(array.dtype)
 
     def generate(context: Any, builder: Any, call: Any, arguments: Any) -> Any:
-        _keep_loops_rolled(builder)
         fields = context.make_array(array)(context, builder, arguments[0])
         if array.ndim == 1:
             return fields.data

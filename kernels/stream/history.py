@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from thetahat.kernels.native import Block, Indices, Matrix, Vector, inline, kernel, setting, stored
+from thetahat.kernels.native import LANES, Block, Indices, Matrix, Vector, copy, inline, kernel, setting, stored
 
 if TYPE_CHECKING:
     from thetahat.kernels.state import State
@@ -26,7 +26,9 @@ def lagged(history: History, lag: int) -> Vector:
 def overwrite(s: "State") -> None:
     history = s.history
     row, value, columns = lagged(history, 0), s.signals.value, history.columns
-    for i in range(history.width):
+    groups = history.width >> 2 if history.width == s.inputs else 0
+    copy(row, value, groups)
+    for i in range(LANES * groups, history.width):
         row[i] = value[columns[i]]
 
 

@@ -3,7 +3,8 @@
 import math
 from typing import TYPE_CHECKING
 
-from thetahat.kernels.native import Block, Indices, Vector, inline, kernel, setting, stored
+from thetahat.kernels.native import LANES, Block, Indices, Vector, inline, kernel, lanes, scratch, setting, stored
+from thetahat.kernels.native.lanes import all_less
 
 if TYPE_CHECKING:
     from thetahat.kernels.state import State
@@ -28,6 +29,7 @@ class Signals(Block):
     interval: Vector = stored("signals")  # samples between readings; it rises slowly, so that dropouts are no rate
     glitches: Vector = stored("signals")
     novel_until: int = stored()  # an input has left its range far behind, so the outputs may leave theirs
+    calm: bool = scratch()  # in the last row of this call, every value in a whole group was usual
     grown: bool = stored()  # some range has widened since this was last cleared
 
 
@@ -98,10 +100,18 @@ def screen(s: "State", row: Vector) -> bool:
     """Take in the row's values, and return whether all of the model's inputs are known."""
     signals = s.signals
     value, low, high, age, interval = signals.value, signals.low, signals.high, signals.age, signals.interval
-    known = True
-    for i in range(s.inputs + s.outputs):
+    known, done = True, 0
+    # Whole groups of four at once, for as long as they are as usual as the row before.
+    for g in range((s.inputs + s.outputs) >> 2 if signals.calm else 0):
+        given = lanes(row)[g]
+        if not (all_less(lanes(low)[g], given) & all_less(given, lanes(high)[g])):
+            break
+        lanes(value)[g], done = given, done + LANES
+    signals.calm = True
+    for i in range(done, s.inputs + s.outputs):
         if low[i] < row[i] < high[i] and age[i] == 0 and signals.period[i] == 0.0:
             value[i], interval[i] = row[i], 1.0
         else:
             known &= _screen_unusual(s, i, row[i])
+            signals.calm &= i >= (s.inputs + s.outputs) & ~3
     return known

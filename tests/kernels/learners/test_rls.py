@@ -83,3 +83,23 @@ def test_the_arx_reference_of_px4(nb, expected):
     estimator = Estimator({"inputs": ["u"], "outputs": ["y"], "literal": True, "model": model, "learner": learner})
     estimator.update([1, 3, 5, 7][: nb + 1], [2, 4, 6, 8][: nb + 1])
     assert estimator.theta == pytest.approx(expected, abs=0.01)
+
+
+@pytest.mark.parametrize("width", [1, 4, 7, 8])
+def test_predictions_made_without_theta_are_those_of_theta(width):
+    (u, y), estimator = data(width, count=300), regression(width)
+    y[::7] = np.nan
+    estimator.update(u[:20], y[:20])
+    for inputs, outputs in zip(u[20:], y[20:], strict=True):
+        expected = estimator.theta @ np.r_[inputs, 1]
+        assert estimator.update(inputs, outputs)[0] == pytest.approx(expected, rel=1e-9, abs=1e-9)
+
+
+def test_a_wide_row_is_screened_the_same_in_a_block_as_alone():
+    (u, y), whole, alone = data(9), regression(9), regression(9)
+    faults = np.random.default_rng(0).integers(0, u.size, 60)
+    u.flat[faults] = np.resize([np.nan, 1e35, 1e9, np.inf], len(faults))
+    predictions = [alone.update(inputs, outputs) for inputs, outputs in zip(u, y, strict=True)]
+    assert whole.update(u, y).tolist() == np.array(predictions).tolist()
+    assert whole.to_bytes() == alone.to_bytes()
+    assert whole.diagnostics().counts.missing_inputs == np.isnan(u).sum()
