@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from thetahat.kernels import learners, models
 from thetahat.kernels.diagnostics.events import Happening, raise_event
-from thetahat.kernels.native import Block, Vector, add_scaled, copy, inline, kernel, setting, stored
+from thetahat.kernels.native import Block, Vector, add_scaled, copy, inline, rare, setting, stored
 from thetahat.kernels.observer import forget_state
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ def is_sound(values: Vector, length: int) -> bool:
     return size < SOUND
 
 
-@kernel
+@rare
 def recover(s: "State") -> None:
     guards = s.guards
     s.counts.guards += 1
@@ -59,7 +59,7 @@ def recover(s: "State") -> None:
         s.started = False
 
 
-@kernel
+@inline
 def project(s: "State") -> None:
     guards, theta, changed = s.guards, s.theta, False
     for i in range(s.parameters):

@@ -13,7 +13,7 @@ Under feedback, a wrong ρ and a wrong θ can look alike. So for a model whose p
 import math
 from typing import TYPE_CHECKING
 
-from thetahat.kernels.native import Block, Indices, Matrix, Vector, inline, kernel, setting, stored
+from thetahat.kernels.native import Block, Indices, Matrix, Vector, inline, kernel, rare, setting, stored
 
 if TYPE_CHECKING:
     from thetahat.kernels.state import State
@@ -78,7 +78,7 @@ def _set_level(s: "State", j: int, level: float) -> None:
     s.noise.level[j] = max(level, floor * floor)
 
 
-@kernel
+@rare
 def average_level(s: "State", j: int, square: float) -> None:
     """One of the first samples. Exact zeros come from a plant at rest, and say nothing of the noise."""
     noise = s.noise

@@ -51,7 +51,7 @@ class Observer(Block):
     shift: Vector = scratch("states")  # Σ K ε in this sample
 
 
-@kernel
+@inline
 def _propagate_integrators(s: "State") -> float:
     """Two or three states of which each adds up the next, so that only the last row of A and B is full."""
     observer, A, top = s.observer, s.A, s.states - 1
@@ -124,7 +124,7 @@ def _add_noise(s: "State", first_row: int, channel: int, variance: float) -> Non
                 covariance[first_row + i, j] += variance * (g[i] * g[j])
 
 
-@kernel
+@inline
 def _transform(s: "State", first_row: int) -> None:
     """M ← A M Aᵀ, for the matrix that starts at this row of `covariance`."""
     observer, n, groups, covariance = s.observer, s.states, s.state_groups, s.observer.covariance
@@ -141,7 +141,7 @@ def _transform(s: "State", first_row: int) -> None:
             covariance[first_row + i, j] = covariance[first_row + j, i] = dot(observer.product[i], s.A[j], groups)
 
 
-@kernel
+@inline
 def propagate_covariance(s: "State", step: float, periods: float) -> float:
     """Returns the trace."""
     observer, noise, n = s.observer, s.noise, s.states
@@ -191,7 +191,7 @@ def state_variance(s: "State", j: int) -> float:
     return max(_times_c(s, j, 0, s.observer.spread), 0.0)
 
 
-@kernel
+@inline
 def correct_state(s: "State", j: int, psi: Vector, error: float, variance: float) -> None:
     observer, n, covariance = s.observer, s.states, s.observer.covariance
     spread, weight, turned = observer.spread, 1.0 / variance, observer.product[0]

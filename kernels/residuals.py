@@ -6,7 +6,7 @@ An autoregression on them, fitted on line, wins the one-step accuracy back witho
 
 from typing import TYPE_CHECKING
 
-from thetahat.kernels.native import Block, Matrix, Vector, kernel, setting, stored
+from thetahat.kernels.native import Block, Matrix, Vector, inline, setting, stored
 
 if TYPE_CHECKING:
     from thetahat.kernels.state import State
@@ -21,7 +21,7 @@ class Residuals(Block):
     sums: Matrix = stored("outputs", 5)  # of those two's products, and of each one's with the next residual
 
 
-@kernel
+@inline
 def note_residual(s: "State", j: int, residual: float) -> None:
     last, sums = s.residuals.last[j], s.residuals.sums[j]
     level, change = last[0], last[1]

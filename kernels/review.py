@@ -10,7 +10,7 @@ from thetahat.kernels.diagnostics.excitation import roll_buckets
 from thetahat.kernels.diagnostics.fit import age_fit, clear_fit, judge_fit
 from thetahat.kernels.diagnostics.verdicts import Reason, clear_verdicts, judge_parameters, track_movement
 from thetahat.kernels.guards import is_sound, recover
-from thetahat.kernels.native import Block, Vector, copy, inline, kernel, setting, stored
+from thetahat.kernels.native import Block, Vector, copy, inline, kernel, rare, setting, stored
 from thetahat.kernels.native.vectors import flush_tiny
 from thetahat.kernels.noise import reopen_noise
 from thetahat.kernels.observer import aim_channels, forget_state
@@ -122,7 +122,7 @@ def _start_afresh(s: "State") -> None:
         s.noise.ratio[c] = min(s.noise.ratio[c], 1.0)
 
 
-@kernel
+@rare
 def close_window(s: "State") -> None:
     review = s.review
     learners.catch_up(s)

@@ -17,6 +17,7 @@ from thetahat.kernels.native import (
     kernel,
     lanes,
     multiply,
+    rare,
 )
 from thetahat.kernels.noise import (
     FIRST_SAMPLES,
@@ -50,7 +51,7 @@ _FOLLOW = 1e2
 _ANCHOR = 1e6
 
 
-@kernel
+@rare
 def _restart(s: State) -> None:
     refill(s)
     if not s.literal:
@@ -114,7 +115,7 @@ def _noise_variance(s: State, j: int) -> float:
     return variance if variance > 0.0 else level
 
 
-@kernel
+@rare
 def _follow(s: State, j: int, psi: Vector, error: float, anchor: bool) -> None:
     if is_warming_up(s, j) and not anchor and s.learning:
         average_level(s, j, 0.5 * error * error)

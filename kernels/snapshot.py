@@ -4,7 +4,9 @@
 """
 
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -46,14 +48,25 @@ def unpack(data: bytes) -> tuple[Spec, dict[str, bytes]]:
 
 def fill(views: Mapping[str, np.ndarray], arrays: Mapping[str, bytes]) -> None:
     """Check each saved array, and copy it into its view."""
+    saved = {name: arrays.get(name, b"") for name in views}
     for name, view in views.items():
-        if not view.size:
-            continue
-        if len(arrays.get(name, b"")) != view.nbytes:
+        if len(saved[name]) != view.nbytes:
             raise ValueError(f"the saved estimator is damaged: {name} is missing or has the wrong size")
-        values = np.frombuffer(arrays[name], view.dtype).reshape(view.shape)
-        if view.dtype.kind == "f" and not np.isfinite(values).all():
-            raise ValueError(f"the saved estimator is damaged: {name} holds a NaN or an infinity")
-        if view.dtype.kind == "i" and values.min() < -name.endswith(_SIGNED):
-            raise ValueError(f"the saved estimator is damaged: {name} is negative")
-        view[...] = values
+    reals = [name for name, view in views.items() if view.dtype.kind == "f"]
+    wholes = [name for name, view in views.items() if view.dtype.kind == "i"]
+    checks: list[tuple[list[str], Callable[[bytes], Any], str]] = [
+        (reals, lambda data: np.isfinite(np.frombuffer(data)).all(), "holds a NaN or an infinity"),
+        ([name for name in wholes if not name.endswith(_SIGNED)], partial(_at_least, 0), "is negative"),
+        ([name for name in wholes if name.endswith(_SIGNED)], partial(_at_least, -1), "is negative"),
+    ]
+    for names, is_sound, fault in checks:
+        # All at once, since most are a few bytes long.
+        if not is_sound(b"".join(map(saved.__getitem__, names))):
+            name = next(name for name in names if not is_sound(saved[name]))
+            raise ValueError(f"the saved estimator is damaged: {name} {fault}")
+    for name, view in views.items():
+        view[...] = np.ndarray(view.shape, view.dtype, saved[name])
+
+
+def _at_least(lowest: int, data: bytes) -> bool:
+    return bool(np.frombuffer(data, np.int64).min(initial=0) >= lowest)

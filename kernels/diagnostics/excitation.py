@@ -65,7 +65,7 @@ class Gram(Block):
     inverse: Matrix = scratch("solved", "solved")  # of G at unit diagonal
 
 
-@kernel
+@inline
 def _add_row(s: "State", psi: Vector, error: float, weight: float) -> None:
     gram, bucket = s.gram, s.gram.current % BUCKETS
     add_outer(gram.sums, bucket * LANES * gram.groups, weight, psi[gram.first :], gram.groups)

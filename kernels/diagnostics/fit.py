@@ -7,7 +7,20 @@ from the filtered state is carried by A, which is exact for a linear model and f
 import math
 from typing import TYPE_CHECKING
 
-from thetahat.kernels.native import Block, Indices, Matrix, Vector, clear, dot, inline, kernel, lanes, rescale, stored
+from thetahat.kernels.native import (
+    Block,
+    Indices,
+    Matrix,
+    Vector,
+    clear,
+    dot,
+    inline,
+    kernel,
+    lanes,
+    rare,
+    rescale,
+    stored,
+)
 from thetahat.kernels.stream.history import lagged
 
 if TYPE_CHECKING:
@@ -50,7 +63,7 @@ class FitSums(Block):
 CROSS_ROWS = 2 + INPUT_LAGS
 
 
-@kernel
+@inline
 def _correlate(s: "State", j: int, error: float, counts: bool) -> None:
     fit, past = s.fit, s.fit.past[j]
     if fit.tallied[j] == 1:
@@ -74,7 +87,7 @@ def _correlate(s: "State", j: int, error: float, counts: bool) -> None:
         past[lag], error = error, past[lag]
 
 
-@kernel
+@rare
 def _start_free_run(s: "State") -> None:
     s.fit.horizon = s.counts.samples + int(min(max(256.0, 2.0 / s.clock.usual), 4096.0))
     for j in range(s.outputs):

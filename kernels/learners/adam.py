@@ -79,7 +79,7 @@ def finish(s: "State") -> None:
     clear(s.adam.gradient, s.groups)
 
 
-@kernel
+@inline
 def _step(s: "State", factor: float, direction: Vector) -> None:
     """One step, with g = factor · direction."""
     adam = s.adam

@@ -125,7 +125,7 @@ def widen(s: "State", share: float) -> None:
         )
 
 
-@kernel
+@inline
 def doubt(s: "State", psi: Vector) -> float:
     """ψᵀPψ, leaving Pψ in `spread`. A tile below the diagonal also serves as its mirror image."""
     covariance, spread = s.kalman.covariance, s.kalman.spread
@@ -147,7 +147,7 @@ def doubt(s: "State", psi: Vector) -> float:
     return 0.0 if result < 0.0 else result
 
 
-@kernel
+@inline
 def _allow_for_curvature(s: "State", step: float) -> None:
     """As θ moves, what earlier samples fixed turns with it, so the wide directions' doubt reaches the narrow."""
     kalman, turn = s.kalman, 0.0
@@ -158,7 +158,7 @@ def _allow_for_curvature(s: "State", step: float) -> None:
             kalman.covariance[i, i] *= 1.0 + min((_SAMPLED_CURVATURE if s.sampled else _CURVATURE) * turn, 1.0)
 
 
-@kernel
+@inline
 def _move_ratios(s: "State", step: float) -> None:
     kalman, noise = s.kalman, s.noise
     for c in range(noise.channels):

@@ -26,6 +26,7 @@ from thetahat.kernels.native import (
     inline,
     kernel,
     lanes,
+    rare,
     scratch,
     setting,
     stored,
@@ -292,7 +293,7 @@ def absorb(s: "State", j: int, psi: Vector, measured: float, predicted: float, v
         _substitute(s, s.theta, rls.solution)
 
 
-@kernel
+@rare
 def catch_up(s: "State") -> None:
     _substitute(s, s.theta, s.rls.solution)
     s.rls.deferred = False

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from thetahat.kernels.models import chain, equations, network, polynomial, regression, stops, transfer
 from thetahat.kernels.models.base import Model
-from thetahat.kernels.native import inline, kernel
+from thetahat.kernels.native import inline
 
 if TYPE_CHECKING:
     from thetahat.kernels.state import State
@@ -29,7 +29,7 @@ MODELS: dict[str, type[Model]] = {
 }
 
 
-@kernel
+@inline
 def evaluate_f(s: "State", step: float) -> None:
     chain.prepare(s, step)
     if s.model == POLYNOMIAL:
@@ -38,7 +38,7 @@ def evaluate_f(s: "State", step: float) -> None:
         network.evaluate(s)
 
 
-@kernel
+@inline
 def _drive_chain(s: "State", step: float) -> None:
     evaluate_f(s, step)
     if s.states:

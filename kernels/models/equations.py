@@ -154,13 +154,13 @@ def restart(s: "State") -> None:
         s.admission.settling = max(s.admission.settling, samples)
 
 
-@kernel
+@inline
 def advance(s: "State", step: float) -> None:
     _load(s, step)
     integrate(s, step)
 
 
-@kernel
+@inline
 def observe(s: "State") -> None:
     tape, equations, d = s.tape, s.equations, s.parameters
     if not s.direct:

@@ -158,7 +158,7 @@ class TransferModel(Model):
             )
 
 
-@kernel
+@inline
 def advance(s: "State") -> None:
     transfer = s.transfer
     for i in range(s.states):

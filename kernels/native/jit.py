@@ -10,7 +10,7 @@ import numba
 import platformdirs
 from numba.core import caching
 
-from thetahat.kernels.native.linking import LinkOnlyCompiler
+from thetahat.kernels.native.linking import LinkOnlyCompiler, RareCompiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -56,8 +56,13 @@ class _Cache(caching.FunctionCache):
 
 
 def kernel(function: Function) -> Function:
-    """A compiled function that other kernels call."""
-    return numba.njit(no_cpython_wrapper=True, pipeline_class=LinkOnlyCompiler, **_FLAGS)(function)
+    """A compiled function that other kernels call. Left unsaid, `forceinline` would be taken from its caller."""
+    return numba.njit(no_cpython_wrapper=True, pipeline_class=LinkOnlyCompiler, forceinline=False, **_FLAGS)(function)
+
+
+def rare(function: Function) -> Function:
+    """A kernel that few samples reach. Its callers keep their registers for the usual way."""
+    return numba.njit(no_cpython_wrapper=True, pipeline_class=RareCompiler, forceinline=False, **_FLAGS)(function)
 
 
 def inline(function: Function) -> Function:

@@ -23,15 +23,16 @@ class _WithoutEnvironments:
 
 
 class _LinkOnlyLibrary(codegen.JITCodeLibrary):
+    attributes: tuple[str, ...]
+
     @property
     def codegen(self) -> _WithoutEnvironments:
         return _WithoutEnvironments(self._codegen)
 
     def add_ir_module(self, module: Any) -> None:
-        # Our loops are short and vectorised by hand. Unrolling them only adds set-up time, and minutes of compiling.
         for function in module.functions:
-            if not function.is_declaration:
-                function.attributes.add("optsize")
+            for attribute in () if function.is_declaration else self.attributes:
+                function.attributes.add(attribute)
         super().add_ir_module(module)
 
     def _optimize_final_module(self) -> None:
@@ -46,6 +47,14 @@ class _LinkOnlyLibrary(codegen.JITCodeLibrary):
 
 
 class LinkOnlyCompiler(compiler.Compiler):
+    # Our loops are short and vectorised by hand. Unrolling them only adds set-up time, and minutes of compiling.
+    attributes: tuple[str, ...] = ("optsize",)
+
     def compile_extra(self, function: Any) -> Any:
         self.state.library = _LinkOnlyLibrary(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.library.attributes = self.attributes
         return super().compile_extra(function)
+
+
+class RareCompiler(LinkOnlyCompiler):
+    attributes = ("optsize", "cold")

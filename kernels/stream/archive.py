@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from thetahat.kernels.native import Block, Indices, Matrix, Vector, inline, kernel, setting, stored
+from thetahat.kernels.native import Block, Indices, Matrix, Vector, inline, rare, setting, stored
 from thetahat.kernels.stream.signals import ABSURD, has_moved
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ def _row(s: "State", k: int) -> Vector:
     return s.archive.values[k * (s.inputs + s.outputs + 2) :]
 
 
-@kernel
+@rare
 def _outline(s: "State", slot: int) -> None:
     archive = s.archive
     archive.usable[slot] = 0.0
@@ -51,7 +51,7 @@ def _outline(s: "State", slot: int) -> None:
             archive.usable[slot] += count / (archive.length * s.outputs)
 
 
-@kernel
+@rare
 def _most_redundant(s: "State") -> int:
     archive, signals = s.archive, s.signals
     nearest, choice = math.inf, 0

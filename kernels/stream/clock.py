@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from thetahat.kernels.native import Block, inline, kernel, setting, stored
+from thetahat.kernels.native import Block, inline, rare, setting, stored
 from thetahat.kernels.stream.signals import is_valid
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ class Clock(Block):
     phase: float = stored()  # time that a discrete model is behind, in its periods
 
 
-@kernel
+@rare
 def _tick_unusual(s: "State", t: float) -> None:
     clock, counts = s.clock, s.counts
     step, after_long = t - clock.time, clock.was_long

@@ -5,7 +5,7 @@ from enum import IntEnum
 from typing import TYPE_CHECKING
 
 from thetahat.kernels.diagnostics.events import Happening, raise_event
-from thetahat.kernels.native import Block, Indices, Vector, inline, kernel, scratch, stored
+from thetahat.kernels.native import Block, Indices, Vector, inline, rare, scratch, stored
 from thetahat.kernels.noise import is_warming_up, reopen_noise
 from thetahat.kernels.stream.signals import has_moved, widen
 
@@ -51,7 +51,7 @@ def _most_repeats(usual_run: float) -> float:
     return 4.0 + 24.0 * math.sqrt(usual_run * max(usual_run - 1.0, 0.0))
 
 
-@kernel
+@rare
 def _end_run(s: "State", j: int) -> None:
     sensors = s.sensors
     usual = max(sensors.run_length[j], 1.0)
@@ -64,7 +64,7 @@ def _end_run(s: "State", j: int) -> None:
         raise_event(s, Happening.SENSOR_RECOVERED, s.inputs + j)
 
 
-@kernel
+@rare
 def _judge_repeat(s: "State", j: int, surprise: float) -> Use:
     sensors, signals, i = s.sensors, s.signals, s.inputs + j
     sensors.repeats[j] += 1
@@ -83,7 +83,7 @@ def _judge_repeat(s: "State", j: int, surprise: float) -> Use:
     return Use.SKIP if s.learning or sensors.stuck[j] else Use.FOLLOW
 
 
-@kernel
+@rare
 def _judge_surprise(s: "State", j: int, error: float) -> Use:
     sensors, signals, i = s.sensors, s.signals, s.inputs + j
     span = signals.high[i] - signals.low[i]

@@ -3,7 +3,7 @@
 import math
 from typing import TYPE_CHECKING
 
-from thetahat.kernels.native import LANES, Block, Indices, Vector, inline, kernel, lanes, scratch, setting, stored
+from thetahat.kernels.native import LANES, Block, Indices, Vector, inline, kernel, lanes, rare, scratch, setting, stored
 from thetahat.kernels.native.lanes import all_less
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ def _is_glitch(s: "State", i: int, value: float) -> bool:
     return signals.glitches[i] < _GLITCHES_TO_BELIEVE
 
 
-@kernel
+@rare
 def _screen_unusual(s: "State", i: int, value: float) -> bool:
     signals, counts = s.signals, s.counts
     turns = 0.0
