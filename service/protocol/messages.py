@@ -1,6 +1,7 @@
 """The JSON messages, and how they are read."""
 
 import re
+from collections.abc import Iterator
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -13,6 +14,8 @@ T = TypeVar("T")
 Value = float | bool | None
 Signals = list[Value | list[Value]] | dict[str, Value | list[Value]] | None
 Seq = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
+
+_COUNTED_AT_ONCE = 1 << 20
 
 encode = msgspec.json.Encoder().encode
 _is_session_id = re.compile(limits.SESSION_ID).fullmatch
@@ -87,11 +90,22 @@ class Ack(Struct, tag="ack", gc=False):
 
 
 def check_size(text: bytes) -> None:
+    if len(text) > _COUNTED_AT_ONCE:
+        for _ in check_size_by_turns(text):
+            pass
+
+
+def check_size_by_turns(text: bytes) -> Iterator[None]:
     # Counting is a hundred times quicker than building the objects only to refuse them.
-    if len(text) > 1 << 20 and (text.count(b"[") > 3 * limits.BLOCK_ROWS or text.count(b",") > limits.BLOCK_VALUES):
-        raise ServiceError(
-            "too_large", f"A message holds at most {limits.BLOCK_ROWS} samples and {limits.BLOCK_VALUES} values"
-        )
+    lists = commas = 0
+    for start in range(0, len(text), _COUNTED_AT_ONCE):
+        lists += text.count(b"[", start, start + _COUNTED_AT_ONCE)
+        commas += text.count(b",", start, start + _COUNTED_AT_ONCE)
+        if lists > 3 * limits.BLOCK_ROWS or commas > limits.BLOCK_VALUES:
+            raise ServiceError(
+                "too_large", f"A message holds at most {limits.BLOCK_ROWS} samples and {limits.BLOCK_VALUES} values"
+            )
+        yield
 
 
 def decode(text: bytes, kind: type[T], code: str = "bad_message") -> T:
