@@ -80,8 +80,12 @@ class Estimator:
         for start in range(0, count, _CHUNK):
             span, rows = slice(start, start + _CHUNK), buffer[: count - start]
             if self._inputs:
-                rows[:, : self._inputs] = u[span]
-            rows[:, self._inputs : -2], rows[:, -2], rows[:, -1] = y[span], times[span], flags[span]
+                # As one item a row, which NumPy copies several times as fast as a few numbers.
+                item = f"V{8 * self._inputs}"
+                rows[:, : self._inputs].view(item)[:] = np.ascontiguousarray(u[span]).view(item)
+            rows[:, self._inputs : -2] = y[span]
+            if not start or times.strides[0] or flags.strides[0]:
+                rows[:, -2], rows[:, -1] = times[span], flags[span]
             self._engine.update_rows(rows, out[span])
         return out
 

@@ -58,6 +58,8 @@ class Rls(Block):
     freedom: Vector = stored("outputs")  # and its degrees of freedom
     rest: Vector = scratch("d")  # U⁻ᵀψ
     shares: Vector = scratch("d")  # its squares over D, which add up to ψᵀPψ
+    keeps: Vector = scratch("d")  # a rotation makes each row of U this much of itself
+    takes: Vector = scratch("d")  # and this much of the incoming row
     row: Vector = scratch("d")
 
 
@@ -199,6 +201,7 @@ def _rotate_in(s: "State", psi: Vector, target: float, spread: float) -> float:
     """
     rls = s.rls
     left, row, solution = lanes(psi), lanes(rls.row), lanes(rls.solution)
+    keeps, takes = lanes(rls.keeps), lanes(rls.takes)
     past0, past1, past2 = group_of(0.0, 1.0, 1.0, 1.0), group_of(0.0, 0.0, 1.0, 1.0), group_of(0.0, 0.0, 0.0, 1.0)
     for band in range(s.groups):
         value, share, before = lanes(rls.rest)[band], lanes(rls.shares)[band], lanes(rls.information)[band]
@@ -209,9 +212,11 @@ def _rotate_in(s: "State", psi: Vector, target: float, spread: float) -> float:
         # Three divisions that do not wait for each other. Where nothing changes, they may be 0/0 or ∞/∞.
         known = spreads * before
         keep, take = known / (known + square), value / (known + square)
-        keep, take = where_less(-1.0, keep, keep, 1.0), where_less(-1.0, keep, take, 0.0)
+        keeps[band], takes[band] = where_less(-1.0, keep, keep, 1.0), where_less(-1.0, keep, take, 0.0)
         lanes(rls.information)[band] = before + square / spreads
 
+    for band in range(s.groups):
+        value, keep, take = lanes(rls.rest)[band], keeps[band], takes[band]
         parts = value * solution[band]
         targets = target - lane(parts, 0) * past0 - lane(parts, 1) * past1 - lane(parts, 2) * past2
         solution[band], target = keep * solution[band] + take * targets, lane(targets - parts, 3)
@@ -281,9 +286,12 @@ def absorb(s: "State", j: int, psi: Vector, measured: float, predicted: float, v
     rls, fitted = s.rls, predicted if defers(s) else dot(psi, s.theta, s.groups)
     if rls.forgetting < 1.0 or rls.memory > 0.0:
         _forget(s, j, psi, fitted, doubt / reference(s, j))
-    spread = (variance if s.linear or s.literal else variance + doubt) / reference(s, j)
-    # For a linear model the bracket is exactly zero.
-    square = _rotate_in(s, psi, measured if defers(s) else measured + (fitted - predicted), spread)
+    target, spread = measured, 1.0
+    if not defers(s):
+        # For a linear model the bracket is exactly zero.
+        target += fitted - predicted
+        spread = (variance if s.linear or s.literal else variance + doubt) / reference(s, j)
+    square = _rotate_in(s, psi, target, spread)
     if square >= 0.0:
         rls.residual[weighing_output(s, j)] += square
         rls.freedom[weighing_output(s, j)] += 1.0
