@@ -6,6 +6,10 @@ from importlib import import_module
 from pathlib import Path
 
 
+# These together hold every target for speed.
+SPEED = ["kernels", "sockets", "fleet", "server"]
+
+
 def topics() -> list[str]:
     def measures(path: Path) -> bool:
         return any(getattr(node, "name", None) == "measure" for node in ast.parse(path.read_bytes()).body)
@@ -14,10 +18,10 @@ def topics() -> list[str]:
 
 
 def main() -> None:
-    known = topics()
-    if unknown := set(sys.argv[1:]) - set(known):
-        sys.exit(f"unknown topic {', '.join(unknown)}; the topics are: {', '.join(known)}")
-    for topic in sys.argv[1:] or known:
+    known, wanted = topics(), [topic for name in sys.argv[1:] for topic in (SPEED if name == "speed" else [name])]
+    if unknown := set(wanted) - set(known):
+        sys.exit(f"unknown topic {', '.join(unknown)}; the topics are: speed, {', '.join(known)}")
+    for topic in wanted or known:
         print(f"\n### {topic}\n\n| Work | Ours | Peer | Target | Met |\n|---|---|---|---|---|", flush=True)
         for row in import_module(f"benchmarks.{topic}").measure():
             met = "" if row.met is None else "yes" if row.met else "**no**"

@@ -22,7 +22,7 @@ from thetahat.service import limits
 from thetahat.service.protocol import frames
 
 SESSIONS, RATE, PER_FRAME = 10_000, 10, 250
-SECONDS = 45  # long enough to take in a round of snapshots
+SECONDS = 120  # long enough for several rounds of snapshots, and for memory to level off
 
 
 class Rest:

@@ -132,9 +132,9 @@ def serve(
     """Takes over the process, and serves until SIGTERM or Ctrl-C. `on_ready` is given the URL, in place of the log."""
 
     def ready(url: str) -> None:
-        # Full collections would pause every feed for as long as it takes to visit all modules and sessions.
+        # A collection pauses every feed, so modules are left out of them, and the young objects are kept few.
         gc.freeze()
-        gc.set_threshold(10_000, 2, 5000)
+        gc.set_threshold(10_000, 2, 30)
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, server.handle_exit)
         if on_ready is None:

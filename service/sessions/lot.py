@@ -154,9 +154,7 @@ class Lot:
         away = ~self._parked[slots]
         self._acked[slots] = np.maximum(self._acked[slots], reached)
         for slot, next_seq in zip(slots[away].tolist(), reached[away].tolist(), strict=True):
-            if session := self._sessions.get(slot):
-                session.acked = max(session.acked, next_seq)
-                self._free_if_left(slot)
+            self._sessions[slot].acked = max(self._sessions[slot].acked, next_seq)
 
     def acknowledge(self, slots: Slots) -> list[Session]:
         """Tells the feed what it has not heard yet. Returns the sessions that are not parked, and so were left out."""
@@ -164,7 +162,11 @@ class Lot:
         due = slots[parked & (self._told[slots] < self._acked[slots])]
         self._told[due] = acked = self._acked[due]
         self._send_acks(dict(zip(self._names[due].tolist(), acked.tolist(), strict=True)))
-        return [self._sessions[slot] for slot in slots[~parked].tolist() if slot in self._sessions]
+        away = [slot for slot in slots[~parked].tolist() if slot in self._sessions]
+        others = [self._sessions[slot] for slot in away]
+        for slot in away:
+            self._free_if_left(slot)
+        return others
 
 
 class Learned(NamedTuple):

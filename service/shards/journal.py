@@ -48,7 +48,7 @@ class Journal:
         self._entries.append(entry)
         self._reached[session] = session.next_seq + entry.count
         self._samples += entry.count
-        self.added_bytes += len(entry.rows) + ENTRY_OVERHEAD
+        self.added_bytes += len(entry.rows) + len(entry.cursor or b"") + ENTRY_OVERHEAD
 
     def add_singles(self, singles: Singles, lot: Lot, slots: Slots, reached: Slots) -> None:
         self._wake.set()
@@ -56,6 +56,7 @@ class Journal:
         self._lots.append((lot, slots, reached))
         self._samples += len(slots)
         self.added_bytes += len(singles.rows) + len(singles.epochs) + len(singles.steps) + ENTRY_OVERHEAD
+        self.added_bytes += sum(map(len, filter(None, singles.cursors)))
 
     @property
     def overfull(self) -> bool:

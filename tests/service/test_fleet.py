@@ -205,3 +205,32 @@ def test_a_session_made_anew_under_its_name_is_not_told_of_the_old_ones_samples(
             reply = socket.expect("predictions")
             node.local[0].store.held = False
             assert (reply["seq"], reply["acked"]) == (counts, counts)
+
+
+def test_a_gateway_that_takes_over_hears_when_the_old_ones_samples_are_durable():
+    settings, frame = Settings(port=0), singles("binary", range(len(NAMES)), [0] * len(NAMES))
+    with running(settings, node := Node(MemoryStore(shards=1), settings)) as url, Client(url) as client:
+        for name in NAMES:
+            client.create(name, SPEC)
+        with Socket(url, "/v1/fleet") as old, Socket(url, "/v1/fleet") as new:
+            node.local[0].store.held = True
+            old.send(frame)
+            old.expect("predictions")
+            new.send(frame)
+            acked = new.expect("ack")["acked"]
+            node.local[0].store.held = False
+            assert acked == dict.fromkeys(NAMES, 0)
+            while acked != dict.fromkeys(NAMES, 1):
+                acked |= new.expect("ack")["acked"]
+
+
+@pytest.mark.parametrize("count", [2, len(NAMES)])
+def test_cursors_count_towards_what_may_wait_for_the_disk(count):
+    settings, part = Settings(port=0), {"u": [1, 2], "y": [3], "cursor": "x" * 4000}
+    with running(settings, node := Node(MemoryStore(shards=1), settings)) as url, Client(url) as client:
+        for name in NAMES[:count]:
+            client.create(name, SPEC)
+        with Socket(url, "/v1/fleet") as socket:
+            socket.send(samples=[part | {"session": name} for name in NAMES[:count]])
+            socket.expect("predictions")
+            assert node.local[0].journal.added_bytes > 4000 * count
