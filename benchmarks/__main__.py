@@ -5,7 +5,6 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
-
 # These together hold every target for speed.
 SPEED = ["kernels", "sockets", "fleet", "server"]
 
