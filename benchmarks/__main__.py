@@ -21,10 +21,10 @@ def main() -> None:
     if unknown := set(wanted) - set(known):
         sys.exit(f"unknown topic {', '.join(unknown)}; the topics are: speed, {', '.join(known)}")
     for topic in wanted or known:
-        print(f"\n### {topic}\n\n| Work | Ours | Peer | Target | Met |\n|---|---|---|---|---|", flush=True)
+        print(f"\n### {topic}\n\n| Work | Ours | Peer | Target | Met | Limit |\n{'|---' * 6}|", flush=True)
         for row in import_module(f"benchmarks.{topic}").measure():
             met = "" if row.met is None else "yes" if row.met else "**no**"
-            print(f"| {row.work} | {row.ours} | {row.peer} | {row.target} | {met} |", flush=True)
+            print(f"| {row.work} | {row.ours} | {row.peer} | {row.target} | {met} | {row.limit} |", flush=True)
 
 
 if __name__ == "__main__":

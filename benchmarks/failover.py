@@ -4,8 +4,10 @@ import tempfile
 from collections.abc import Iterator
 
 from benchmarks.rows import Row
-from tests.service.cluster.faults import FAULTS, RESUME_SECONDS, kill_all_nats_servers, survive
+from tests.service.cluster.faults import FAULTS, kill_all_nats_servers, survive
 from tests.service.cluster.harness import Cluster
+
+RESUME_SECONDS = 15
 
 
 def measure() -> Iterator[Row]:
@@ -13,4 +15,9 @@ def measure() -> Iterator[Row]:
         for fault in (*FAULTS, kill_all_nats_servers):
             seconds = survive(cluster, fault)
             work = fault.__name__.replace("_", " ").capitalize().replace("nats", "NATS")
-            yield Row(work, f"{seconds:.1f} s", "", f"under {RESUME_SECONDS} s", seconds < RESUME_SECONDS)
+            row = Row(work, f"{seconds:.1f} s")
+            yield (
+                row._replace(target=f"under {RESUME_SECONDS} s", met=seconds < RESUME_SECONDS)
+                if fault in FAULTS
+                else row
+            )

@@ -1,6 +1,7 @@
 """The library beside JAX, padasip and filterpy, on the same samples. Predictions are checked to agree."""
 
 from collections.abc import Callable, Iterator
+from functools import cache
 
 import numpy as np
 import padasip
@@ -11,15 +12,33 @@ from benchmarks.rows import Row, best_seconds
 from tests.plants import Car, car_spec, lag, lag_spec
 from thetahat.kernels import Estimator
 
+# Four stages of about 12 operations, each with four derivatives, and a filter of five unknowns.
+CAR_OPERATIONS = 4 * 12 * 9 + 150
 
-def _row(work: str, ours: float, peer_name: str, peer: float, target: float) -> Row:
-    """Times are seconds per sample."""
+
+@cache
+def _peak_rate() -> float:
+    """Floating-point operations a second that one core reaches in products too small for BLAS to share out."""
+    square, out = np.random.default_rng(0).random((64, 64)), np.empty((64, 64))
+    return 200 * 2 * len(square) ** 3 / best_seconds(lambda: [np.dot(square, square, out) for _ in range(200)])[0]
+
+
+def _network_operations(order: int, units: int) -> tuple[int, int]:
+    """Parameters, and the operations for f, its derivatives and Ψ. A tanh counts as 35."""
+    parameters = units * (order + 3) + 1
+    return parameters, 3 * parameters + units * (35 + 2 * order) + parameters * (4 * order - 2)
+
+
+def _row(work: str, ours: float, peer_name: str, peer: float, target: float, operations: float) -> Row:
+    """Times and operations are per sample."""
+    least = operations / _peak_rate()
     return Row(
         work,
         f"{ours * 1e9:,.0f} ns, {peer / ours:.1f}×",
         f"{peer_name} {peer * 1e9:,.0f} ns",
         f"{target}×",
         peer >= target * ours,
+        f"{least * 1e9:,.0f} ns ({least / ours:.1%})",
     )
 
 
@@ -28,7 +47,7 @@ def _on_fresh_estimators(spec: dict, feed: Callable[[Estimator], object]) -> Cal
     return lambda: feed(estimators.pop())
 
 
-def _beside_scan(work: str, spec: dict, make_scan: Callable, count: int, target: float) -> Row:
+def _beside_scan(work: str, spec: dict, make_scan: Callable, count: int, target: float, operations: int) -> Row:
     u, y = lag(0, count / 10)
     estimator = Estimator(spec)
     scan = make_scan(estimator.theta)
@@ -39,7 +58,7 @@ def _beside_scan(work: str, spec: dict, make_scan: Callable, count: int, target:
     )
     if estimator.diagnostics().counts.learned != count:
         raise RuntimeError(f"{work} diverged, so its time means nothing")
-    return _row(work, ours / count, "JAX", peer / count, target)
+    return _row(work, ours / count, "JAX", peer / count, target, operations)
 
 
 def _networks() -> Iterator[Row]:
@@ -48,22 +67,31 @@ def _networks() -> Iterator[Row]:
         *((1, units, True) for units in (8, 64)),
     ]:
         spec = lag_spec(dt=0.001, literal=True, diagnostics=diagnostics, learner={"kind": "adam", "alpha": 1e-4})
+        parameters, operations = _network_operations(order, units)
         yield _beside_scan(
             f"Paper's learner, order {order}, {units} units" + ", diagnostics on" * diagnostics,
             spec | {"model": {"kind": "neural", "order": order, "hidden": [units]}},
             lambda theta, order=order, units=units: jax_peers.adam(theta, order, units, 0.001, 1e-4),
             50_000,
             2 if diagnostics else 3 if units == 128 else 4,
+            operations + 12 * parameters,
         )
     for units, count in ((8, 20_000), (24, 10_000), (75, 2000)):
         spec = lag_spec(dt=0.1, literal=True, learner={"kind": "kalman", "measurement_noise": 0.2, "process_noise": 0})
+        parameters, operations = _network_operations(1, units)
         yield _beside_scan(
-            f"`neural` under `kalman`, {4 * units + 1} parameters",
+            f"`neural` under `kalman`, {parameters} parameters",
             spec | {"model": {"kind": "neural", "hidden": [units]}},
             lambda theta, units=units: jax_peers.kalman(theta, units, 0.1, 0.2),
             count,
             2,
+            operations + 3 * parameters**2,
         )
+
+
+def _regression_operations(width: int) -> float:
+    """Elimination, rotation and the Gram matrix, then what is linear in the size."""
+    return 4.5 * (width + 1) ** 2 + 20 * (width + 1)
 
 
 def _regressions() -> Iterator[Row]:
@@ -102,7 +130,14 @@ def _single_calls(spec: dict, u: list, y: list, regressors: list) -> Row:
             rls.adapt(outputs[0], inputs)
 
     our_time, peer_time = best_seconds(_on_fresh_estimators(spec, ours), peer)
-    return _row("`regression`, 4 inputs, one call a sample", our_time / len(u), "padasip", peer_time / len(u), 3)
+    return _row(
+        "`regression`, 4 inputs, one call a sample",
+        our_time / len(u),
+        "padasip",
+        peer_time / len(u),
+        3,
+        _regression_operations(4),
+    )
 
 
 def _filterpy_car(u: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -130,7 +165,7 @@ def _car() -> Iterator[Row]:
         lambda: _filterpy_car(u[:few], y[:few]),
         lambda: Estimator(car_spec()),
     )
-    yield _row("Car (`equations`)", ours / len(u), "filterpy", peer / few, 30)
+    yield _row("Car (`equations`)", ours / len(u), "filterpy", peer / few, 30, CAR_OPERATIONS)
     yield Row("Creating the Car's estimator", f"{creating * 1e3:.1f} ms", "", "20 ms", creating < 0.02)
 
 

@@ -11,6 +11,7 @@ class Row(NamedTuple):
     peer: str = ""
     target: str = ""
     met: bool | None = None
+    limit: str = ""  # how far ours is from what the machine allows
 
 
 def best_seconds(*jobs: Callable[[], object], rounds: int = 7) -> list[float]:

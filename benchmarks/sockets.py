@@ -144,15 +144,19 @@ def json_rows(ours: Target, peer: Target, echo: Target) -> Iterator[Row]:
         runs = [[run(target) for target in (ours, peer, echo)] for _ in range(ROUNDS)]
         mine, theirs, floor = map(max, zip(*runs, strict=True))
         ratio = mine[0] / theirs[0]
-        peers = f"FastAPI + padasip {shown(theirs)}; FastAPI echo {shown(floor)}"
-        yield Row(work, f"{shown(mine)}, {ratio:.1f}×", peers, f"{factor}×", ratio >= factor)
+        peers, limit = (
+            f"FastAPI + padasip {shown(theirs)}",
+            f"FastAPI echo {shown(floor)}; ours is {mine[0] / floor[0]:.0%}",
+        )
+        yield Row(work, f"{shown(mine)}, {ratio:.1f}×", peers, f"{factor}×", ratio >= factor, limit)
     (p50, p99), (echo_p50, echo_p99) = (np.percentile(round_trips(target), [50, 99]) for target in (ours, echo))
     yield Row(
         "Round trip of one sample",
         f"p50 {p50:.0f} µs, p99 {p99:.0f} µs",
-        f"FastAPI echo p50 {echo_p50:.0f} µs, p99 {echo_p99:.0f} µs",
+        "",
         "p50 within 2×; p99 under 1 ms",
         p50 < 2 * echo_p50 and p99 < 1000,
+        f"FastAPI echo p50 {echo_p50:.0f} µs, p99 {echo_p99:.0f} µs",
     )
 
 
@@ -163,7 +167,14 @@ def binary_rows(url: str, pid: int, blocks: int = 200) -> Iterator[Row]:
         estimator = Estimator(spec)
         library = len(u) / best_seconds(lambda estimator=estimator, u=u: estimator.update(u, Y), rounds=20)[0]
         goal, words = (library / 2, "half the library's") if spec is PAPER else (2e6, "2,000,000/s")
-        yield Row(f"Binary blocks, {name}", shown(rate), f"the library {library:,.0f}/s", words, rate[0] >= goal)
+        yield Row(
+            f"Binary blocks, {name}",
+            shown(rate),
+            "",
+            words,
+            rate[0] >= goal,
+            f"the library {library:,.0f}/s; ours is {rate[0] / library:.0%}",
+        )
 
 
 def client_rows(url: str, count: int = 200_000) -> Iterator[Row]:

@@ -5,8 +5,6 @@ import signal
 from tests.servers import wait_until
 from tests.service.cluster.harness import SHARDS, Load, assert_same_bits, is_ready, metric
 
-RESUME_SECONDS = 15
-
 
 def kill_a_node(cluster, load):
     cluster.nodes[1].kill()
