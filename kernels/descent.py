@@ -2,9 +2,10 @@
 
 A filter's last θ leans toward the samples that it saw last. These steps weigh all rows alike:
 
-    cost = Σ ε²/σ² + Σ (θᵢ/stdᵢ)²            (ΨᵀΨ/σ² + (1 + λ) diag(std⁻²)) Δθ = −½ ∇cost
+    cost = Σ ε²/σ² + Σ ((θᵢ − θ⁰ᵢ)/stdᵢ)²        (ΨᵀΨ/σ² + (1 + λ) diag(std⁻²)) Δθ = −½ ∇cost
 
-σ² is each output's mean squared error, times the number of samples over which its errors stay alike.
+σ² is each output's mean squared error, times the number of samples over which its errors stay alike. θ⁰ is the
+first guess, so that the prior is the one that the filter started from.
 """
 
 import math
@@ -47,8 +48,8 @@ def _linearise(s: State, test: FreeRuns) -> tuple[np.ndarray, np.ndarray, np.nda
     return errors, gradients, curvatures
 
 
-def descend(model: State, stds: np.ndarray, test: FreeRuns, damping: float) -> float:
-    """Move a frozen model's θ by one step, if one helps, and return the next damping."""
+def descend(model: State, guess: np.ndarray, stds: np.ndarray, test: FreeRuns, damping: float) -> tuple[float, float]:
+    """Move a frozen model's θ by one step, if one helps, and return the next damping and the share of the cost saved."""
     theta = model.theta
 
     def at(point: np.ndarray) -> State:
@@ -61,16 +62,16 @@ def descend(model: State, stds: np.ndarray, test: FreeRuns, damping: float) -> f
         weights = 1 / ((errors**2).mean(axis=0) * persistence(errors) + 1e-14)
 
         def cost(errors: np.ndarray, point: np.ndarray) -> float:
-            return float(np.einsum("kj,kj,j", errors, errors, weights) + ((point / stds) ** 2).sum())
+            return float(np.einsum("kj,kj,j", errors, errors, weights) + (((point - guess) / stds) ** 2).sum())
 
-        before, slope = cost(errors, theta), np.einsum("j,ji", weights, gradients) * stds + theta / stds
+        before, slope = cost(errors, theta), np.einsum("j,ji", weights, gradients) * stds + (theta - guess) / stds
         curvature = np.einsum("j,jik", weights, curvatures) * np.outer(stds, stds)
         for _ in range(_TRIES):
             step = -slope
             solve_positive(curvature + (1 + damping) * np.eye(len(theta)), step)
             point = theta + stds * step
-            if math.isfinite(step.sum()) and cost(test.errors(at(point)), point) < before:
+            if math.isfinite(step.sum()) and (after := cost(test.errors(at(point)), point)) < before:
                 theta[:] = point
-                return damping / 4
+                return damping / 4, 1 - after / before
             damping = min(8 * damping + 1, 1e15)
-    return damping
+    return damping, 0.0

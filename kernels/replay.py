@@ -1,6 +1,5 @@
 """Work on states away from the live stream: copying parts of them, building one from the archive, and free runs."""
 
-import copy
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any
@@ -116,13 +115,6 @@ class FreeRuns:
         start, stop = edges[(edges[:, 1] - edges[:, 0] >= _LONG_PAUSE) & (edges[:, 1] < len(learned))].T
         restarts = np.maximum(stop - min(lead_in, 2), start)
         self.rows[restarts, -2] = -np.maximum(np.abs(self.rows[restarts, -2]), 1e-300)
-
-    def part(self, chosen: np.ndarray) -> "FreeRuns":
-        """The same runs, scored only on the chosen rows."""
-        part, kept = copy.copy(self), chosen[self.scored]
-        part.scored, part.targets, part.known = self.scored[kept], self.targets[kept], self.known[kept]
-        part._counts = np.maximum(part.known.sum(axis=0), 1)
-        return part
 
     def errors_of(self, predictions: np.ndarray) -> np.ndarray:
         """A row for each scored sample, in units of the outputs' scales, and 0 where one was not measured."""

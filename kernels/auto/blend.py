@@ -27,7 +27,7 @@ def _weights(errors: ArrayLike, sharpness: float) -> np.ndarray:
     return weights / weights.sum()
 
 
-def weigh(champions: list[Entry], errors: np.ndarray) -> None:
+def weigh(champions: list[Entry], errors: np.ndarray, evenness: float | None = None) -> None:
     """Set the weights with which the champions' free runs, whose errors these are, average best (Mallows' criterion).
 
     Each still pays its allowance for having been fitted. The less the errors say, the more the weights are evened out.
@@ -36,7 +36,8 @@ def weigh(champions: list[Entry], errors: np.ndarray) -> None:
     moments = products(scaled.T) + 1e-9 * np.eye(len(errors))
     squares, merits = np.array([(champion.error, merit(champion)) for champion in champions]).T / champions[0].error
     sizes, allowances = np.sqrt(squares / moments.diagonal()), merits - squares
-    doubt = _EVENNESS * (champions[0].persistence - 1) / errors.shape[1] + 1e-6
+    evenness = _EVENNESS * (champions[0].persistence - 1) if evenness is None else evenness
+    doubt = evenness / errors.shape[1] + 1e-6
     cost = moments * np.outer(sizes, sizes) + (allowances[:, None] + allowances) / 2 + np.diag(doubt * merits)
     kept = np.arange(len(champions))
     while True:

@@ -34,6 +34,10 @@ RECIPES: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
         {"order": 2, "hidden": [8], "input_lags": 5, "hidden_lags": 2},
         {"noise_ratio": 0.17, "noise_floor": 0.1, "fading": 1.0},
     ),
+    "full quadratic 3": (
+        {"kind": "polynomial", "scaled": True, "form": "full", "order": 3, "degree": 2},
+        {"noise_ratio": 0.3, "noise_floor": 0.1, "fading": 1.0},
+    ),
     "network 1": ({"order": 1, "hidden": [4]}, {"noise_ratio": 10.0, "noise_floor": 0.1, "fading": 1.0}),
     "full linear 6": ({"form": "full", "order": 6, "hidden": []}, {"noise_ratio": 0.17, "noise_floor": 0.05}),
     "full network 5": (
@@ -44,11 +48,12 @@ RECIPES: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
         {"form": "full", "order": 6, "hidden": [6], "activation": "silu"},
         {"noise_ratio": 0.03, "fading": 7.0},
     ),
+    "wide network 6": ({"form": "full", "order": 6, "hidden": [8]}, {"noise_ratio": 0.03, "fading": 7.0}),
 }
 # It follows the readings closely, and so is kept for forecasts however it simulates.
 FORECASTER = "forecaster"
-# It adds variety, and so waits for this many readings, when there is credit to spare.
-_LATE = {"network 1": 2048}
+# These add variety, and so wait for this many readings. More than the archive holds come only with further passes.
+_LATE = {"network 1": 2048, "wide network 6": 20_000}
 # All that a frozen model needs in order to run.
 ESSENCE = ("built", "period", "theta", "output_scale", "chain", "stops", "noise", "signals", "clock")
 

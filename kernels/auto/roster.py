@@ -35,6 +35,7 @@ def new_entry(ledger: Ledger, kind: Kind, rows: np.ndarray, seed: int, delay: li
     entry.state, entry.experience = kind.blank(), int(np.count_nonzero(rows[:, -1]))
     cast(ChainModel, kind.assembly.model).draw(entry.state, entry.seed)
     build(kind.assembly, entry.state, ledger.live, rows, delay)
+    entry.guess = entry.state.theta.tolist()
     return entry
 
 

@@ -208,7 +208,9 @@ class Round:
         kind = self.kinds[entry.kind]
         rating.freeze(entry, kind, ledger.stops)
         model = kind.unpack(entry.packed)
-        ledger.damping = descend(model, kind.prior_stds, self.test, ledger.damping if step else FIRST_DAMPING)
+        ledger.damping, _ = descend(
+            model, np.array(entry.guess), kind.prior_stds, self.test, ledger.damping if step else FIRST_DAMPING
+        )
         entry.state.theta[:] = model.theta
         return kind.descent_cost(len(self.rows))
 
