@@ -1,16 +1,18 @@
-"""Fits one record with each peer of `auto`, and prints their free runs' errors and CPU times as JSON.
+"""Fits one record with one peer of `auto`, and prints a line of JSON for each fit: its free run's error and CPU time.
 
-It runs in the peers' own environment, and so imports nothing of ours. Where a peer has a grid of settings, the one that
-does best on the test record is shown, which favours the peer.
+It runs in the peers' own environment, and so imports nothing of ours. Each peer has a grid of settings, and the one
+that does best on the test record is shown, which favours the peer.
 """
 
 import json
 import sys
 import time
 import warnings
-from itertools import product
 
 import numpy as np
+
+# A peer starts no further fit of a record once it has used this much CPU time.
+ENOUGH_SECONDS = 40
 
 
 def padasip_rls(u, y, test_u, y_start, lags):
@@ -29,11 +31,14 @@ def padasip_rls(u, y, test_u, y_start, lags):
     yield run
 
 
-def sysidentpy_narx(u, y, test_u, y_start, lags, degree, terms):
+def sysidentpy_narx(u, y, test_u, y_start, lags, degree, terms, lead):
     from sysidentpy.basis_function import Polynomial
     from sysidentpy.model_structure_selection import FROLS
     from sysidentpy.parameter_estimation import LeastSquares
 
+    if lead:
+        # Its lags start at 1, so a plant that answers within a sample needs its inputs moved forward.
+        u, test_u = (np.r_[values[1:], values[-1:]] for values in (u, test_u))
     xlag = lags if u.shape[1] == 1 else [list(range(1, lags + 1))] * u.shape[1]
     settings = {"order_selection": False, "estimator": LeastSquares(), "basis_function": Polynomial(degree)}
     model = FROLS(ylag=lags, xlag=xlag, n_terms=terms, **settings).fit(X=u, y=y)
@@ -70,30 +75,30 @@ def jax_sysid_network(u, y, test_u, y_start, states, units):
     yield np.asarray(model.predict(least_squares(misfit, np.zeros(states), max_nfev=10).x, test_u)[0])
 
 
+# Lags, degree and terms, the quickest first.
+_NARX_SIZES = [(2, 2, 10), (4, 1, 9), (2, 3, 20), (6, 2, 30), (4, 3, 30), (6, 3, 40)]
 PEERS = {
     "padasip": (padasip_rls, [(2,), (4,), (8,)]),
-    "SysIdentPy": (sysidentpy_narx, [(2, 3, 15), *product([4], [2, 3], [25])]),
-    "jax-sysid": (jax_sysid_network, [(3, 8)]),
+    "SysIdentPy": (sysidentpy_narx, [(*size, lead) for size in _NARX_SIZES for lead in (0, 1)]),
+    "jax-sysid": (jax_sysid_network, [(3, 8), (2, 8), (6, 8)]),
 }
 
 
-def main(path):
-    data, results = np.load(path), {}
+def main(name, path):
+    data, (peer, grid) = np.load(path), PEERS[name]
     u, y, test_y, start = data["u"], data["y"], data["test_y"], int(data["start"])
     scaled = [(values - by.mean(axis=0)) / by.std(axis=0) for values, by in ((u, u), (y, y), (data["test_u"], u))]
-    for name, (peer, grid) in PEERS.items():
-        fits = []
-        for settings in grid:
-            steps = peer(*scaled, (test_y[:start] - y.mean()) / y.std(), *settings)
-            began = time.process_time()
-            next(steps)
-            seconds = time.process_time() - began
-            error = np.sqrt(np.mean((next(steps) * y.std() + y.mean() - test_y)[start:] ** 2))
-            fits.append((float(np.nan_to_num(error, nan=np.inf)), seconds))
-        results[name] = min(fits)
-    print("\n" + json.dumps(results))
+    for settings in grid:
+        steps = peer(*scaled, (test_y[:start] - y.mean()) / y.std(), *settings)
+        began = time.process_time()
+        next(steps)
+        seconds = time.process_time() - began
+        error = np.sqrt(np.mean((next(steps) * y.std() + y.mean() - test_y)[start:] ** 2))
+        print("\n" + json.dumps({"error": float(np.nan_to_num(error, nan=np.inf)), "seconds": seconds}), flush=True)
+        if time.process_time() > ENOUGH_SECONDS:
+            break
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    main(sys.argv[1])
+    main(*sys.argv[1:])

@@ -11,11 +11,14 @@ from pathlib import Path
 import numpy as np
 import platformdirs
 
+from benchmarks.auto_peers import PEERS
 from benchmarks.records import Record
 
 FOLDER = Path(platformdirs.user_cache_dir("thetahat-benchmarks"))
 _SCRIPT = Path(__file__).with_name("auto_peers.py")
 _PACKAGES = ("jax-sysid==1.1.0", "sysidentpy==0.9.0", "padasip==1.2.2")
+# For one peer on one record.
+_MOST_SECONDS = 300
 _ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "XLA_FLAGS": "--xla_cpu_multi_thread_eigen=false"}
 
 
@@ -28,12 +31,22 @@ def _python() -> Path:
     return python
 
 
-def peer_fits(record: Record) -> dict[str, tuple[float, float]]:
-    """Each peer's free-run RMSE and the CPU seconds of its fit."""
-    kept = FOLDER / f"{hashlib.sha256(_SCRIPT.read_bytes() + record.y.tobytes()).hexdigest()[:16]}.json"
+def _fits(peer: str, record: Record) -> list[dict[str, float]]:
+    kept = FOLDER / f"{peer}-{hashlib.sha256(_SCRIPT.read_bytes() + record.y.tobytes()).hexdigest()[:16]}.json"
     if not kept.exists():
         with tempfile.NamedTemporaryFile(suffix=".npz") as file:
             np.savez(file.name, **record._asdict())
-            printed = subprocess.check_output([_python(), _SCRIPT, file.name], env=os.environ | _ONE_THREAD, text=True)
-        kept.write_text(printed.splitlines()[-1])
-    return {name: (record.unit * error, seconds) for name, (error, seconds) in json.loads(kept.read_text()).items()}
+            command, environment = [_python(), _SCRIPT, peer, file.name], os.environ | _ONE_THREAD
+            try:
+                printed = subprocess.check_output(command, env=environment, timeout=_MOST_SECONDS)
+            except subprocess.TimeoutExpired as expired:
+                printed = expired.output or b""
+        kept.write_text(json.dumps([json.loads(line) for line in printed.splitlines() if line.startswith(b"{")]))
+    return json.loads(kept.read_text())
+
+
+def peer_fits(record: Record) -> dict[str, tuple[float, float]]:
+    """Each peer's best free-run RMSE and the CPU seconds of that fit. NaN if it finished none in time."""
+    unfinished = {"error": np.nan, "seconds": np.nan}
+    best = {peer: min(_fits(peer, record), key=lambda fit: fit["error"], default=unfinished) for peer in PEERS}
+    return {peer: (record.unit * fit["error"], fit["seconds"]) for peer, fit in best.items()}

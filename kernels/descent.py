@@ -49,7 +49,7 @@ def _linearise(s: State, test: FreeRuns) -> tuple[np.ndarray, np.ndarray, np.nda
 
 
 def descend(model: State, guess: np.ndarray, stds: np.ndarray, test: FreeRuns, damping: float) -> tuple[float, float]:
-    """Move a frozen model's θ by one step, if one helps, and return the next damping and the share of the cost saved."""
+    """Move a frozen model's θ by one step, if one helps, and return the next damping and the share of cost saved."""
     theta = model.theta
 
     def at(point: np.ndarray) -> State:

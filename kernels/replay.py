@@ -87,15 +87,18 @@ class FreeRuns:
     With a `horizon`, it is given readings again every so many samples.
     """
 
-    def __init__(self, s: State, rows: np.ndarray, lead_in: int, horizon: int | None = None) -> None:
-        self.rows, self.y, self.scales = rows.copy(), rows[:, s.inputs : -2], output_scales(s, rows)
+    def __init__(
+        self, s: State, rows: np.ndarray, lead_in: int, horizon: int | None = None, scales: list[float] | None = None
+    ) -> None:
+        self.rows, self.y = rows.copy(), rows[:, s.inputs : -2]
+        self.scales = output_scales(s, rows) if scales is None else np.array(scales)
         learned, measured = rows[:, -1] != 0, ~np.isnan(self.y).all(axis=1)
-        if horizon is None:
+        if horizon is None and not learned.all():
             self._restart_in_pauses(learned, lead_in)
         opens = self.rows[:, -2] < 0
         opens[:1] = True
         starts = np.flatnonzero(opens)
-        lengths = np.diff(starts, append=len(rows))
+        lengths = np.append(starts[1:], len(rows)) - starts
         before = np.cumsum(measured) - measured
         if horizon is None:
             readings = np.add.reduceat(measured, starts, dtype=int) if len(rows) else starts

@@ -17,13 +17,15 @@ _RECENT = 4 * (_LEAD_IN + _HORIZON)
 _EVENNESS = 100.0
 _FORECAST_SHARPNESS = 2.0
 _SLIGHT = 0.02
+# A model with no more than this weight counts only when the others run away.
+STAND_IN = 1e-9
 
 
 def _weights(errors: ArrayLike, sharpness: float) -> np.ndarray:
-    """They fall as a power of the error. Slight ones are dropped, since a poor model's error may have no bound."""
+    """They fall as a power of the error. Slight ones all but vanish, since a poor model's error has no bound."""
     squares = np.clip(errors, 1e-100, 1e100)
     weights = (squares.min() / squares) ** sharpness
-    weights[weights < _SLIGHT] = 0.0
+    weights[weights < _SLIGHT] *= STAND_IN
     return weights / weights.sum()
 
 
@@ -48,21 +50,24 @@ def weigh(champions: list[Entry], errors: np.ndarray, evenness: float | None = N
         kept = np.delete(kept, shares.argmin())
     weights = np.zeros(len(champions))
     weights[kept] = shares
-    # One without a share may yet have to stand in for those that run away.
-    for champion, weight in zip(champions, (weights + 1e-9 / merits**2).tolist(), strict=True):
+    for champion, weight in zip(champions, (weights + STAND_IN / merits**2).tolist(), strict=True):
         champion.weight = weight
 
 
-def among_sound(weights: np.ndarray, runs: np.ndarray, bounds: np.ndarray) -> np.ndarray:
-    """The weights without those of runs that reach their bounds, unless all do. Each has a low and a high bound."""
-    sound = ((runs > bounds[:, :1]) & (runs < bounds[:, 1:])).all(axis=(1, 2))
-    weights = weights * sound if sound.any() else weights
+def are_sound(runs: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    """Which runs keep within their own low and high bounds."""
+    return np.asarray(((runs > bounds[:, :1]) & (runs < bounds[:, 1:])).all(axis=(1, 2)))
+
+
+def among(weights: np.ndarray, sound: np.ndarray) -> np.ndarray:
+    """The weights of the sound runs alone, if there are any."""
+    weights = weights * sound if weights @ sound > 0 else weights
     return weights / weights.sum()
 
 
 def average(runs: np.ndarray, champions: list[Entry], bounds: np.ndarray, scales: np.ndarray) -> np.ndarray:
     """Of the champions' free runs. One that strays far from the majority is pulled back first."""
-    weights = among_sound(np.array([champion.weight for champion in champions]), runs, bounds)
+    weights = among(np.array([champion.weight for champion in champions]), are_sound(runs, bounds))
     if len(runs) > 2:
         middle = np.median(runs, axis=0)
         leeway = 3 * (math.sqrt(champions[-1].error) * scales + np.median(np.abs(runs - middle), axis=0))

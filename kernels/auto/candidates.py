@@ -21,6 +21,7 @@ _WINDOW = 128
 RECIPES: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
     "linear 1": ({"order": 1, "hidden": [], "input_lags": 0}, {}),
     "linear 2": ({"order": 2, "hidden": [], "input_lags": 7}, {"noise_ratio": 0.17}),
+    "forecaster": ({"order": 1, "hidden": [4]}, {"noise_ratio": 100.0, "noise_floor": 0.1, "fading": 1.0}),
     "cubic 2": (
         {"kind": "polynomial", "scaled": True, "order": 2, "degree": 3, "input_lags": 5},
         {"noise_ratio": 0.1, "noise_floor": 0.1, "fading": 1.0},
@@ -29,7 +30,6 @@ RECIPES: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
         {"form": "full", "order": 3, "hidden": [6], "activation": "silu"},
         {"noise_ratio": 0.5, "noise_floor": 0.1, "fading": 1.0},
     ),
-    "forecaster": ({"order": 1, "hidden": [4]}, {"noise_ratio": 100.0, "noise_floor": 0.1, "fading": 1.0}),
     "network 2": (
         {"order": 2, "hidden": [8], "input_lags": 5, "hidden_lags": 2},
         {"noise_ratio": 0.17, "noise_floor": 0.1, "fading": 1.0},
@@ -75,6 +75,7 @@ class Kind:
         self.assembly = Assembly(candidate_spec(spec, name, [MAX_DELAY] * len(spec.model_inputs)), SEGMENT, _GRAM_SIZE)
         self.size, states = self.assembly.model.size, len(self.assembly.model.state_names)
         self.is_linear = RECIPES[name][0].get("hidden") == []
+        self.is_polynomial = RECIPES[name][0].get("kind") == "polynomial"
         self.is_random = bool(RECIPES[name][0].get("hidden"))
         self.least_readings = 4 * self.size * max(states / len(spec.outputs) - 2, 1)
         self.least_readings = max(self.least_readings, _LATE.get(name, 0))

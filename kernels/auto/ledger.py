@@ -37,6 +37,7 @@ class Entry(msgspec.Struct, dict=True, eq=False):
     seed: Count  # also tells it from other builds
     delay: Delays
     guess: list[float] = []  # the θ that it was built with
+    built_at: Count = 0  # the archive's count
     position: Count = 0  # the archive's count up to which it has run
     experience: Count = 0  # distinct samples that it has learned from
     freedom: float = 0.0  # how many parameters the data have pinned down

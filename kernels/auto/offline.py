@@ -1,8 +1,8 @@
 """Further passes for `auto`: the race's best model and new ones are fitted to the whole record.
 
-Each start gives two models: the filter's, which allows for disturbances, and the one that descents on the free-run error
-make of it. Their average then answers `simulate`, if it beats the first pass. That keeps a share, which is larger the
-less the record can show.
+Each start gives two models: the filter's, which allows for disturbances, and the one that descents on the free run make
+of it. Their average then answers `simulate`, if it beats the first pass. The less the record can show, the larger the
+share that the first pass keeps.
 """
 
 import itertools
@@ -22,12 +22,12 @@ from thetahat.kernels.replay import FreeRuns, replay
 from thetahat.kernels.stream.archive import archived_rows
 
 # The work of a pass, in microseconds a row. A short record gets that of a longer one.
-_PASS_COST, _FEWEST_ROWS = 28.0, 4096
+_PASS_COST, _FEWEST_ROWS = 26.0, 4096
 # A descent ends when this many steps together save less than this share of its cost.
 _PATIENCE, _STALLED, _MOST_STEPS = 3, 0.003, 30
 _FILTERED_ROWS = 8192
 _SHORTEST = 100
-_WEIGHED, _AVERAGED = 40, 16
+_WEIGHED, _AVERAGED = 16, 16
 # Many models fitted to the same rows share their luck, so their weights are evened out more than in the stream.
 _EVENNESS = 500.0
 
@@ -66,7 +66,7 @@ class _Refinement:
         entry, kind = rating.packed_copy(source), self.race.kinds[source.kind]
         entry.packed, entry.experience = packed, len(self.test.scored)
         rating.rate(entry, kind, self.test, self.race.ledger.persistence)
-        rating.probe(entry, kind, self.test)
+        rating.probe(entry, kind, self.test, self.race.state.review.grown_at)
         self.budget -= len(self.rows) * kind.coast_cost + 1000
         return entry
 
@@ -106,8 +106,9 @@ class _Refinement:
                 break
             self.done.append(self._filtered(start))
             self.done.append(self._descended(self.done[-1]))
-        ranked = sorted(self.done, key=rating.merit)
-        best = [entry for entry in ranked if rating.merit(entry) < rating.HOPELESS * rating.merit(ranked[0])][:_WEIGHED]
+        # Descents from different starts often end alike, and must not crowd the filters' models out.
+        filtered, descended = (sorted(self.done[first::2], key=rating.merit)[:_WEIGHED] for first in (0, 1))
+        best = rating.contenders(filtered + descended)
         if not best:
             return []
         errors = np.array([self.test.errors(self.race.kinds[entry.kind].unpack(entry.packed)) for entry in best])

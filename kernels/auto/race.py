@@ -26,6 +26,8 @@ from thetahat.kernels.stream.signals import ABSURD
 _PAUSED_WAIT = 16
 # How far past the outputs' range a simulation may go, in spans. A curved model knows nothing out there.
 _LINEAR_REACH, _CURVED_REACH = 100.0, 0.5
+# A forecast starts from the present, which may be on its way out of the range, and so may go this much further.
+_FORECAST_LEEWAY = 3.0
 # Beyond the data, a forecast is taken to be wrong by this share of how far out it is.
 _EXTRAPOLATION = 0.5
 
@@ -100,7 +102,7 @@ class Race(Recursion):
                 parameters=self.kinds[entry.kind].size,
                 free_run_error=math.sqrt(entry.error),
                 leads=entry.state is s,
-                forecast_weight=weight,
+                forecast_weight=round(weight, 6),
             )
             for entry, weight in zip(self.ledger.runners, blend.forecast_weights(self.ledger).tolist(), strict=False)
         ]
@@ -134,24 +136,32 @@ class Race(Recursion):
         for entry, runner in zip(entries[len(ledger.champions) :], ledger.runners, strict=True):
             entry.state = self._present(runner)
             rating.freeze(entry, self.kinds[entry.kind], ledger.stops)
-            rating.probe(entry, self.kinds[entry.kind], test)
+            rating.probe(entry, self.kinds[entry.kind], test, live.review.grown_at)
         errors = {id(entry): rating.rate(entry, self.kinds[entry.kind], test, ledger.persistence) for entry in entries}
-        if best := rating.best_of(entries, self.kinds, len(entries)):
+        if best := rating.contenders(entries):
             blend.weigh(best, np.array([errors[id(entry)] for entry in best]))
         return best
 
+    def _forecasts(self, used: np.ndarray, u: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """These runners' means, held within their bounds, their stds, and which did not need holding."""
+        live, entries = self.state, [self.ledger.runners[i] for i in used]
+        p, none = live.outputs, np.empty((0, live.outputs))
+        runs = np.array([self.run_frozen(frozen(self._present(entry)), u, none, True) for entry in entries])
+        bounds = np.array([self._bounds(entry, none, _FORECAST_LEEWAY) for entry in entries])
+        bounds -= live.signals.wrapped[live.inputs :]
+        means = runs[:, :, :p]
+        return means.clip(bounds[:, :1], bounds[:, 1:]), runs[:, :, p:], blend.are_sound(means, bounds)
+
     def forecast(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        live, runners = self.state, self.ledger.runners
+        live = self.state
         if not live.built:
             return super().forecast(u)
         weights = blend.forecast_weights(self.ledger)
-        p, used = live.outputs, np.flatnonzero(weights[:-1])
-        runs = np.array([self.run_frozen(frozen(self._present(runners[i])), u, np.empty((0, p)), True) for i in used])
-        means, stds = runs[:, :, :p], runs[:, :, p:]
-        bounds = (
-            np.array([self._bounds(runners[i], np.empty((0, p))) for i in used]) - live.signals.wrapped[live.inputs :]
-        )
-        shares = blend.among_sound(weights[used], means, bounds)[:, None, None]
+        for used in (np.flatnonzero(weights[:-1] > blend.STAND_IN), np.arange(len(weights) - 1)):
+            means, stds, sound = self._forecasts(used, u)
+            if sound.any():
+                break
+        shares = blend.among(weights[used], sound)[:, None, None]
         mean = (shares * means).sum(axis=0)
         # Precisions are averaged: a small share of a vague model does not make the blend vague.
         variance = 1 / (shares / np.clip(stds, 1e-100, 1e100) ** 2).sum(axis=0)

@@ -64,8 +64,12 @@ def rate(entry: Entry, kind: Kind, test: FreeRuns, usual_persistence: float) -> 
     return errors
 
 
-def probe(entry: Entry, kind: Kind, test: FreeRuns) -> None:
+def probe(entry: Entry, kind: Kind, test: FreeRuns, grown_at: int) -> None:
     """Start it outside the outputs' range, with larger inputs in reverse order, and see whether it stays near."""
+    if kind.is_polynomial and entry.built_at < grown_at:
+        # Its prior is for a smaller range, and leaves the highest powers far too free in this one.
+        entry.risk = _RUNAWAY
+        return
     s = kind.unpack(entry.packed)
     low, high = s.signals.low, s.signals.high
     rows, outputs = test.rows[: -PROBE_ROWS - 1 : -1].copy(), slice(s.inputs, s.inputs + s.outputs)
@@ -95,10 +99,15 @@ def merit(entry: Entry) -> float:
     return entry.score * (entry.risk or 1.0) * (_LEAD_PRICE if 0 in entry.delay else 1.0)
 
 
+def contenders(entries: Iterable[Entry]) -> list[Entry]:
+    """Those that are not hopeless, the best first."""
+    ranked = sorted(entries, key=merit)
+    return [entry for entry in ranked if merit(entry) < HOPELESS * merit(ranked[0])]
+
+
 def best_of(entries: Iterable[Entry], kinds: Mapping[str, Kind], most: int = CHAMPIONS) -> list[Entry]:
     """The best first, and one of each build. Builds with nothing random and the same delay count as one."""
     best: dict[object, Entry] = {}
-    for entry in (ranked := sorted(entries, key=merit)):
-        if merit(entry) < HOPELESS * merit(ranked[0]):
-            best.setdefault(entry.seed if kinds[entry.kind].is_random else (entry.kind, *entry.delay), entry)
+    for entry in contenders(entries):
+        best.setdefault(entry.seed if kinds[entry.kind].is_random else (entry.kind, *entry.delay), entry)
     return list(best.values())[:most]

@@ -32,6 +32,7 @@ def new_entry(ledger: Ledger, kind: Kind, rows: np.ndarray, seed: int, delay: li
         if kind.head_start and ledger.champions:
             delay = list(map(min, firsts, ledger.champions[0].delay))
     entry = Entry(kind.name, (seed * 1_000_003 + ledger.builds) % 2**62, delay, position=ledger.stop)
+    entry.built_at = ledger.live.archive.count
     entry.state, entry.experience = kind.blank(), int(np.count_nonzero(rows[:, -1]))
     cast(ChainModel, kind.assembly.model).draw(entry.state, entry.seed)
     build(kind.assembly, entry.state, ledger.live, rows, delay)

@@ -33,7 +33,7 @@ _LAPSE = 3.0
 _DELAY_INPUTS, _DELAY_OUTPUTS, _DELAY_ROWS = 8, 4, 2048
 # Outputs that have kept within this share of their range were at rest.
 _AT_REST = 0.1
-_OVERDRAFT = 25_000.0
+_OVERDRAFT = 20_000.0
 # A squared error this many times the best is far behind, unless it leaves only this share of the variance.
 _FAR_BEHIND, _CLOSE = 25.0, 0.01
 
@@ -144,7 +144,7 @@ class Round:
         rating.freeze(entry, kind, ledger.stops)
         cost = self._rate(entry)
         if entry.score < rating.HOPELESS * min(map(rating.merit, ledger.champions), default=math.inf):
-            rating.probe(entry, kind, self.test)
+            rating.probe(entry, kind, self.test, ledger.live.review.grown_at)
             cost += pace.OVERHEAD + min(len(self.rows), rating.PROBE_ROWS) * kind.coast_cost
             ledger.champions = rating.best_of([*ledger.champions, rating.packed_copy(entry)], self.kinds)
         return cost
@@ -156,7 +156,8 @@ class Round:
         """Start training a challenger or a copy of a good runner, if there is credit for it."""
         ledger, count, kinds = self.ledger, len(self.rows), affordable(self.kinds, self.test)
         # A leader that the data have outgrown is not left to wait for credit.
-        urgent, ledger.outgrown = ledger.outgrown and not ledger.runners[0].error < 0.25, False
+        urgent = ledger.outgrown and not ledger.runners[0].error < 0.25 and ledger.credit > -_OVERDRAFT / 2
+        ledger.outgrown = False
         best = min(ledger.champions, key=rating.merit, default=None)
         if first and best and _LAPSE * rating.merit(best) < min(map(rating.merit, ledger.runners)):
             self._train(roster.revived(best, self.kinds[best.kind], ledger.stop), 1)
@@ -171,8 +172,10 @@ class Round:
             return 0.0
         ledger.turn += 1
         if isinstance(choice, Kind):
+            # A good model that the data have outgrown is built again as it was. Otherwise other delays get a turn.
+            renews = best is not None and best.kind == kind.name and best.built_at < ledger.live.review.grown_at
             ledger.built_on[kind.name] = ledger.stop - ledger.live.archive.first
-            entry = roster.new_entry(ledger, kind, self.rows, self.seed)
+            entry = roster.new_entry(ledger, kind, self.rows, self.seed, best.delay if best and renews else None)
         else:
             entry = roster.loosened_copy(choice, kind)
         self._train(entry, passes, descents, is_new and not urgent and kind.name != FORECASTER)

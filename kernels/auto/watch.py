@@ -96,8 +96,8 @@ def look_for_change(ledger: Ledger, kinds: Mapping[str, Kind]) -> float:
         ledger.watched += BLOCK
         rows = archived_rows(live.archive, max(start - _LEAD_IN, 0), ledger.watched)
         rows[:1, -2] = -live.clock.usual
-        test, runs = FreeRuns(live, rows, _LEAD_IN), []
-        test.scales, cost = np.array(ledger.scales), cost + pace.OVERHEAD
+        test, runs = FreeRuns(live, rows, _LEAD_IN, scales=ledger.scales), []
+        cost += pace.OVERHEAD
         if len(test.scored) < 16:
             continue
         # If any of the champions can explain the block, the plant is as it was.
@@ -106,7 +106,7 @@ def look_for_change(ledger: Ledger, kinds: Mapping[str, Kind]) -> float:
             cost += pace.OVERHEAD + BLOCK * kinds[champion.kind].coast_cost
             if np.mean(runs[-1] ** 2) <= ledger.champions[0].worst:
                 break
-        if _has_changed(ledger, min(runs, key=test.mean_square), start):
+        if _has_changed(ledger, min(runs, key=test.mean_square) if runs[1:] else runs[0], start):
             # The first suspect may hold both plants.
             _start_again(ledger, ledger.watched - (ledger.suspect_blocks - 1) * BLOCK)
         elif ledger.surprised:
