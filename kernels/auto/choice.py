@@ -49,7 +49,8 @@ def choose(ledger: Ledger, options: list[Kind], kinds: Mapping[str, Kind], rows:
         return untried[0]
     options = [kind for kind in options if _may_win(ledger, kind)] or options
     stale = [kind for kind in options if staleness(kind) > 1]
-    if pressing := [kind for kind in stale if kind.name in (ledger.runners[0].kind, FORECASTER)]:
+    foremost = (ledger.runners[0].kind, min(ledger.runners, key=lambda entry: entry.score).kind, FORECASTER)
+    if pressing := [kind for kind in stale if kind.name in foremost]:
         return pressing[-1]
     if stale and ledger.turn % 3 == 0:
         return min(stale, key=lambda kind: ledger.standing.get(kind.name, 1.0))

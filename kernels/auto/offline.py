@@ -25,8 +25,12 @@ from thetahat.kernels.stream.archive import archived_rows
 _PASS_COST, _FEWEST_ROWS = 26.0, 4096
 # A descent ends when this many steps together save less than this share of its cost.
 _PATIENCE, _STALLED, _MOST_STEPS = 3, 0.003, 30
+# On fewer, a descent fits the noise as well.
+_ROWS_PER_PARAMETER = 10
 _FILTERED_ROWS = 8192
 _SHORTEST = 100
+# The best of many fits is lucky as well, so with Akaike's allowance it must cut the squared error to this share.
+_CLEAR_WIN = 0.98
 _WEIGHED, _AVERAGED = 16, 16
 # Many models fitted to the same rows share their luck, so their weights are evened out more than in the stream.
 _EVENNESS = 500.0
@@ -37,7 +41,12 @@ class _Refinement:
         self.race, self.rows, self.test = race, rows, rating.trial(race.state, rows)
         self.budget = self.allowance = passes * max(len(rows), _FEWEST_ROWS) * _PASS_COST
         self.stops = find_stops(self.test.y).tolist()
-        self.done: list[Entry] = []
+        self.filtered: list[Entry] = []
+        self.descended: list[Entry] = []
+
+    @property
+    def done(self) -> list[Entry]:
+        return self.filtered + self.descended
 
     def _filtered(self, start: Entry | Kind) -> Entry:
         """A runner's copy or a new model, after passes of the filter."""
@@ -104,11 +113,12 @@ class _Refinement:
         for start in self._starts():
             if self.budget <= 0:
                 break
-            self.done.append(self._filtered(start))
-            self.done.append(self._descended(self.done[-1]))
+            self.filtered.append(entry := self._filtered(start))
+            if len(self.test.scored) >= _ROWS_PER_PARAMETER * self.race.kinds[entry.kind].size:
+                self.descended.append(self._descended(entry))
         # Descents from different starts often end alike, and must not crowd the filters' models out.
-        filtered, descended = (sorted(self.done[first::2], key=rating.merit)[:_WEIGHED] for first in (0, 1))
-        best = rating.contenders(filtered + descended)
+        groups = (sorted(group, key=rating.merit)[:_WEIGHED] for group in (self.filtered, self.descended))
+        best = rating.contenders(itertools.chain(*groups))
         if not best:
             return []
         errors = np.array([self.test.errors(self.race.kinds[entry.kind].unpack(entry.packed)) for entry in best])
@@ -150,10 +160,11 @@ def refine(race: Race, rows: np.ndarray, passes: int) -> None:
     if first:
         before, after = (_errors_of_average(race, models, test) for models in (first, champions))
         ratio = test.mean_square(after) / test.mean_square(before)
-        if ratio >= 1:
+        allowance = 2 * champions[0].freedom / len(before)
+        if ratio * math.exp(min(allowance, 50)) >= _CLEAR_WIN:
             return
-        # Akaike's factor, were each stretch of alike errors one sample: by so much may the fit be flattered.
-        flattery = math.exp(min(2 * persistence(before) * champions[0].freedom / len(before), 50))
+        # Were each stretch of alike errors one sample, the fit could be flattered by this much.
+        flattery = math.exp(min(persistence(before) * allowance, 50))
         share = 0.5 * (1 - 1 / flattery) * min(ratio * flattery, 1.0)
         for entry in champions:
             entry.weight *= 1 - share

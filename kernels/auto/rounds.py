@@ -172,10 +172,12 @@ class Round:
             return 0.0
         ledger.turn += 1
         if isinstance(choice, Kind):
-            # A good model that the data have outgrown is built again as it was. Otherwise other delays get a turn.
-            renews = best is not None and best.kind == kind.name and best.built_at < ledger.live.review.grown_at
+            # A champion that the data have outgrown is built again as it was. Otherwise other delays get a turn.
+            renews = not urgent and ledger.built_on.get(kind.name, 0) <= SEGMENT
+            outgrown = (e for e in ledger.champions if e.kind == kind.name and e.built_at < ledger.live.review.grown_at)
             ledger.built_on[kind.name] = ledger.stop - ledger.live.archive.first
-            entry = roster.new_entry(ledger, kind, self.rows, self.seed, best.delay if best and renews else None)
+            delay = next((champion.delay for champion in outgrown if renews), None)
+            entry = roster.new_entry(ledger, kind, self.rows, self.seed, delay)
         else:
             entry = roster.loosened_copy(choice, kind)
         self._train(entry, passes, descents, is_new and not urgent and kind.name != FORECASTER)
