@@ -1,13 +1,21 @@
-"""`auto` on six public records beside its peers, on a real car's forecasts, and what it costs. Takes some minutes."""
+"""`auto` on six public records beside its peers, on a real car's forecasts, and what it costs.
 
+It takes about 11 minutes of one core, and 7 more the first time, for the peers. None gets over 5 minutes for a record.
+"""
+
+import tempfile
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 from benchmarks.peer_fits import peer_fits
 from benchmarks.records import RECORDS, Record, signals
 from benchmarks.rows import Row
+from benchmarks.sockets import Target, round_trips
+from tests.servers import Server
+from thetahat.clients import Client
 from thetahat.kernels import Estimator
 from thetahat.kernels.passes import fit
 
@@ -18,6 +26,7 @@ TARGETS = dict(
 )
 _TIMED = ("Silverbox", "F-150", "Indy")
 _YOUNG, _SETTLED = 4096, 30_000
+_NEIGHBOURS, _RATE, _BLOCK = 8, 1000, 10
 
 
 def as_rows(u: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -82,11 +91,44 @@ def costs(name: str, record: Record) -> Iterator[Row]:
     yield Row(f"{name}, the slowest sample", f"{1e3 * single.max():.1f} ms", target="10 ms", met=single.max() < 0.01)
 
 
+def _round_trips_beside(model: dict, record: Record) -> np.ndarray:
+    """Microseconds for a plain session, while others with this model stream their first samples."""
+    with tempfile.TemporaryDirectory() as folder, Server(folder) as server, Client(server.url) as client:
+        streams = [client.stream(f"other-{i}", record.spec() | {"model": model}) for i in range(_NEIGHBOURS)]
+
+        def send() -> None:
+            began = time.perf_counter()
+            for k in range(0, _YOUNG, _BLOCK):
+                time.sleep(max(began + k / _RATE - time.perf_counter(), 0))
+                for i, stream in enumerate(streams):
+                    block = slice(i * _YOUNG + k, i * _YOUNG + k + _BLOCK)
+                    stream.send(record.u[block], record.y[block])
+
+        with ThreadPoolExecutor(1) as pool:
+            target, sending, taken = Target(server.url, server.process.pid), pool.submit(send), []
+            while not sending.done():
+                taken.append(round_trips(target, 200))
+            sending.result()
+        return np.concatenate(taken)
+
+
+def neighbours(record: Record) -> Row:
+    ours, plain = (
+        np.percentile(_round_trips_beside({"kind": kind}, record), [50, 99]) / 1000 for kind in ("auto", "arx")
+    )
+    work, shown = (
+        f"A plain round trip beside {_NEIGHBOURS} young sessions at {_RATE} Hz",
+        "p50 {:.2f} ms, p99 {:.1f} ms",
+    )
+    return Row(work, shown.format(*ours), "beside `arx`: " + shown.format(*plain), "p99 under 10 ms", ours[1] < 10)
+
+
 def measure() -> Iterator[Row]:
     records = {name: load() for name, load in RECORDS.items()}
     for name in records:
         if name.startswith(("Wiener", "F-150")):
             yield from costs(name.partition(" (")[0], records[name])
+    yield neighbours(records["Wiener-Hammerstein (mV)"])
     car = signals("vehicles/comma_rav4_accel_cmd", "accel_cmd_mps2", "speed_mps")
     ratio = float(np.median([forecast_ratio(*car, seed) for seed in range(SEEDS)]))
     yield Row("RAV4, error of 2 s forecasts over that of holding", f"{ratio:.2f}", target="0.65", met=ratio < 0.65)

@@ -46,7 +46,7 @@ RECIPES: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
     ),
     "full network 6": (
         {"form": "full", "order": 6, "hidden": [6], "activation": "silu"},
-        {"noise_ratio": 0.1, "fading": 4.0},
+        {"noise_ratio": 0.03, "fading": 5.0},
     ),
     "wide network 6": ({"form": "full", "order": 6, "hidden": [8]}, {"noise_ratio": 0.03, "fading": 7.0}),
 }

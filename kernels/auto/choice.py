@@ -5,11 +5,13 @@ from collections.abc import Mapping
 
 from thetahat.kernels.auto.candidates import FORECASTER, SEGMENT, Kind
 from thetahat.kernels.auto.ledger import Entry, Ledger
-from thetahat.kernels.auto.rating import HOPELESS, merit
+from thetahat.kernels.auto.rating import HOPELESS, POOR, WHITE, merit
 from thetahat.kernels.replay import FreeRuns
 from thetahat.kernels.stream.archive import SEGMENTS
 
 _PATIENCE = 2.0
+# A kind whose last offer was within this factor of the best is the first to be renewed.
+_CLOSE = 1.2
 # A descent is one step of the race, and on few rows it fits the noise as well.
 _MOST_DESCENT, _ROWS_PER_PARAMETER = 7000.0, 25
 _POLISH, _REBUILD, _EXPLORE = range(3)
@@ -37,6 +39,29 @@ def _may_win(ledger: Ledger, kind: Kind) -> bool:
     return not kind.is_linear or ledger.standing.get(kind.name, 1.0) < HOPELESS
 
 
+def was_close(ledger: Ledger, kind: Kind) -> bool:
+    return ledger.standing.get(kind.name, math.inf) < _CLOSE
+
+
+def _has_wrong_delay(ledger: Ledger, kind: Kind) -> bool:
+    """Where a model leaves only white noise its delay is right, and with that a plain linear one may do as well."""
+    if not (kind.is_linear and ledger.champions and not kind.head_start):
+        return False
+    best = min(ledger.champions, key=merit)
+    # A plant at rest leaves white noise too.
+    explains = best.persistence < WHITE and best.error < POOR and best.experience >= SEGMENT
+    return explains and all(e.kind != kind.name or e.delay != best.delay for e in ledger.runners)
+
+
+def known_delay(ledger: Ledger, kind: Kind) -> list[int] | None:
+    """The delay to build it with, or None to give another a turn. An outgrown champion is built again as it was."""
+    if _has_wrong_delay(ledger, kind):
+        return min(ledger.champions, key=merit).delay
+    outgrown = [e for e in ledger.champions if e.kind == kind.name and e.built_at < ledger.live.review.grown_at]
+    renews = outgrown and outgrown[0].error < POOR and ledger.built_on.get(kind.name, 0) <= SEGMENT
+    return outgrown[0].delay if renews else None
+
+
 def choose(ledger: Ledger, options: list[Kind], kinds: Mapping[str, Kind], rows: int) -> Kind | Entry:
     """A kind to build, or a runner to train further. First come kinds that have not seen most of the data."""
 
@@ -45,18 +70,27 @@ def choose(ledger: Ledger, options: list[Kind], kinds: Mapping[str, Kind], rows:
         patience = _PATIENCE * min(ledger.standing.get(kind.name, 1.0), 16.0) ** 0.25
         return min(rows, SEGMENTS * SEGMENT) / (patience * ledger.built_on.get(kind.name, 1e-9))
 
-    if untried := [kind for kind in options if kind.name not in ledger.built_on]:
-        return untried[0]
+    untried = [kind for kind in options if kind.name not in ledger.built_on]
     options = [kind for kind in options if _may_win(ledger, kind)] or options
-    stale = [kind for kind in options if staleness(kind) > 1]
-    foremost = (ledger.runners[0].kind, min(ledger.runners, key=lambda entry: entry.score).kind, FORECASTER)
-    if pressing := [kind for kind in stale if kind.name in foremost]:
-        return pressing[-1]
+    stale = [kind for kind in options if staleness(kind) > 1 and kind not in untried]
+    # These are cheap, and wait only for a little new data.
+    if lagging := [
+        kind for kind in options if _has_wrong_delay(ledger, kind) and staleness(kind) > 0.55 and kind not in untried
+    ]:
+        return lagging[0]
+    if pressing := [kind for kind in stale if was_close(ledger, kind) and not kind.is_linear and staleness(kind) > 2]:
+        return min(pressing, key=lambda kind: kind.size)
+    if untried:
+        return untried[0]
+    if forecaster := [kind for kind in stale if kind.name == FORECASTER]:
+        return forecaster[0]
     if stale and ledger.turn % 3 == 0:
         return min(stale, key=lambda kind: ledger.standing.get(kind.name, 1.0))
     lowest = min(map(merit, ledger.runners))
     hopeful = [e for e in sorted(ledger.runners, key=merit) if merit(e) <= HOPELESS * lowest < math.inf]
     curved = [entry for entry in hopeful if not kinds[entry.kind].is_linear]
+    # The forecaster follows the readings, and gains little from more training.
+    curved = [entry for entry in curved if entry.kind != FORECASTER] or curved
     action, rank = _TURNS[ledger.turn % len(_TURNS)]
     if action == _POLISH and curved:
         return curved[rank % len(curved)]

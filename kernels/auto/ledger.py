@@ -47,6 +47,8 @@ class Entry(msgspec.Struct, dict=True, eq=False):
     persistence: float = 1.0  # of its errors
     typical: float = math.inf  # block of that free run
     worst: float = math.inf
+    mean: list[float] = []  # of a runner's θ over its last rounds
+    rounds: Count = 0
     weight: float = 0.0  # in the champions' average; 0 until they are weighed
 
     if TYPE_CHECKING:
@@ -63,6 +65,7 @@ class Ledger(msgspec.Struct):
     reviewed: Count = 0
     learned: Count = 0  # the stream's count of samples learned from, at the last round
     credit: float = 0.0  # microseconds
+    saving_for: float = 0.0  # the credit that the next job waits for
     damping: float = 0.0
     builds: Count = 0
     outgrown: bool = False  # a range has doubled, or the plant has changed, since the last review

@@ -7,7 +7,7 @@ from thetahat.kernels.state import State
 # The race is young for this many samples after a range has doubled or the plant has changed.
 YOUTH = 4096
 # What a sample earns: at first, in the long run, and while the champions are being surprised.
-YOUNG_RATE, OLD_RATE, SURPRISE_RATE = 47.0, 1.5, 30.0
+YOUNG_RATE, OLD_RATE, SURPRISE_RATE = 44.0, 1.5, 30.0
 # Python's share of any step.
 OVERHEAD = 80.0
 _SHORTEST_ROUND = 24
@@ -24,7 +24,10 @@ def earning_rate(s: State) -> float:
 def review_is_due(ledger: Ledger, s: State) -> bool:
     due = ledger.stop - ledger.reviewed >= min(age_of(s) // 4, 2 * YOUTH) - SEGMENT or ledger.surprised
     # Rating the field is worth its cost only if some credit is then left for training.
-    affordable = ledger.credit > 3000 + 4 * min(ledger.stop, YOUTH) or age_of(s) > YOUTH
+    affordable = (
+        ledger.credit > max(3000 + 4 * min(ledger.stop, YOUTH), ledger.saving_for + 2 * min(ledger.stop, YOUTH))
+        or age_of(s) > YOUTH
+    )
     return (due and affordable) or ledger.outgrown
 
 

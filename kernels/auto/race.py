@@ -134,7 +134,7 @@ class Race(Recursion):
         test = rating.trial(live, archived_rows(live.archive))
         entries = [rating.packed_copy(entry) for entry in ledger.champions + ledger.runners]
         for entry, runner in zip(entries[len(ledger.champions) :], ledger.runners, strict=True):
-            entry.state = self._present(runner)
+            entry.state, entry.mean, entry.rounds = self._present(runner), runner.mean, runner.rounds
             rating.freeze(entry, self.kinds[entry.kind], ledger.stops)
             rating.probe(entry, self.kinds[entry.kind], test, live.review.grown_at)
         errors = {id(entry): rating.rate(entry, self.kinds[entry.kind], test, ledger.persistence) for entry in entries}
@@ -165,7 +165,8 @@ class Race(Recursion):
         mean = (shares * means).sum(axis=0)
         # Precisions are averaged: a small share of a vague model does not make the blend vague.
         variance = 1 / (shares / np.clip(stds, 1e-100, 1e100) ** 2).sum(axis=0)
-        variance += (shares * (means - mean) ** 2).sum(axis=0) + self._beyond_data(u, mean) ** 2
+        # Each model's own band already allows for some disagreement.
+        variance = np.maximum(variance, (shares * (means - mean) ** 2).sum(axis=0)) + self._beyond_data(u, mean) ** 2
         held = live.sensors.accepted - live.signals.wrapped[live.inputs :]
         # Holding helps over the few steps on which it was tested, and must not bend a long forecast.
         fading = np.exp(-((np.arange(len(u)) / 64.0) ** 2))[:, None]

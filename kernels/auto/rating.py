@@ -16,7 +16,11 @@ from thetahat.kernels.state import State
 CHAMPIONS = 6
 # A squared error this many times the lowest is out of the race.
 HOPELESS = 6.0
+# A model that leaves this share of the outputs' variance says little of the plant.
+POOR = 0.25
 _RUNAWAY = 2.0
+# Errors that persist for fewer samples than this count as white noise.
+WHITE = 4.0
 PROBE_ROWS = 1024
 BLOCK = 256
 # Under feedback, an input that seems to act at once is the controller. So such a path must clearly help.
@@ -35,10 +39,14 @@ def freeze(entry: Entry, kind: Kind, stops: list[list[float]]) -> None:
     variances = s.kalman.covariance.diagonal()[: s.parameters]
     entry.freedom = float(np.clip(1 - variances / s.prior_std**2, 0, 1).sum())
     entry.packed, entry.risk = kind.pack(s), 0.0
+    if entry.rounds > 1:
+        model = kind.unpack(entry.packed)
+        model.theta[:] = entry.mean
+        entry.packed = kind.pack(model)
 
 
 def packed_copy(entry: Entry) -> Entry:
-    champion = msgspec.structs.replace(entry)
+    champion = msgspec.structs.replace(entry, mean=[], rounds=0)
     champion.packed = entry.packed
     return champion
 

@@ -16,7 +16,9 @@ from thetahat.kernels.replay import build, carry, replay, started
 from thetahat.kernels.stream.archive import archived_rows
 
 # What the runners of a settled race may take together.
-_SETTLED_COST, _SETTLED_BYTES = 5.0, 400_000
+_SETTLED_COST, _SETTLED_BYTES = 6.0, 400_000
+_SMOOTHED_AGE, _AGE_PER_ROUND = 4 * pace.YOUTH, 2048
+_PROMISING = 1e-3
 _LOOSEN, _REVIVED_DOUBT = 1.5, 1e-5
 # Whether the signals are moving is a fact about the stream, which a replayed archive would blur.
 _EXCITATION = ("verdicts.evidence", "verdicts.unexcited", "gram.low", "gram.high", "gram.rows", "gram.current")
@@ -66,6 +68,15 @@ def catch_up(ledger: Ledger, entry: Entry, kind: Kind, stop: int) -> float:
     return len(rows) * kind.learn_cost
 
 
+def smooth(entry: Entry, age: int) -> None:
+    """A filter's θ jitters with the latest samples. In an old race its mean over the last rounds simulates better."""
+    entry.rounds = min(entry.rounds + 1, age // _AGE_PER_ROUND if age > _SMOOTHED_AGE else 0)
+    if entry.rounds:
+        theta = entry.state.theta
+        mean = np.array(entry.mean) if entry.rounds > 1 else theta
+        entry.mean = (mean + (theta - mean) / entry.rounds).tolist()
+
+
 def promote(ledger: Ledger, entry: Entry, kind: Kind) -> float:
     """Give it the stream. The caller then puts it first among the runners."""
     live = ledger.live
@@ -109,9 +120,9 @@ def _retire(ledger: Ledger, kinds: Mapping[str, Kind]) -> None:
     for entry in others:
         own_cost, own_size = kinds[entry.kind].learn_cost, entry.state.buffer.nbytes
         fits = roomy or (cost + own_cost < _SETTLED_COST and size + own_size < _SETTLED_BYTES)
-        # A larger model that is close already takes longer to show what it can do.
-        larger = kinds[entry.kind].size > 2 * kinds[leader.kind].size and entry.score < 1e-3
-        learning = larger and pace.earning_rate(leader.state) > pace.OLD_RATE
+        # A network of high order that is close already takes long to show what it can do.
+        promising = kinds[entry.kind].is_random and kinds[entry.kind].head_start and entry.score < _PROMISING
+        learning = promising and pace.earning_rate(leader.state) > pace.OLD_RATE
         if learning or (fits and entry.score < math.inf and (entry.score <= limit or entry.kind == FORECASTER)):
             ledger.runners.append(entry)
             cost, size = cost + own_cost, size + own_size

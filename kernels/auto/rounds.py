@@ -12,7 +12,7 @@ import numpy as np
 
 from thetahat.kernels.auto import pace, rating, roster
 from thetahat.kernels.auto.candidates import FORECASTER, SEGMENT, Kind
-from thetahat.kernels.auto.choice import affordable, choose, course
+from thetahat.kernels.auto.choice import affordable, choose, course, known_delay, was_close
 from thetahat.kernels.auto.delays import find_delay
 from thetahat.kernels.auto.ledger import Entry, Ledger, Step
 from thetahat.kernels.auto.watch import look_for_change
@@ -99,6 +99,8 @@ class Round:
 
     def watch(self, _: int) -> float:
         cost = look_for_change(self.ledger, self.kinds)
+        for entry in self.ledger.runners:
+            roster.smooth(entry, pace.age_of(self.ledger.live))
         if pace.review_is_due(self.ledger, self.ledger.live) and len(self.test.scored):
             self._next(("review", 0))
         return cost
@@ -127,6 +129,8 @@ class Round:
         delay, effect = find_delay(u[:, :_DELAY_INPUTS], y[:, j], (rows[:, -1] != 0) & ~after_gap, i)
         ledger.delay_effect *= j > 0
         if effect > ledger.delay_effect:
+            if delay != ledger.delay[i]:
+                ledger.laps = {}
             ledger.delay[i], ledger.delay_effect = delay, effect
         return 700 + 1.2 * len(rows)
 
@@ -156,7 +160,7 @@ class Round:
         """Start training a challenger or a copy of a good runner, if there is credit for it."""
         ledger, count, kinds = self.ledger, len(self.rows), affordable(self.kinds, self.test)
         # A leader that the data have outgrown is not left to wait for credit.
-        urgent = ledger.outgrown and not ledger.runners[0].error < 0.25 and ledger.credit > -_OVERDRAFT / 2
+        urgent = ledger.outgrown and not ledger.runners[0].error < rating.POOR and ledger.credit > -_OVERDRAFT / 2
         ledger.outgrown = False
         best = min(ledger.champions, key=rating.merit, default=None)
         if first and best and _LAPSE * rating.merit(best) < min(map(rating.merit, ledger.runners)):
@@ -168,19 +172,19 @@ class Round:
         is_new, kind = isinstance(choice, Kind), choice if isinstance(choice, Kind) else self.kinds[choice.kind]
         passes, descents = course(kind, is_new, count)
         price = passes * count * kind.learn_cost + descents * kind.descent_cost(count)
-        if price > ledger.credit + _OVERDRAFT and not urgent:
+        ledger.saving_for = price - _OVERDRAFT if price > ledger.credit + _OVERDRAFT and not urgent else 0.0
+        if ledger.saving_for:
             return 0.0
         ledger.turn += 1
         if isinstance(choice, Kind):
-            # A champion that the data have outgrown is built again as it was. Otherwise other delays get a turn.
-            renews = not urgent and ledger.built_on.get(kind.name, 0) <= SEGMENT
-            outgrown = (e for e in ledger.champions if e.kind == kind.name and e.built_at < ledger.live.review.grown_at)
+            delay = None if urgent else known_delay(ledger, kind)
             ledger.built_on[kind.name] = ledger.stop - ledger.live.archive.first
-            delay = next((champion.delay for champion in outgrown if renews), None)
             entry = roster.new_entry(ledger, kind, self.rows, self.seed, delay)
         else:
             entry = roster.loosened_copy(choice, kind)
-        self._train(entry, passes, descents, is_new and not urgent and kind.name != FORECASTER)
+        self._train(
+            entry, passes, descents, is_new and not (urgent or kind.name == FORECASTER or was_close(ledger, kind))
+        )
         return is_new * (900 + 0.2 * count)
 
     def _train(self, entry: Entry, passes: int, descents: int = 0, on_trial: bool = False) -> None:

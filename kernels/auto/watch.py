@@ -12,7 +12,7 @@ import numpy as np
 from thetahat.kernels.auto import pace
 from thetahat.kernels.auto.candidates import SEGMENT, Kind
 from thetahat.kernels.auto.ledger import Ledger
-from thetahat.kernels.auto.rating import BLOCK
+from thetahat.kernels.auto.rating import BLOCK, WHITE
 from thetahat.kernels.diagnostics.events import Happening
 from thetahat.kernels.loop import Task, perform
 from thetahat.kernels.recursion import note_event
@@ -24,8 +24,6 @@ _MARGIN = 1.3
 _FADE = 0.9
 # Suspects in a row that make a change, if it is plain and if it is not.
 _FEWEST_BLOCKS, _MOST_BLOCKS = 3, 5
-# Errors that persist show that the model misses something, which may well return. It then takes twice as many.
-_WHITE = 4.0
 # An error of 3% of the outputs' std is no reason to start again.
 _NEGLIGIBLE = 1e-3
 # As a share of each input's range.
@@ -56,7 +54,7 @@ def _has_changed(ledger: Ledger, errors: np.ndarray, start: int) -> bool:
     """Weigh the errors of one more block."""
     if not ledger.suspect_blocks:
         champion = ledger.champions[0]
-        ledger.was_white = champion.persistence < _WHITE
+        ledger.was_white = champion.persistence < WHITE
         ledger.usual = max(champion.typical, _NEGLIGIBLE), max(champion.worst, ledger.worst_seen, _NEGLIGIBLE)
     (typical, worst), square = ledger.usual, float(np.mean(errors**2))
     # Noise that has grown is no change. It shows in the differences as much as in the squares.
@@ -70,6 +68,7 @@ def _has_changed(ledger: Ledger, errors: np.ndarray, start: int) -> bool:
     ledger.suspect_blocks, ledger.last_block = ledger.suspect_blocks + 1, square
     ledger.suspicion += math.log(square / worst)
     plain = ledger.suspicion > _FEWEST_BLOCKS * math.log(_MARGIN * worst / typical)
+    # Errors that persist show that the model misses something, which may well return. It then takes twice as many.
     return ledger.suspect_blocks >= (_FEWEST_BLOCKS if plain else _MOST_BLOCKS) * (1 if ledger.was_white else 2)
 
 

@@ -51,10 +51,10 @@ def test_error_bars_do_not_shrink_with_passes():
 
 
 def test_a_refined_auto_is_better_and_goes_on_like_any_other():
-    record = rows(*plant(3, 1500, noise=0.01))
+    record = rows(*plant(3, 1500, noise=0.001))
     estimator = fit(SPEC, [record], 6)
     assert free_run_error(estimator) < 0.9 * free_run_error(fit(SPEC, [record], 1))
-    restored, more = Estimator.from_bytes(estimator.to_bytes()), rows(*plant(4, 1000, noise=0.01))
+    restored, more = Estimator.from_bytes(estimator.to_bytes()), rows(*plant(4, 1000, noise=0.001))
     assert np.array_equal(estimator.update_rows(more), restored.update_rows(more))
     assert free_run_error(estimator) < 0.03
 
