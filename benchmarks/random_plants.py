@@ -86,7 +86,7 @@ def trial(seed: int) -> Trial:
 
 
 def measure() -> Iterator[Row]:
-    trials = [trial(seed) for seed in range(60_000, 60_300)]
+    trials = [trial(seed) for seed in range(90_000, 90_300)]
     for kind in KINDS:
         errors = [each.error for each in trials if each.kind == kind]
         ours = f"median {np.median(errors):.3f}, worst {np.max(errors):.3f}"

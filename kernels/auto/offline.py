@@ -9,6 +9,7 @@ import itertools
 import math
 from collections.abc import Iterator
 
+import msgspec
 import numpy as np
 
 from thetahat.kernels.auto import rating, roster
@@ -41,6 +42,8 @@ class _Refinement:
         self.race, self.rows, self.test = race, rows, rating.trial(race.state, rows)
         self.budget = self.allowance = passes * max(len(rows), _FEWEST_ROWS) * _PASS_COST
         self.stops = find_stops(self.test.y).tolist()
+        # Building is noted in the ledger, and the race's own must stay as it is unless the result is kept.
+        self.ledger = msgspec.structs.replace(race.ledger, laps=dict(race.ledger.laps))
         self.filtered: list[Entry] = []
         self.descended: list[Entry] = []
 
@@ -54,10 +57,8 @@ class _Refinement:
         best = min(self.done, key=rating.merit, default=None)
         if isinstance(start, Kind):
             delay = best.delay if best and not any(entry.kind == start.name for entry in self.done) else None
-            kind, entry = (
-                start,
-                roster.new_entry(race.ledger, start, rows, race.seed, None if start.head_start else delay),
-            )
+            kind = start
+            entry = roster.new_entry(self.ledger, kind, rows, race.seed, None if kind.head_start else delay)
         else:
             kind, entry = race.kinds[start.kind], roster.loosened_copy(start, race.kinds[start.kind])
         # Only kinds like the one that is winning get the whole of a long record. The others get pieces.
@@ -172,4 +173,5 @@ def refine(race: Race, rows: np.ndarray, passes: int) -> None:
             entry.weight *= share
         champions += first * (share > 0.01)
     race.ledger.stops, race.ledger.scales = refinement.stops, test.scales.tolist()
+    race.ledger.builds = refinement.ledger.builds
     _install(race, champions)

@@ -103,7 +103,8 @@ def admit(ledger: Ledger, entry: Entry, kind: Kind) -> float:
 def rank(ledger: Ledger, kinds: Mapping[str, Kind], readings: int) -> float:
     leader, live, price, cost = ledger.runners[0], ledger.live, math.log(readings + 2) / (readings + 2), 0.0
     # Schwarz's price for each parameter: among models that fit alike, the plainest is the one to show.
-    best = min(ledger.runners, key=lambda entry: math.log(merit(entry)) + price * entry.freedom)
+    # A network's `freedom` misses what the data fix only of sums of its weights, so its size counts a little too.
+    best = min(ledger.runners, key=lambda e: math.log(merit(e)) + price * (e.freedom + 0.1 * kinds[e.kind].size))
     if best is not leader:
         cost = promote(ledger, best, kinds[best.kind])
         leader.state, leader.position = kinds[leader.kind].recast(live), live.archive.count

@@ -7,6 +7,8 @@ from scipy.signal import lfilter
 from benchmarks.records import RECORDS, signals
 from tests.plants import Car, lag, lag_at
 from thetahat.kernels import Estimator
+from thetahat.kernels.auto import blend
+from thetahat.kernels.auto.ledger import Entry
 
 SPEC = {"inputs": ["u"], "outputs": ["y"]}
 
@@ -126,6 +128,37 @@ def test_the_delay_is_found(rate, delay, seed):
     assert estimator.diagnostics().race.delay["u"] == pytest.approx(delay, abs=0.05)
 
 
+def test_a_smooth_plant_is_learned_from_a_short_record():
+    def spring(seed, count):
+        force, x, v, positions = np.repeat(np.random.default_rng(seed).uniform(-1, 1, count // 4), 4), 0.0, 0.0, []
+        for f in force:
+            positions.append(x)
+            v += 0.2 * (f - x - x**3) - 0.3 * v
+            x += v
+        return force, np.array(positions)
+
+    u, y = spring(1, 500)
+    assert np.std(learned(*spring(0, 1000)).simulate(u, y[:20])[20:, 0] - y[20:]) < 0.01 * y.std()
+
+
+def test_an_input_that_acts_at_once_is_found_after_a_noisy_rest():
+    random = np.random.default_rng(0)
+    u = np.r_[np.zeros(900), random.standard_normal(3000)]
+    estimator = learned(u, u + 0.2 * u**3 + 0.2 * random.standard_normal(len(u)))
+    u = random.uniform(-2, 2, 300)
+    assert np.std(estimator.simulate(u, u[:5] + 0.2 * u[:5] ** 3)[5:, 0] - (u + 0.2 * u**3)[5:]) < 0.25 * u.std()
+
+
+def test_champions_whose_errors_cancel_share_the_weight_and_a_runaway_loses_its_share():
+    first, second = np.random.default_rng(0).standard_normal((2, 4000, 1))
+    errors = np.array([first, 1.1 * second, 1.2 * first])
+    champions = [Entry("cubic 2", i, [1], error=e.var(), score=e.var()) for i, e in enumerate(errors)]
+    blend.weigh(champions, errors)
+    assert [champion.weight for champion in champions] == pytest.approx([0.55, 0.45, 0], abs=0.03)
+    runs, bounds = np.array([[[1.0], [9.0]], [[2.0], [2.0]]]), np.tile([[-5.0], [5.0]], (2, 1, 1))
+    assert blend.average(runs, champions[:2], bounds, np.ones(1)) == pytest.approx(runs[1])
+
+
 def test_uneven_timestamps_with_a_gap():
     t = np.cumsum(np.random.default_rng(0).uniform(0.05, 0.15, 4000))
     u, y = lag_at(0, t)
@@ -199,6 +232,13 @@ def test_forecast_bands_widen_outside_the_data(trained):
     assert 3 * within < beyond < far
 
 
+@pytest.mark.parametrize("level", [-30.0, 4.0])
+def test_forecasts_and_free_runs_far_outside_the_data_do_not_run_away(trained, level):
+    u = np.full(300, level)
+    assert np.abs(trained.forecast(u).mean).max() < 5 * abs(level)
+    assert np.abs(trained.simulate(u, [0.0])).max() < 5 * abs(level)
+
+
 def test_the_export_is_a_spec_to_pin(trained):
     export = trained.export()
     pinned = learned(*plant(0, 3000)[:2], export.spec.model_dump())
@@ -224,6 +264,13 @@ def test_reset_forgets_and_adopt_brings_it_back(trained):
     estimator.update(*plant(14, 1000)[:2])
     assert estimator.samples == 6000
     assert free_run_error(estimator) < 0.04
+
+
+def test_a_reset_of_named_parameters_is_refused_and_loses_nothing(trained):
+    before = trained.to_bytes()
+    with pytest.raises(ValueError, match="only be reset as a whole"):
+        trained.reset(trained.parameter_names[:1])
+    assert trained.to_bytes() == before
 
 
 def test_it_says_when_its_next_work_is_due():
@@ -254,6 +301,27 @@ def test_what_auto_cannot_do_is_refused_with_the_reason(changes, message):
 def test_the_full_form_learns_hidden_states(model):
     estimator = learned(*plant(16, 6000)[:2], SPEC | {"model": model | {"form": "full"}})
     assert free_run_error(estimator) < 0.08
+
+
+@pytest.mark.parametrize("form", ["chain", "full"])
+def test_a_scaled_polynomial_does_not_depend_on_units_or_offsets(form):
+    spec = SPEC | {
+        "model": {"kind": "polynomial", "scaled": True, "form": form, "order": 2, "degree": 3, "input_lags": 2}
+    }
+    u, y, _ = plant(18, 3000)
+    plain, moved = (
+        learned(a * u + b, a * y - b, spec | {"learner": {"kind": "kalman"}}) for a, b in ((1, 0), (1e3, 1e5))
+    )
+    assert free_run_error(plain) < 0.08
+    assert moved.simulate(1e3 * u + 1e5, 1e3 * y[:20] - 1e5) == pytest.approx(
+        1e3 * plain.simulate(u, y[:20]) - 1e5, abs=1
+    )
+
+
+@pytest.mark.parametrize("keys", [{"input_lags": 1}, {"scaled": True, "order": 0}])
+def test_polynomial_keys_that_do_not_go_together_are_refused(keys):
+    with pytest.raises(ValueError, match="needs `scaled`"):
+        Estimator(SPEC | {"model": {"kind": "polynomial"} | keys})
 
 
 def test_saturation_holds_a_free_run_at_the_stop():

@@ -39,6 +39,11 @@ def test_more_passes_are_no_worse_on_new_data_and_count_each_sample_once(changes
     assert many.samples == 1200
 
 
+def test_passes_keep_the_first_model_where_it_leaves_only_noise():
+    record = rows(*lag(0, 150))
+    assert fit(SPEC, [record], 4).to_bytes() == fit(SPEC, [record], 1).to_bytes()
+
+
 def test_passes_help_a_slow_learner():
     spec = valve_spec(learner={"kind": "adam", "alpha": 1e-3})
     one, many = (fit(spec, [rows(*valve(0, 500))], passes).theta[0] for passes in (1, 20))
