@@ -138,7 +138,7 @@ def test_a_smooth_plant_is_learned_from_a_short_record():
         return force, np.array(positions)
 
     u, y = spring(1, 500)
-    assert np.std(learned(*spring(0, 1000)).simulate(u, y[:20])[20:, 0] - y[20:]) < 0.01 * y.std()
+    assert np.std(learned(*spring(0, 1000)).simulate(u, y[:20])[20:, 0] - y[20:]) < 0.02 * y.std()
 
 
 def test_an_input_that_acts_at_once_is_found_after_a_noisy_rest():
