@@ -118,6 +118,10 @@ def restore(arrays: Mapping[str, bytes], kinds: Mapping[str, Kind]) -> Ledger:
     names = {entry.kind for entry in ledger.runners + ledger.apprentices + ledger.champions}
     if not ledger.runners or not names <= kinds.keys():
         raise ValueError("the saved estimator is damaged: its candidates are not those of this release")
+    for entry in ledger.runners + ledger.apprentices + ledger.champions:
+        size = kinds[entry.kind].size
+        if len(entry.guess) not in (0, size) or (entry.rounds and len(entry.mean) != size):
+            raise ValueError("the saved estimator is damaged: a candidate has the wrong number of parameters")
     for i, entry in enumerate(ledger.runners + ledger.apprentices):
         entry.state = kinds[entry.kind].blank(leads=not i)
         snapshot.fill(_named(f"runner{i}", entry.state.stored_views()) if i else entry.state.stored_views(), arrays)

@@ -161,11 +161,11 @@ def refine(race: Race, rows: np.ndarray, passes: int) -> None:
     if first:
         before, after = (_errors_of_average(race, models, test) for models in (first, champions))
         ratio = test.mean_square(after) / test.mean_square(before)
-        allowance = 2 * champions[0].freedom / len(before)
-        if ratio * math.exp(min(allowance, 50)) >= _CLEAR_WIN:
+        old, new = (sum(entry.weight * entry.freedom for entry in models) for models in (first, champions))
+        if ratio * math.exp(min(2 * max(new - old, 0.0) / len(before), 50)) >= _CLEAR_WIN:
             return
         # Were each stretch of alike errors one sample, the fit could be flattered by this much.
-        flattery = math.exp(min(persistence(before) * allowance, 50))
+        flattery = math.exp(min(2 * persistence(before) * champions[0].freedom / len(before), 50))
         share = 0.5 * (1 - 1 / flattery) * min(ratio * flattery, 1.0)
         for entry in champions:
             entry.weight *= 1 - share

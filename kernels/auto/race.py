@@ -81,7 +81,9 @@ class Race(Recursion):
     @property
     def nbytes(self) -> int:
         learners, packed = self.ledger.runners + self.ledger.apprentices, self.ledger.runners + self.ledger.champions
-        return sum(entry.state.buffer.nbytes for entry in learners) + sum(entry.packed.nbytes for entry in packed)
+        # A float in a list takes 32 bytes.
+        models = sum(entry.packed.nbytes + 32 * (len(entry.guess) + len(entry.mean)) for entry in packed)
+        return sum(entry.state.buffer.nbytes for entry in learners) + models
 
     def stored(self) -> dict[str, np.ndarray]:
         return ledger.store(self.ledger, self.kinds)

@@ -283,10 +283,13 @@ def test_it_says_when_its_next_work_is_due():
     assert estimator._engine.ledger.stop == due == Estimator.from_bytes(estimator.to_bytes()).samples
 
 
-def test_a_settled_session_is_small():
+def test_a_settled_session_is_small_and_goes_on_from_a_snapshot():
     estimator = learned(*plant(15, 30_000)[:2])
     assert estimator.diagnostics().race.settled
     assert estimator.nbytes < 500_000
+    restored, (u, y, _) = Estimator.from_bytes(estimator.to_bytes()), plant(19, 9000)
+    assert np.array_equal(restored.update(u, y), estimator.update(u, y))
+    assert restored.to_bytes() == estimator.to_bytes()
 
 
 @pytest.mark.parametrize(
