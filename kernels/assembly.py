@@ -123,6 +123,7 @@ class Assembly:
             "gram": gram,
             "gram_rows": (BUCKETS + 1) * padded(gram),
             "solved": gram * model.identifiable,
+            "solved_rows": padded(gram) * model.identifiable,
             "alerts": len(spec.alerts),
             "instructions": len(self.tape.code),
             "registers": len(self.tape.values),

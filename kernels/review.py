@@ -6,7 +6,7 @@ from thetahat.kernels import learners
 from thetahat.kernels.diagnostics.alerts import check_alerts
 from thetahat.kernels.diagnostics.change import detect_change
 from thetahat.kernels.diagnostics.events import Happening, raise_event, report_bursts
-from thetahat.kernels.diagnostics.excitation import roll_buckets
+from thetahat.kernels.diagnostics.excitation import add_queue, roll_buckets
 from thetahat.kernels.diagnostics.fit import age_fit, clear_fit, judge_fit
 from thetahat.kernels.diagnostics.verdicts import Reason, clear_verdicts, judge_parameters, track_movement
 from thetahat.kernels.guards import is_sound, recover
@@ -64,6 +64,8 @@ def wants_building(s: "State") -> bool:
 
 @kernel
 def assess(s: "State") -> None:
+    if s.gram.active:
+        add_queue(s)
     judge_fit(s)
     judge_parameters(s)
 

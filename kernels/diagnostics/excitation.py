@@ -53,6 +53,10 @@ class Gram(Block):
     samples: Vector = stored(BUCKETS)
     rows: Vector = stored(BUCKETS)
     sums: Matrix = stored("gram_rows", "gram")  # the tiles on and below each bucket's diagonal
+    # Rows go into the sums four at a time, which takes a quarter of the traffic to memory.
+    queued: int = stored()
+    queue: Matrix = stored(LANES, "gram")
+    weights: Vector = stored(LANES)  # 0 for a place in the queue that is empty
     targets: Matrix = stored(BUCKETS, "gram")  # Σ ψ (ε + ψᵀθ)
     low: Matrix = stored(BUCKETS, "signals")
     high: Matrix = stored(BUCKETS, "signals")
@@ -62,13 +66,45 @@ class Gram(Block):
     strongest: Vector = stored("gram")  # the highest that each diagonal entry has been, per row
     diagonal: Vector = scratch("gram")
     scale: Vector = scratch("solved")
-    inverse: Matrix = scratch("solved", "solved")  # of G at unit diagonal
+    column: Vector = scratch("solved")
+    inverse: Matrix = scratch("solved_rows", "solved")  # of G at unit diagonal
+
+
+@kernel
+def add_queue(s: "State") -> None:
+    """Call this before the sums are read."""
+    gram, queue, weights = s.gram, s.gram.queue, s.gram.weights
+    first, second, third, fourth = lanes(queue[0]), lanes(queue[1]), lanes(queue[2]), lanes(queue[3])
+    start = gram.current % BUCKETS * LANES * gram.groups
+    for i in range(0, gram.columns if gram.queued else 0, 2):
+        upper, lower = lanes(gram.sums[start + i]), lanes(gram.sums[start + i + 1])
+        a0, a1, a2, a3 = (
+            weights[0] * queue[0, i],
+            weights[1] * queue[1, i],
+            weights[2] * queue[2, i],
+            weights[3] * queue[3, i],
+        )
+        j = i + 1
+        b0, b1, b2, b3 = (
+            weights[0] * queue[0, j],
+            weights[1] * queue[1, j],
+            weights[2] * queue[2, j],
+            weights[3] * queue[3, j],
+        )
+        for g in range((i >> 2) + 1):
+            upper[g] = upper[g] + a0 * first[g] + a1 * second[g] + a2 * third[g] + a3 * fourth[g]
+            lower[g] = lower[g] + b0 * first[g] + b1 * second[g] + b2 * third[g] + b3 * fourth[g]
+    gram.queued = 0
+    clear(weights, 1)
 
 
 @inline
 def _add_row(s: "State", psi: Vector, error: float, weight: float) -> None:
     gram, bucket = s.gram, s.gram.current % BUCKETS
-    add_outer(gram.sums, bucket * LANES * gram.groups, weight, psi[gram.first :], gram.groups)
+    copy(gram.queue[gram.queued & 3], psi[gram.first :], gram.groups)
+    gram.weights[gram.queued & 3], gram.queued = weight, gram.queued + 1
+    if gram.queued >= LANES:
+        add_queue(s)
     if gram.with_target:
         add_scaled(gram.targets[bucket], weight * (error + dot(psi, s.theta, s.groups)), psi, s.groups)
     if not (s.sampled or gram.rows[bucket]):
@@ -119,7 +155,7 @@ def recent_span(s: "State", i: int) -> float:
 def invert_recent(s: "State") -> None:
     """Fill `diagonal` and `inverse`, by the sweep operator."""
     gram, d = s.gram, s.gram.columns
-    inverse, scale = gram.inverse, gram.scale
+    inverse, scale, column = gram.inverse, gram.scale, gram.column
     gram.turned = 0.0
     for bucket in range(0 if s.sampled else BUCKETS):
         for i in range(s.parameters if gram.rows[bucket] else 0):
@@ -129,15 +165,20 @@ def invert_recent(s: "State") -> None:
         gram.diagonal[i] = recent_entry(s, i, i)
         scale[i] = 1.0 / math.sqrt(gram.diagonal[i]) if gram.diagonal[i] > 1e-250 else 0.0
         for j in range(i):
-            inverse[i, j] = inverse[j, i] = recent_entry(s, i, j) * scale[i] * scale[j]
+            inverse[i, j] = recent_entry(s, i, j) * scale[i] * scale[j]
         inverse[i, i] = RIDGE + (scale[i] > 0.0)
+    # The symmetric sweep works on the lower triangle alone, and ends with minus the inverse there.
     for k in range(d):
-        pivot, inverse[k, k] = max(inverse[k, k], RIDGE), 1.0
-        rescale(inverse[k], 1.0 / pivot, inverse[k], gram.groups)
         for i in range(d):
-            if i != k:
-                factor, inverse[i, k] = inverse[i, k], 0.0
-                add_scaled(inverse[i], -factor, inverse[k], gram.groups)
+            column[i] = inverse[max(i, k), min(i, k)]
+        reciprocal = 1.0 / max(column[k], RIDGE)
+        add_outer(inverse, -reciprocal, column, gram.groups)
+        for i in range(d):
+            inverse[max(i, k), min(i, k)] = column[i] * reciprocal
+        inverse[k, k] = -reciprocal
+    for i in range(d):
+        for j in range(i + 1):
+            inverse[i, j] = inverse[j, i] = -inverse[i, j]
 
 
 @kernel

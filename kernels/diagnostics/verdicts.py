@@ -15,6 +15,7 @@ from thetahat.kernels.diagnostics.excitation import (
     BUCKET_SAMPLES,
     BUCKETS,
     RIDGE,
+    add_queue,
     empty_bucket,
     invert_recent,
     least_squares_gap,
@@ -246,5 +247,7 @@ def clear_verdicts(s: "State") -> None:
     verdicts.evidence = s.gram.total = 0.0
     for i in range(s.parameters if s.identifiable else 0):
         verdicts.best[i] = verdicts.movement[i] = verdicts.mark_variance[i] = s.guards.pull[i] = 0.0
+    if s.gram.active:
+        add_queue(s)
     for bucket in range(BUCKETS if s.gram.active else 0):
         empty_bucket(s, bucket)

@@ -184,7 +184,7 @@ def absorb(s: "State", j: int, error: float, variance: float, doubt: float) -> N
     k = kalman.spread
     rescale(k, root, k, kalman.groups)
     add_scaled(s.theta, error * root, k, s.groups)
-    add_outer(kalman.covariance, 0, -1.0, k, kalman.groups)
+    add_outer(kalman.covariance, -1.0, k, kalman.groups)
     # A polynomial's terms are so alike that widening each by itself would undo what is known of their sums.
     if curved and not s.black_box:
         _allow_for_curvature(s, error * root)

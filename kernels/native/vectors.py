@@ -65,13 +65,13 @@ def flush_tiny(target: Vector, groups: int) -> None:
 
 
 @inline
-def add_outer(matrix: Matrix, first_row: int, factor: float, vector: Vector, groups: int) -> None:
+def add_outer(matrix: Matrix, factor: float, vector: Vector, groups: int) -> None:
     """matrix += factor · v vᵀ, in the 4×4 tiles on and below the diagonal."""
     along = lanes(vector)
     for band in range(groups):
         i = LANES * band
-        row0, row1 = lanes(matrix[first_row + i]), lanes(matrix[first_row + i + 1])
-        row2, row3 = lanes(matrix[first_row + i + 2]), lanes(matrix[first_row + i + 3])
+        row0, row1 = lanes(matrix[i]), lanes(matrix[i + 1])
+        row2, row3 = lanes(matrix[i + 2]), lanes(matrix[i + 3])
         v0, v1, v2, v3 = vector[i], vector[i + 1], vector[i + 2], vector[i + 3]
         for g in range(band + 1):
             column = factor * along[g]
