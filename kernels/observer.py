@@ -16,7 +16,9 @@ from typing import TYPE_CHECKING
 from thetahat.kernels.native import (
     LANES,
     Block,
+    Indices,
     Matrix,
+    Table,
     Vector,
     add_scaled,
     broadcast,
@@ -47,6 +49,8 @@ class Observer(Block):
     deviation: Vector = stored("states")  # of a free run from x, to first order
     spare: Matrix = scratch("states", "wide")
     product: Matrix = scratch("states", "states")
+    nonzero: Table = scratch("states", "states")  # the columns in which each row of A has an entry
+    nonzeros: Indices = scratch("states")  # and how many
     spread: Vector = scratch("states")  # P Cᵀ
     shift: Vector = scratch("states")  # Σ K ε in this sample
 
@@ -131,20 +135,44 @@ def _transform(s: "State", first_row: int) -> None:
     if n == 1:
         covariance[first_row, 0] *= s.A[0, 0] * s.A[0, 0]
         return
+    A, product = s.A, observer.product
     for i in range(n):
-        clear(observer.product[i], groups)
-        for j in range(n):
-            if s.A[i, j] != 0.0:
-                add_scaled(observer.product[i], s.A[i, j], covariance[first_row + j], groups)
-    for i in range(n):
-        for j in range(i + 1):
-            covariance[first_row + i, j] = covariance[first_row + j, i] = dot(observer.product[i], s.A[j], groups)
+        places, row = observer.nonzero[i], lanes(product[i])
+        for g in range(groups):
+            value = broadcast(0.0)
+            for k in range(observer.nonzeros[i]):
+                value += A[i, places[k]] * lanes(covariance[first_row + places[k]])[g]
+            row[g] = value
+    for j in range(n):
+        places, count = observer.nonzero[j], observer.nonzeros[j]
+        if count > 2:
+            for i in range(j, n):
+                covariance[first_row + i, j] = covariance[first_row + j, i] = dot(product[i], A[j], groups)
+            continue
+        # Most rows of a shift register or a chain have one or two entries.
+        left, right = places[0] if count else 0, places[1] if count > 1 else 0
+        of_left, of_right = A[j, left], A[j, right] if count > 1 else 0.0
+        for i in range(j, n):
+            entry = of_left * product[i, left] + of_right * product[i, right]
+            covariance[first_row + i, j] = covariance[first_row + j, i] = entry
+
+
+@inline
+def _find_nonzeros(s: "State") -> None:
+    for i in range(s.states):
+        places, count = s.observer.nonzero[i], 0
+        for j in range(s.states):
+            places[count] = j
+            count += s.A[i, j] != 0.0
+        s.observer.nonzeros[i] = count
 
 
 @inline
 def propagate_covariance(s: "State", step: float, periods: float) -> float:
     """Returns the trace."""
     observer, noise, n = s.observer, s.noise, s.states
+    if n > 1:
+        _find_nonzeros(s)
     _transform(s, 0)
     for c in range(noise.channels):
         level = noise.level[owner_of(s, c)] * periods
