@@ -112,7 +112,12 @@ def _regressions() -> Iterator[Row]:
         np.testing.assert_allclose(estimator.theta, peer_block(), atol=1e-6)
         ours, peer = best_seconds(_on_fresh_estimators(spec, lambda fresh, u=u, y=y: fresh.update(u, y)), peer_block)
         yield _row(
-            f"`regression`, {width} input{'s' * (width > 1)}, in blocks", ours / count, "padasip", peer / few, target
+            f"`regression`, {width} input{'s' * (width > 1)}, in blocks",
+            ours / count,
+            "padasip",
+            peer / few,
+            target,
+            _regression_operations(width),
         )
         if width == 4:
             yield _single_calls(spec, list(u[:few]), list(y[:few]), list(regressors))
