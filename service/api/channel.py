@@ -9,6 +9,8 @@ import asyncio
 from collections.abc import Callable, Sequence
 
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+from websockets.frames import Frame as WireFrame
+from websockets.frames import Opcode
 from websockets.http11 import Request
 from websockets.protocol import State
 
@@ -16,6 +18,8 @@ from thetahat.service.shards.ports import Frame
 
 EXTENSION = "thetahat.channel"
 CLOSE_SECONDS = 5.0
+# Looking up a member of an enum takes as long as a small call.
+BINARY, TEXT, OPEN = Opcode.BINARY, Opcode.TEXT, State.OPEN
 
 
 class Tick:
@@ -59,7 +63,7 @@ class Channel:
 
     @property
     def is_open(self) -> bool:
-        return self._protocol.conn.state is State.OPEN and not self._transport.is_closing()
+        return self._protocol.conn.state is OPEN and not self._transport.is_closing()
 
     @property
     def unsent(self) -> int:
@@ -67,20 +71,20 @@ class Channel:
 
     def send(self, payload: bytes, binary: bool = False) -> None:
         if self.is_open:
-            connection = self._protocol.conn
-            (connection.send_binary if binary else connection.send_text)(payload)
-            self._outgoing += connection.data_to_send()
+            # No extension is ever agreed, so a whole message needs nothing of the connection's state.
+            self._outgoing.append(WireFrame(BINARY if binary else TEXT, payload).serialize(mask=False))
             self._outgoing_bytes += len(payload)
-            self._schedule()
+            if not self._due:
+                self._schedule()
 
     def arrive(self, frame: Frame) -> None:
         self._arrived.append(frame)
-        self._schedule()
+        if not self._due:
+            self._schedule()
 
     def _schedule(self) -> None:
-        if not self._due:
-            self._due = True
-            self._tick.add(self)
+        self._due = True
+        self._tick.add(self)
 
     def deliver(self) -> None:
         if self._arrived:

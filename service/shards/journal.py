@@ -19,7 +19,7 @@ from thetahat.service.stores.base import ShardStore, StoreError
 
 logger = logging.getLogger(__name__)
 # A commit to a cluster costs several times as much, and a node makes them for many shards.
-GATHER_SECONDS, CLUSTER_GATHER_SECONDS = 0.004, 0.010
+GATHER_SECONDS, CLUSTER_GATHER_SECONDS = 0.007, 0.010
 RETRY_SECONDS = 0.2
 LARGE_BYTES = 1 << 18
 ENTRY_OVERHEAD = 100

@@ -92,7 +92,7 @@ class Runner:
             )
         session.accept(raw, count, cursor, now)
         quick = session.cost < SLOW_MICROSECONDS and count * session.cost < INLINE_MICROSECONDS
-        if session.jobs is None and quick and session.learned + count < session.estimator.next_work:
+        if session.jobs is None and quick and (session.steady or session.learned + count < session.estimator.next_work):
             try:
                 return session.apply(rows)
             except Exception as error:

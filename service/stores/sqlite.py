@@ -33,8 +33,8 @@ def _connect(path: Path, schema: str, *pragmas: str) -> sqlite3.Connection:
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     if not path.exists():
         path.touch(mode=0o600)
-    # A cached statement would keep a copy of all that it last wrote.
-    connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False, cached_statements=0)
+    # A cached statement keeps a copy of all that it last wrote. One is enough for a run of appends.
+    connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False, cached_statements=1)
     try:
         (found,) = connection.execute("PRAGMA user_version").fetchone()
         if found not in (0, FORMAT):
