@@ -80,7 +80,7 @@ def fleet_rows(browser: Browser, url: str) -> Iterator[Row]:
     yield Row(f"{work}, slowest search or sort", f"{median(answered):.0f} ms")
 
 
-def heap_row(browser: Browser, url: str, seconds: int = 150) -> Row:
+def heap_row(browser: Browser, url: str, seconds: int = 450) -> Row:
     """The page gets its messages ten times as often as usual, so that each of its buffers fills in the first half."""
     u, y = Car(0).drive(6000)
     with Client(url) as client, client.stream("fast", car_spec()) as stream, browser.new_page(viewport=SCREEN) as page:
@@ -103,7 +103,7 @@ def heap_row(browser: Browser, url: str, seconds: int = 150) -> Row:
                 page.wait_for_timeout(500)
                 devtools.send("HeapProfiler.collectGarbage")
                 heaps.append(devtools.send("Runtime.getHeapUsage")["usedSize"] / 1e6)
-    # The buffers fill and are thinned by turns, so a leak shows as a rising floor.
+    # The buffers fill and are thinned about every 190 s, so a leak shows as a floor that rises between two of those.
     middle, last = np.array_split(heaps, 3)[1:]
     work = f"Heap of a page on a 1 kHz session, {seconds} s at {HASTE}× its usual updates"
     ours = f"{min(middle):.1f}–{max(middle):.1f} MB in the middle third, {min(last):.1f}–{max(last):.1f} MB in the last"
