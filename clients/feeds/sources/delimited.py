@@ -11,7 +11,14 @@ import polars as pl
 
 from thetahat.clients.feeds import names
 from thetahat.clients.feeds.source import Reading
-from thetahat.clients.feeds.tables.layout import Layout, column_names, find_layout, split_cells, squeezed
+from thetahat.clients.feeds.tables.layout import (
+    Layout,
+    column_names,
+    find_layout,
+    split_cells,
+    squeezed,
+    without_loose_cells,
+)
 from thetahat.clients.feeds.tables.numbers import MARKS, Numbers, readings, shown_mark
 from thetahat.clients.feeds.tables.table import Frame, Table
 from thetahat.clients.feeds.text import Text, TextSource
@@ -137,7 +144,8 @@ class Delimited(TextSource, Table):
         end = 0
         while (found := piece.find(telltale, end)) >= 0:
             begin, end = piece.rfind("\n", 0, found) + 1, piece.find("\n", found) + 1 or len(piece)
-            columns = column_names(next(split_cells(piece[begin:end], self._separator)))
+            cells = next(split_cells(piece[begin:end], self._separator))
+            columns = column_names(without_loose_cells(cells, self._separator, len(self._layout.columns)))
             if first in columns and telltale in columns and not any(map(readings, columns)):
                 spellings = {names.key(name): name for name in self._layout.columns}
                 same = set(self._layout.columns)

@@ -32,6 +32,14 @@ def squeezed(text: str) -> str:
     return re.sub(r"(?m)^ | $", "", re.sub(r"[ \t]+", " ", text))
 
 
+def without_loose_cells(cells: list[str], separator: str, width: int) -> list[str]:
+    """Where spaces separate the cells, a header's comment mark and its units in brackets are no columns."""
+    if separator != " " or len(cells) <= width:
+        return cells
+    cells = cells[1:] if not cells[0].strip("#%/") else cells
+    return re.split(r" (?![(\[])", " ".join(cells)) if len(cells) > width else cells
+
+
 def column_names(cells: Sequence[str]) -> list[str]:
     seen: Counter[str] = Counter()
     columns = []
@@ -68,6 +76,7 @@ def find_layout(head: str) -> Layout:
             ends.append(reader.line_num)
     start = _first_data_row(rows)
     width = Counter(len(row) for row in rows[start : start + 50]).most_common(1)[0][0]
+    rows[:start] = [without_loose_cells(row, separator, width) for row in rows[:start]]
     above = [place for place in range(start) if 2 * len(rows[place]) > width or place == start - 1]
     if not above:
         return Layout(separator, column_names([""] * width), {}, 0)
@@ -80,6 +89,11 @@ def find_layout(head: str) -> Layout:
                 f"the header on line {ends[header]} names {len(columns)} columns, but the rows have {width} cells. "
                 "If the numbers have decimal commas, save the file with semicolons between the cells."
             )
+    if separator == " " and len(columns) > max(map(len, rows[start:])):
+        raise ValueError(
+            f"the header on line {ends[header]} has {len(columns)} words, but the rows have {width} cells. "
+            "Take the spaces out of the columns' names, or save the file with commas or tabs between the cells."
+        )
     below = [place for place in range(header + 1, start) if _is_units(rows[place])]
     units = dict(zip(columns, (cell.strip(" ()[]") for cell in rows[below[0]]), strict=False)) if below else {}
     # A row between the header and the data that holds a number is a row of data with a stray word in it.

@@ -17,6 +17,7 @@ CLEAN = csv_text(TABLE)
 BODY = CLEAN.partition("\n")[2]
 LINES = CLEAN.splitlines()
 EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
+SPACED = CLEAN.replace(",", " ")
 RECORDS = [dict(zip("tuy", row, strict=True)) for row in TABLE.tolist()]
 JSONL = "".join(json.dumps(record) + "\n" for record in RECORDS)
 LONG = [(t, name, value) for t, u, y in TABLE.tolist() for name, value in (("u", u), ("y", y))]
@@ -35,6 +36,13 @@ SAVED_OTHERWISE = {
     "tabs and decimal commas": EUROPEAN.replace(";", "\t"),
     "bars": CLEAN.replace(",", "|"),
     "aligned with spaces": "".join("".join(f"{cell:>12}" for cell in line.split(",")) + "\n" for line in LINES),
+    "numpy's savetxt": "# " + SPACED,
+    "numpy's savetxt, appended to": "\n".join(
+        ["# t u y", *SPACED.split("\n")[1:100], "# t u y", *SPACED.split("\n")[100:]]
+    ),
+    "spaces and a commented units row": "% t u y\n% s N m/s\n" + SPACED.partition("\n")[2],
+    "spaces before units": "# t [s] u (N) y [m/s]\n" + SPACED.partition("\n")[2],
+    "spaces and a column named #": "# t u y\n" + "".join(f"{k} {t} {u} {y}\n" for k, (t, u, y) in enumerate(TABLE)),
     "spaces around cells": CLEAN.replace(",", " , "),
     "byte order mark": "\ufeff" + CLEAN,
     "crlf": CLEAN.replace("\n", "\r\n"),
@@ -195,6 +203,7 @@ def test_a_cell_that_only_begins_like_a_number_is_not_one(cell):
         ("t,u,y\n", "no rows of numbers"),
         (CLEAN.encode("utf-16"), "--encoding"),
         (CLEAN.replace(".", ","), "decimal commas"),
+        ("wall time u y\n" + BODY.replace(",", " "), "line 1 has 4 words, but the rows have 3 cells"),
         ("t,u,speed\n" + BODY, "no signal 'y'"),
         ("t,u,y (GPS),y (OBD)\n0,1,2,3\n", "fits several signals: 'y .GPS.', 'y .OBD.'"),
         ("t,u,y\n0,first,2\n1,second,3\n", "'u' has no numbers, but text such as 'first'"),
