@@ -118,6 +118,7 @@ class Delimited(TextSource, Table):
             or len(places) < len(wanted)
             or not max(places.values()) < width <= len(self._columns) + piece.endswith(self._separator + "\n")
             or ('"' in piece and f'{self._separator} "' in piece)
+            or self._ends_in_quotes(piece)  # polars may panic
         ):
             return None
         types = {places[name]: pl.Float64 for name in numeric}
@@ -128,6 +129,9 @@ class Delimited(TextSource, Table):
         except pl.exceptions.PolarsError:
             return None
         return dict(zip(places, frame.get_columns(), strict=True)) if len(frame) == lines else None
+
+    def _ends_in_quotes(self, piece: str) -> bool:
+        return bool(re.search(f'(^|[{self._separator}]) *"[^"]*$', piece[piece.rfind("\n") + 1 :]))
 
     def _between_headers(self, piece: str, wanted: list[str]) -> Iterator[Frame]:
         """Loggers write the header again when they restart, and its columns may have changed."""
@@ -163,7 +167,7 @@ class Delimited(TextSource, Table):
             rows = [
                 next(split_cells(line[: csv.field_size_limit()], self._separator), []) for line in piece.splitlines()
             ]
-        if not piece.endswith("\n") and 1 < len(rows[-1]) < width:
+        if self._ends_in_quotes(piece) or (not piece.endswith("\n") and 1 < len(rows[-1]) < width):
             self.tally.refuse("the last line is cut short")
             rows.pop()
         kept = []

@@ -1,12 +1,13 @@
 import gzip
 import random
+import re
 from contextlib import suppress
 
 import numpy as np
 import polars as pl
 import pytest
 
-from tests.clients.feeds.test_tables import CLEAN, RECORDS, SAVED_OTHERWISE, dated
+from tests.clients.feeds.test_tables import CLEAN, RECORDS, SAVED_OTHERWISE, TABLE, dated
 from tests.logs import aligned, write
 from thetahat.clients.feeds.alignment.aligner import Needs
 from thetahat.clients.feeds.source import Reading
@@ -14,6 +15,7 @@ from thetahat.clients.feeds.survey import survey
 
 SCRAPS = [b'"', b",", b";", b"\n", b"\r", b"\0", b"\xff", b"1e308", b"-1e308", b"9" * 400, b"{", b"[", b"]", b"null"]
 SCRAPS += [b":", b" ", b"t,u,y\n", b"\\ud800", b"true", b"inf", b"2026-13-45", b"PM", b"@", b"\xd9\xa3", b"{}", b"^.*$"]
+QUOTED = re.sub(r"[^,\n]+", r'"\g<0>"', CLEAN)
 FILES = [content if isinstance(content, bytes) else content.encode() for content in SAVED_OTHERWISE.values()]
 FILES += [dated(spell).encode() for spell in (str, lambda m: f"{m:%d.%m.%Y %H:%M:%S.%f}", lambda m: f"{m:%X.%f}")] * 3
 
@@ -65,3 +67,14 @@ def test_parquet_columns_of_every_kind_can_be_surveyed(tmp_path):
     ).write_parquet(tmp_path / "log.parquet")
     found = survey(str(tmp_path / "log.parquet"), Reading(), 0, print)
     assert (found.seconds, {signal.name: signal.max for signal in found.signals}["on"]) == (29, 1)
+
+
+@pytest.mark.parametrize("last", ['"', '"30","1","', '"30","1","2'])
+def test_a_last_line_that_is_cut_inside_quotes_is_skipped(tmp_path, last):
+    rows, source = aligned(write(tmp_path / "log.csv", QUOTED + last))
+    assert rows[:, [2, 0, 1]].tolist() == TABLE.tolist()
+    assert source.tally.skipped == {"the last line is cut short": 1}
+
+
+def test_a_whole_last_line_in_quotes_needs_no_newline(tmp_path):
+    assert aligned(write(tmp_path / "log.csv", QUOTED.strip()))[0][:, [2, 0, 1]].tolist() == TABLE.tolist()
