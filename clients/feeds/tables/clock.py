@@ -86,6 +86,8 @@ class Clock:
         return self._written(cells)
 
     def _scaled(self, values: Floats) -> Floats:
+        if self.unit is None:
+            self.unit = time_unit("", self._numbers.unit)
         if self.unit is None and (known := values[np.abs(values) < ABSURD][:100]).size:
             self.unit = self._unit_by_size(known)
         times, over = TIME_UNITS[self.unit or "s"]

@@ -72,6 +72,11 @@ class Numbers:
         self.points_are_decimal = points_are_decimal
         self._units: dict[str, str] = {}
 
+    @property
+    def unit(self) -> str:
+        """The one that the cells read so far carry, as in "5 min"."""
+        return self._units.get("", "")
+
     def read(self, cells: pl.Series, signal: str = "") -> tuple[Floats, pl.Series]:
         """The values, NaN where there is none, and the cells that are neither numbers nor blank."""
         if cells.dtype != pl.String:

@@ -65,6 +65,7 @@ SAVED_OTHERWISE = {
     "header again, reordered": "\n".join(LINES[:101]) + "\n" + csv_text(TABLE[100:, [0, 2, 1]], "t,y,u"),
     "comments in cells": "t,u,y,note\n" + BODY.replace("\n", ',"a, b\nc"\n'),
     "milliseconds": "Time (ms),u,y\n" + "".join(f"{round(t * 1000)},{u},{y}\n" for t, u, y in TABLE.tolist()),
+    "milliseconds in cells": "Time,u,y\n" + "".join(f"{round(t * 1000)} ms,{u},{y}\n" for t, u, y in TABLE.tolist()),
     "units in cells": "t,u,y\n" + "".join(f"{t},{u}%,{y} km/h\n" for t, u, y in TABLE.tolist()),
     "long": long_text(LONG),
     "long, signal by signal": long_text(sorted(LONG, key=lambda row: row[1])),
@@ -248,3 +249,8 @@ def test_every_row_is_used_or_skipped_for_a_reason(tmp_path):
 def test_a_signal_that_is_only_named_like_a_time_is_not_the_clock(tmp_path, name):
     table = np.column_stack([np.random.default_rng(0).normal(size=len(TABLE)), TABLE[:, 1:]])
     assert aligned(write(tmp_path / "log.csv", csv_text(table, f"{name},u,y")))[1].clock is None
+
+
+def test_a_time_in_minutes_says_so_in_its_cells(tmp_path):
+    rows, _ = aligned(write(tmp_path / "log.csv", "Time,u,y\n0 min,1,2\n0.5 min,2,3\n1 min,3,4\n"))
+    assert rows[:, 2].tolist() == [0, 30, 60]
