@@ -14,15 +14,13 @@ import msgspec
 import numpy as np
 
 from thetahat.clients.feeds.alignment.aligner import Plan
-from thetahat.clients.feeds.source import Batch, Floats
+from thetahat.clients.feeds.source import CALENDAR_TIME, Batch, Floats
 
 #: As many as fit into a cursor.
 FILES = 30
 SPANS = 25
 FORMULA_BYTES = 700
 OPENING_ROWS = 64
-#: Times from here on are Unix time, and so mean the same in every file.
-CALENDAR_TIME = 1e9
 SPAN_GAP_SECONDS = 60
 
 

@@ -11,6 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
+#: Times from here on are Unix time, and so mean the same in every file.
+CALENDAR_TIME = 1e9
 
 
 class Signal(NamedTuple):

@@ -201,6 +201,11 @@ def _holds_numbers(cells: pl.Series) -> bool | None:
     return 2 * numbers > len(filled) if filled else None
 
 
+def holds_moments(cells: pl.Series) -> bool:
+    """Whether it begins with an ISO date and time, which no other kind of signal does."""
+    return any(_ISO.match(cell) for cell in cells.drop_nulls().head(1).cast(pl.String))
+
+
 def time_candidates(columns: Sequence[Signal], reading: Reading) -> list[Signal]:
     """The columns that may hold the time, judging by their names, the likeliest first."""
     if reading.time == "none":

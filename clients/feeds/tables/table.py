@@ -10,8 +10,8 @@ import numpy as np
 import polars as pl
 
 from thetahat.clients.feeds import names
-from thetahat.clients.feeds.source import Batch, Enough, Floats, Signal, Source, Tally, joined, quiet
-from thetahat.clients.feeds.tables.clock import Clock, surely_time, time_candidates
+from thetahat.clients.feeds.source import CALENDAR_TIME, Batch, Enough, Floats, Signal, Source, Tally, joined, quiet
+from thetahat.clients.feeds.tables.clock import Clock, holds_moments, surely_time, time_candidates
 from thetahat.clients.feeds.tables.numbers import MARKS, Numbers, is_blank, readings
 
 Frame = Mapping[str, pl.Series]
@@ -87,10 +87,42 @@ class Table(Source):
 
     @cached_property
     def _time_column(self) -> str | None:
-        """The fullest of the columns that are named like a time and run forward."""
         candidates = time_candidates([Signal(column, self.unit(column)) for column in self._head], self.reading)
         if self.reading.time is not None:
             return candidates[0].name if candidates else None
+        found = self._running_forward(candidates)
+        if found is None or not np.ptp(self._head_times(found)):
+            found = self._in_any_order(candidates) or found
+        twin = f"{found} (2)"
+        if found and twin in self._head and not self.surveyed and not self._head[twin].equals(self._head[found]):
+            raise ValueError(
+                f"the time columns {found!r} and {twin!r} differ. Export the signals on one time axis, "
+                "or name the column that the chosen signals share with --time."
+            )
+        return found
+
+    def _in_any_order(self, candidates: Sequence[Signal]) -> str | None:
+        """A column that is a time beyond doubt, wherever it runs and, if it holds dates, whatever its name."""
+        named = [candidate.name for candidate in candidates]
+        for column in named + [column for column, cells in self._head.items() if holds_moments(cells)]:
+            times = self._head_times(column)
+            forward, backward = _directions(times)
+            if 3 * (forward + backward) <= len(times) or (forward < 2 * backward and not self._can_sort(len(times))):
+                continue
+            if np.median(times) > CALENDAR_TIME or (_sure(column) and backward > 10 * forward):
+                return column
+        return None
+
+    def _head_times(self, column: str) -> Floats:
+        times = self._new_clock(column).read(self._head)
+        return times[np.isfinite(times)]
+
+    def _can_sort(self, rows: int) -> bool:
+        """The first few rows of a live source say too little to wait for its end."""
+        return rows > (100 if self.live else 1)
+
+    def _running_forward(self, candidates: Sequence[Signal]) -> str | None:
+        """The fullest of the columns that are named like a time and run forward."""
         best, most, doubt = None, 0.0, None
         for candidate in candidates:
             clock = self._new_clock(candidate.name)
@@ -100,9 +132,8 @@ class Table(Source):
                 doubt = doubt or error
                 continue
             known = times[np.isfinite(times)]
-            steps = np.diff(known)
-            forward, backward = (steps > 0).sum(), (steps < 0).sum()
-            sure = surely_time(candidate.name.rpartition(".")[2]) and candidate.name != "T"
+            forward, backward = _directions(known)
+            sure = _sure(candidate.name)
             if sure and not known.size and not all(is_blank(str(cell)) for cell in self._head[candidate.name]):
                 cell = self._head[candidate.name].drop_nulls()[0]
                 doubt = doubt or ValueError(
@@ -111,7 +142,9 @@ class Table(Source):
                 )
             # Another signal may rise too, so a number under a vaguer name must rise in most rows.
             vague = clock.numeric and not sure
-            if (forward > max(10 * backward, len(steps) / 2) if vague else forward >= 2 * backward) and known.size:
+            if (
+                forward > max(10 * backward, (known.size - 1) / 2) if vague else forward >= 2 * backward
+            ) and known.size:
                 fullness = known.size * (1 if sure or not clock.numeric else 0.5) * (1 if forward else 0.5)
                 if fullness > 1.1 * most:
                     best, most = candidate.name, fullness
@@ -160,8 +193,15 @@ class Table(Source):
 
     def batches(self, names: Sequence[str]) -> Iterator[Batch]:
         batches = self._batches(names)
-        if self._listed_signal_by_signal():
-            yield joined([batch for batch in batches if batch.size] or [quiet(len(names))]).in_time_order()
+        times = np.empty(0) if self._time_column is None else self._head_times(self._time_column)
+        forward, backward = _directions(times)
+        unordered = forward < 2 * backward and self._can_sort(len(times))
+        if unordered and self.reading.follow:
+            raise ValueError(f"--follow needs rows in the order of time, and {self._time_column!r} runs backward.")
+        if unordered or self._listed_signal_by_signal():
+            whole = joined([batch for batch in batches if batch.size] or [quiet(len(names))])
+            # Rows that share a time are newest first too.
+            yield (whole.take(slice(None, None, -1)) if backward > forward else whole).in_time_order()
         else:
             yield from batches
 
@@ -225,6 +265,16 @@ class Table(Source):
             self.tally.unreadable[signal] += len(unreadable)
             self.tally.examples.setdefault(signal, unreadable[0])
         return values
+
+
+def _sure(column: str) -> bool:
+    return surely_time(column.rpartition(".")[2]) and column != "T"
+
+
+def _directions(times: Floats) -> tuple[int, int]:
+    """How many steps go forward, and how many backward."""
+    steps = np.diff(times)
+    return int((steps > 0).sum()), int((steps < 0).sum())
 
 
 def _folded(label: str) -> str:

@@ -67,6 +67,9 @@ SAVED_OTHERWISE = {
     "milliseconds": "Time (ms),u,y\n" + "".join(f"{round(t * 1000)},{u},{y}\n" for t, u, y in TABLE.tolist()),
     "milliseconds in cells": "Time,u,y\n" + "".join(f"{round(t * 1000)} ms,{u},{y}\n" for t, u, y in TABLE.tolist()),
     "units in cells": "t,u,y\n" + "".join(f"{t},{u}%,{y} km/h\n" for t, u, y in TABLE.tolist()),
+    "newest first": csv_text(TABLE[::-1]),
+    "long, newest first": long_text(LONG[::-1]),
+    "the time twice": csv_text(TABLE[:, [0, 1, 0, 2]], "Time,u,Time,y"),
     "long": long_text(LONG),
     "long, signal by signal": long_text(sorted(LONG, key=lambda row: row[1])),
     "json lines": JSONL,
@@ -143,6 +146,13 @@ def test_date_spellings_give_the_same_times(tmp_path, spelling):
     spell = spelling if callable(spelling) else lambda moment: moment.strftime(spelling)
     rows, _ = aligned(write(tmp_path / "log.csv", dated(spell)))
     assert_array_equal(rows[:, 2], START.timestamp() + TABLE[:, 0])
+
+
+def test_the_date_column_of_a_file_with_the_newest_row_first_is_not_its_clock(tmp_path):
+    start = START - timedelta(hours=1)
+    header, *lines = dated(lambda m: f"{m:%d.%m.%Y;%H:%M:%S.%f}", "Date;Time;u;y", start).splitlines()
+    rows, _ = aligned(write(tmp_path / "log.csv", "\n".join([header, *lines[::-1]])))
+    assert_array_equal(rows[:, 2], start.timestamp() + TABLE[:, 0])
 
 
 def test_a_date_column_joins_its_time_column(tmp_path):
@@ -254,3 +264,28 @@ def test_a_signal_that_is_only_named_like_a_time_is_not_the_clock(tmp_path, name
 def test_a_time_in_minutes_says_so_in_its_cells(tmp_path):
     rows, _ = aligned(write(tmp_path / "log.csv", "Time,u,y\n0 min,1,2\n0.5 min,2,3\n1 min,3,4\n"))
     assert rows[:, 2].tolist() == [0, 30, 60]
+
+
+@pytest.mark.parametrize("name", ["time", "created_at", ""])
+@pytest.mark.parametrize("order", [np.arange(300), np.arange(300)[::-1], np.random.default_rng(0).permutation(300)])
+def test_dates_are_the_clock_under_any_name_and_in_any_order(tmp_path, name, order):
+    header, *lines = dated(str, f"{name};u;y").splitlines()
+    rows, _ = aligned(write(tmp_path / "log.csv", "\n".join([header, *(lines[k] for k in order)])))
+    assert_array_equal(rows[:, [2, 0, 1]], TABLE + np.array([START.timestamp(), 0, 0]))
+
+
+def test_a_date_that_stands_still_is_not_the_clock(tmp_path):
+    log = dated(lambda _: START, "serviced;u;y")
+    assert aligned(write(tmp_path / "log.csv", log))[1].clock is None
+
+
+def test_a_file_with_the_newest_row_first_cannot_be_followed(tmp_path):
+    with pytest.raises(ValueError, match="--follow needs rows in the order of time"):
+        aligned(write(tmp_path / "log.csv", csv_text(TABLE[::-1])), follow=True)
+
+
+def test_signals_with_time_columns_of_their_own_are_not_paired_by_row(tmp_path):
+    path = write(tmp_path / "log.csv", "Time,u,Time,y,z\n0,1,0,2,5\n1,2,2,3,6\n2,3,4,4,7\n")
+    with pytest.raises(ValueError, match=r"'Time' and 'Time \(2\)' differ"):
+        aligned(path)
+    assert aligned(path, inputs=["z"], time="Time (2)")[0][:, 2].tolist() == [0, 2, 4]
