@@ -27,7 +27,8 @@ PAUSE_SECONDS = 60
 
 def replay(source: Source, session: str, destination: Destination, speed: float = 0) -> Account:
     """`speed` is a multiple of real time, and 0 is as fast as the server takes it."""
-    binding = Binding.of(destination.setup(session, source.live).channels, source)
+    setup = destination.setup(session, source.live)
+    binding = Binding.of(setup.channels, source)
     connect = partial(destination.client.stream, session, estimate_every=0, retry_for=None if source.live else 60)
     with ExitStack() as stack:
         readings: Iterable[Batch] = source.batches(binding.names)
@@ -38,6 +39,8 @@ def replay(source: Source, session: str, destination: Destination, speed: float 
             first = next(filter(lambda batch: batch.size, batches), None)
             if first is None:
                 raise ValueError("no row could be used: " + "; ".join(Account.of(source).lines()))
+            # Before the session is made, since the remedy may be another spec.
+            Aligner(binding, setup.needs).check_clock(first)
             setup, stream = destination.open(session, source.live, connect)
         except Stopped:
             return Account.of(source)

@@ -68,6 +68,8 @@ class Aligner:
     def align(self, source: Source, batches: Iterable[Batch] | None = None) -> Iterator[Floats]:
         for batch in source.batches(self.binding.names) if batches is None else batches:
             self.seconds_assumed = source.seconds_assumed
+            if batch.size and not any(self.reported):
+                self.check_clock(batch)
             blocks = list(self.push(batch))
             source.tally.skip("none of the wanted signals", self.unrelated)
             self.unrelated = 0
@@ -78,14 +80,36 @@ class Aligner:
                 example = source.tally.examples.get(name)
                 raise ValueError(f"{name!r} has no numbers" + (f", but text such as {example!r}." if example else "."))
 
+    def check_clock(self, first: Batch) -> None:
+        """Refuses a file whose first readings show that its time will not do for the model."""
+        self._check_timed(first)
+        if first.t is None or self.needs.static:
+            return
+        output = first.columns[self.binding.measured[0]]
+        measured = np.flatnonzero(~np.isnan(output))[:HEAD_ROWS]
+        steps, moves = np.diff(first.t[measured]), output[measured[1:]] != output[measured[:-1]]
+        if np.count_nonzero(steps[moves] == 0) < max(0.4 * np.count_nonzero(moves), 10):
+            return
+        # Resampling copes, at a step that the clock can tell.
+        tick = _typical(steps, 0.5)
+        if self.needs.seconds or tick is None or tick > 1.1 * (self.needs.dt or tick):
+            raise ValueError(
+                f"the time is too coarse: about {len(measured) / (np.count_nonzero(steps) + 1):.0f} readings share "
+                "each value of it. Name a finer column with --time, or for evenly spaced rows give --time none "
+                "and the seconds between them: --dt."
+            )
+
+    def _check_timed(self, batch: Batch) -> None:
+        if batch.t is None and self.needs.seconds and self.needs.dt is None:
+            raise ValueError(
+                "the model's equations need the time, and no time column was found. "
+                "Name it with --time COLUMN, or give the seconds between rows: --dt."
+            )
+
     def push(self, batch: Batch) -> Iterator[Floats]:
         """A batch without rows says that a live source is quiet, and that the first rows should wait no longer."""
         if batch.size:
-            if batch.t is None and self.needs.seconds and self.needs.dt is None:
-                raise ValueError(
-                    "the model's equations need the time, and no time column was found. "
-                    "Name it with --time COLUMN, or give the seconds between rows: --dt."
-                )
+            self._check_timed(batch)
             if self.state.timed != (batch.t is not None):
                 yield from self.finish()
                 self.state.timed = not self.state.timed

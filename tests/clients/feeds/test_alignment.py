@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from tests.logs import lag
+from tests.logs import aligned, csv_text, lag, write
 from thetahat.clients.feeds.alignment.aligner import Aligner, Needs, State
 from thetahat.clients.feeds.binding import Binding, Channels
 from thetahat.clients.feeds.source import Batch, joined
@@ -83,3 +83,25 @@ def test_expressions_take_held_values_and_an_unknown_condition_forbids_learning(
     batch = Batch(np.arange(5) / 10, [np.array([nan, 1, nan, 3, nan]), np.array([2, nan, 4, 6, 8.0])])
     expected = [[nan, nan, 0], [-1, 2, 1], [-1, 3, 1], [-3, 6, 0], [-3, 7, 0]]
     assert_array_equal(align(batch, Needs(), binding=binding)[:, [0, 1, 3]], expected)
+
+
+@pytest.mark.parametrize(
+    ("tick", "needs"), [(1, Needs(seconds=True)), (1, Needs(even=True, dt=0.1)), (86400, Needs(even=True))]
+)
+def test_a_clock_too_coarse_for_the_model_is_refused(tmp_path, tick, needs):
+    table = lag()
+    table[:, 0] //= tick
+    path = write(tmp_path / "log.csv", csv_text(table))
+    with pytest.raises(ValueError, match=f"about {min(10 * tick, 300)} readings share each value.*--time none"):
+        aligned(path, needs=needs)
+    assert len(aligned(path, needs=Needs(static=True))[0]) == 300
+
+
+def test_a_coarse_clock_serves_for_resampling_and_rows_written_twice_are_no_sign_of_one(tmp_path):
+    table = lag()
+    assert (
+        len(aligned(write(tmp_path / "twice.csv", csv_text(table.repeat(2, 0))), needs=Needs(seconds=True))[0]) == 600
+    )
+    table[:, 0] //= 1
+    rows, _ = aligned(write(tmp_path / "log.csv", csv_text(table)), needs=Needs(even=True))
+    assert rows[:, [2, 0, 1]].tolist() == table[9::10].tolist()

@@ -187,3 +187,13 @@ def test_a_feed_of_signals_at_their_own_rates_ends_with_the_bits_of_a_fit(server
     options = ("--input", "accelerator_pedal_position", "--output", "vehicle_speed", "--model", "neural")
     assert "resampled" in run("feed", log, "--session", "openxc", "--url", server.url, *options)
     assert client.theta("openxc")["theta"] == run_json("fit", log, *options)["theta"]
+
+
+def test_a_file_that_needs_dt_leaves_no_session_in_the_way_of_giving_it(feed, client, tmp_path):
+    model = {"kind": "equations", "states": {"y": "2*u - a*y"}, "parameters": {"a": {"initial": 2}}}
+    options = ("--spec", write(tmp_path / "spec.json", json.dumps({"inputs": ["u"], "outputs": ["y"], "model": model})))
+    untimed = csv_text(lag()[:, 1:], "u,y")
+    with pytest.raises(ValueError, match="--dt"):
+        feed(untimed, *options)
+    feed(untimed, *options, "--dt", 0.1)
+    assert samples_in(client, feed.session) == 300
