@@ -48,6 +48,7 @@ class Link(ABC):
         self._wake, self._progress = asyncio.Event(), asyncio.Event()
         self._woken = False
         self._down_since: float | None = None
+        self._reached = False
 
         self.outboxes: dict[str, Outbox] = {}
         self._wanted: set[str] = set()
@@ -172,12 +173,12 @@ class Link(ABC):
                 return self._fail(error)
             if self._down_since is None:
                 self._down_since, delay = time.monotonic(), FIRST_RETRY_SECONDS
-                if problem.passing and self.outboxes:
+                if problem.passing and self._reached:
                     logger.warning("%s. Samples are kept, and the connection is tried again", problem)
             waited_out = self._retry_for is not None and time.monotonic() - self._down_since >= self._retry_for
             # A server that was never reached is more likely a wrong address than a tunnel.
-            never_reached = problem.code == "unreachable" and not self.outboxes and self._retry_for is None
-            if waited_out or never_reached or not (problem.passing or (problem.status == 429 and self.outboxes)):
+            never_reached = problem.code == "unreachable" and not self._reached and self._retry_for is None
+            if waited_out or never_reached or not (problem.passing or (problem.status == 429 and self._reached)):
                 return self._fail(problem)
             await asyncio.sleep(delay * random.uniform(0.5, 1.0))
             delay = min(LONGEST_RETRY_SECONDS, 1.6 * delay)
@@ -188,6 +189,8 @@ class Link(ABC):
             socket = await connect(**self._socket_options(), close_timeout=1)
         except (OSError, WebSocketException) as error:
             raise self._address.socket_failure(error) from None
+        if not (self.outboxes or self._wanted):  # a fleet without sessions gets no hello
+            self._reached, self._down_since = True, None
         writing = asyncio.create_task(self._keep_writing(socket))
         try:
             while True:
@@ -235,7 +238,7 @@ class Link(ABC):
 
     def _greeted(self, session: str, message: dict[str, Any]) -> None:
         hello = msgspec.convert(message, Hello)
-        self._down_since = None
+        self._reached, self._down_since = True, None
         with self._lock:
             if session in self.outboxes:
                 self.outboxes[session].resume(hello)

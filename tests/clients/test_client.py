@@ -191,3 +191,19 @@ def test_feeds_outlast_an_outage_but_not_their_patience(tmp_path):
         fleet.flush()
         for name in ("streamed", "in-fleet"):
             assert_same_state(client, name, reference(u, y)[0])
+
+
+def test_a_gateway_that_has_no_session_at_the_moment_outlasts_a_restart(tmp_path, caplog):
+    u, y = drive(100)
+    with ForkedServer(tmp_path) as server, Client(server.url) as client:
+        for name in ("sold", "bought"):
+            client.create(name, SPEC)
+        fleet = client.fleet(["sold"])
+        client.delete("sold")
+        wait_until(lambda: not fleet.connected)
+        server.kill()
+        wait_until(lambda: "tried again" in caplog.text)
+        server.start()
+        fleet.send("bought", u, y)
+        fleet.flush()
+        assert_same_state(client, "bought", reference(u, y)[0])
