@@ -10,6 +10,7 @@ import msgspec
 from thetahat.clients.address import Address
 from thetahat.service.errors import ServiceError
 from thetahat.service.protocol.messages import check_session_id
+from thetahat.service.protocol.rows import check_seconds
 
 if TYPE_CHECKING:
     import httpx
@@ -91,6 +92,7 @@ class Calls(ABC, Generic[Answer]):
         self, session: str, u: Any, y: Any, t: Any = None, learn: Any = True, seq: int | None = None, cursor: Any = None
     ) -> Answer:
         """Answers with the predictions once the samples are durable. With `seq` it is safe to repeat."""
+        check_seconds(t)
         body = {"u": u, "y": y, "t": t, "learn": learn, "seq": seq, "cursor": cursor}
         return self._call("POST", session_path(session, "/samples"), body)
 

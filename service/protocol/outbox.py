@@ -8,7 +8,7 @@ import numpy as np
 
 from thetahat.service.errors import ServiceError
 from thetahat.service.protocol.messages import Hello, encode_cursor
-from thetahat.service.protocol.rows import Layout
+from thetahat.service.protocol.rows import Layout, check_seconds
 
 BLOCK_BYTES = 1 << 20
 
@@ -45,6 +45,8 @@ class Outbox:
 
     def put(self, u: Any, y: Any, t: Any, learn: Any, cursor: Any) -> int:
         """Queues a sample or a block, and returns how many samples that was."""
+        if not (t is None or isinstance(t, (float, int))):
+            check_seconds(t)
         bookmark = None if cursor is None else encode_cursor(cursor)
         rows = self._plain_row(u, y, t, learn)
         if rows is None:

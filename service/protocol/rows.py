@@ -95,6 +95,13 @@ class Layout:
         return rows
 
 
+def check_seconds(t: Any) -> None:
+    """An array of dates or durations would pass for numbers, in its own unit."""
+    # Dates with a zone become objects in an array.
+    if np.asarray(t).dtype.kind in "mM" or getattr(getattr(t, "dtype", None), "kind", None) == "M":
+        raise ServiceError("bad_message", "t is a number of seconds, not a date or a duration. Convert it first")
+
+
 def _numbers(label: str, values: Any) -> Rows:
     try:
         return np.asarray(values, dtype=np.float64)
@@ -118,6 +125,8 @@ def _columns(label: str, signals: Any, names: list[str], first: int, on_wire: bo
             if name not in names:
                 raise ServiceError("bad_message", f"{label} has no signal {str(name)[:100]!r}; it has {names}")
         return [(name, first + names.index(name), _column(name, values)) for name, values in signals.items()]
+    if hasattr(signals, "columns") and set(signals.columns) == set(names):  # a data frame, in any order
+        signals = signals[names]
     values = _numbers(label, signals)
     if not names and not values.size:
         return []

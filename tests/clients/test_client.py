@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 import numpy as np
+import polars as pl
 import pytest
 
 from tests.servers import ForkedServer, clean_environment, wait_until
@@ -207,3 +208,24 @@ def test_a_gateway_that_has_no_session_at_the_moment_outlasts_a_restart(tmp_path
         fleet.send("bought", u, y)
         fleet.flush()
         assert_same_state(client, "bought", reference(u, y)[0])
+
+
+@pytest.mark.parametrize("kind", ["datetime64[ns]", "timedelta64[ms]"])
+def test_dates_and_durations_are_not_taken_for_seconds(client, car, kind):
+    (u, y), t = drive(3), np.arange(3).astype(kind)
+    with client.stream(car) as stream:
+        for call in (
+            lambda: stream.send(u, y, t),
+            lambda: stream.send(u[0], y[0], t[0]),
+            lambda: client.post_samples(car, u, y, t),
+        ):
+            with pytest.raises(ServiceError, match="t is a number of seconds"):
+                call()
+    assert client.theta(car)["samples"] == 0
+
+
+def test_a_data_frame_with_the_signals_names_is_taken_by_name(client, car):
+    u, y = drive(300)
+    with client.stream(car) as stream:
+        stream.send(pl.DataFrame({"slope": u[:, 1], "pedal": u[:, 0]}), pl.DataFrame({"speed": y[:, 0]}))
+    assert_same_state(client, car, reference(u, y)[0])
