@@ -124,7 +124,8 @@ class Calls(ABC, Generic[Answer]):
     def linearize(self, session: str, u: Any = None, x: Any = None) -> Answer:
         return self._call("POST", session_path(session, "/linearization"), {"u": u, "x": x})
 
-    def reset(self, session: str, parameters: Sequence[str] | None = None) -> Answer:
+    def reset(self, session: str, parameters: str | Sequence[str] | None = None) -> Answer:
+        parameters = [parameters] if isinstance(parameters, str) else parameters
         return self._call("POST", session_path(session, "/reset"), {"parameters": parameters})
 
     def pause(self, session: str) -> Answer:

@@ -9,6 +9,7 @@ from thetahat.service import limits
 from thetahat.service.api import bodies
 from thetahat.service.api.bodies import json_response, read_body, takes
 from thetahat.service.api.guard import ADMIN, FEED, READ, SessionId
+from thetahat.service.errors import ServiceError
 from thetahat.service.node import Node
 from thetahat.service.protocol import requests
 from thetahat.service.protocol.messages import Samples, check_session_id, encode
@@ -92,6 +93,8 @@ async def post_samples(request: Request, id: SessionId) -> Response:
 )
 async def reset(request: Request, id: SessionId) -> Response:
     """Forgets what was learned, of all parameters or of some. A checkpoint is made first."""
+    if request.query_params:  # ignoring ?parameters=mass would reset them all
+        raise ServiceError("bad_request", 'A reset takes no query. Name parameters in the body: {"parameters": […]}')
     return await answer(request, "reset", id, body=await read_body(request, limits.SPEC_BYTES))
 
 

@@ -110,6 +110,17 @@ def test_a_refused_reset_changes_nothing(client, car):
     assert_same_state(client, car, reference(U[:300], Y[:300])[0])
 
 
+def test_parameters_named_in_the_query_do_not_reset_them_all(client, http, car):
+    client.post_samples(car, U[:300], Y[:300])
+    estimator = reference(U[:300], Y[:300])[0]
+    name = estimator.parameter_names[0]
+    assert http.post(f"/v1/sessions/{car}/reset", params={"parameters": name}).status_code == 422
+    assert_same_state(client, car, estimator)
+    client.reset(car, name)
+    estimator.reset(name)
+    assert_same_state(client, car, estimator)
+
+
 def test_history_shows_the_path_inside_one_block_as_json_and_csv(client, car):
     client.post_samples(car, U, Y, t=5 + 0.1 * np.arange(len(U)))
     history = client.history(car)
