@@ -82,9 +82,12 @@ class Operations:
         if created:
             self._journal.check()
             created = await self._catalog.create(session, estimator, None, History())
-        if not created and (await self._catalog.get(session)).estimator.spec != wanted:
+        if not created and (present := (await self._catalog.get(session)).estimator.spec) != wanted:
+            keys = ", ".join(key for key, value in wanted if value != getattr(present, key))
             raise ServiceError(
-                "conflict", f"Session {session!r} exists with another spec. Delete it, or use another id"
+                "conflict",
+                f"Session {session!r} exists with another spec, which differs in {keys}. "
+                "Keep to its spec, use another id, or delete it",
             )
         return [created, await self.describe(session)]
 

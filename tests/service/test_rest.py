@@ -23,6 +23,7 @@ def test_creating_is_repeatable_but_never_replaces(http):
     assert put(json=SPEC | {"literal": False}) == 200
     assert put(content="\ufeff" + TOML.replace("\n", "\r\n"), headers={"Content-Type": "application/toml"}) == 200
     assert put(json=SPEC | {"dt": 0.2}) == 409
+    assert "differs in dt, tags." in http.put("/v1/sessions/once", json=SPEC | {"dt": 0.2, "tags": {"a": "b"}}).text
     assert put(json=http.get("/v1/sessions/once").json()["spec"]) == 200
     assert [http.delete("/v1/sessions/once").status_code for _ in range(2)] == [204, 404]
 
