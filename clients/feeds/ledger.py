@@ -37,6 +37,8 @@ class Span(msgspec.Struct, array_like=True):
     first: str
     start: float
     end: float
+    #: 1 if its file begins with it, and 0 if it follows a pause or an overlap. A number is shorter than `false`.
+    opens: int = 1
 
 
 class Cursor(msgspec.Struct, omit_defaults=True):
@@ -154,7 +156,7 @@ class Ledger:
         cursor = self.cursor
         if self._covered is None:
             # Another beginning at the very same time is that of a logger whose clock starts afresh at each boot.
-            restarts = any(span.start == self._start and span.first != self._first for span in cursor.spans)
+            restarts = any(s.opens and s.start == self._start and s.first != self._first for s in cursor.spans)
             own = self._first if self._entry else None
             self._covered = [] if restarts else [msgspec.structs.replace(s) for s in cursor.spans if s.first != own]
         self._digest.add(rows)
@@ -179,6 +181,6 @@ class Ledger:
         jumps = np.flatnonzero(np.abs(np.diff(t)) > SPAN_GAP_SECONDS) + 1
         for run in np.split(t, jumps[-SPANS:])[-SPANS:]:
             if self._span is None or abs(run[0] - self._span.end) > SPAN_GAP_SECONDS:
-                self._span = Span(self._first, float(run[0]), float(run[0]))
+                self._span = Span(self._first, float(run[0]), float(run[0]), int(run[0] == self._start))
                 self.cursor.spans = [*self.cursor.spans, self._span][-SPANS:]
             self._span.end = float(run[-1])

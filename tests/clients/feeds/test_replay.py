@@ -74,6 +74,15 @@ def test_exports_that_overlap_in_calendar_time_are_learned_once(feed, client):
     assert_learned_exactly(client, feed.session, table)
 
 
+@pytest.mark.parametrize("pause", [0, 3600])
+def test_exports_of_the_last_two_trips_are_learned_once(feed, client, pause):
+    table = lag(400, start=1.8e9)
+    table[:, 0] += pause * (np.arange(400) // 100)
+    for start in (0, 100, 200):
+        feed(table[start : start + 200])
+    assert_learned_exactly(client, feed.session, table)
+
+
 def test_a_logger_whose_calendar_starts_afresh_at_each_boot_loses_nothing(feed, client):
     tables = [lag(seed=seed, start=1.6e9) for seed in range(3)]
     for table in tables:
