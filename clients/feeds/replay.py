@@ -12,12 +12,13 @@ import numpy as np
 
 from thetahat.clients.blocking import Stream
 from thetahat.clients.feeds.accounts import Account
-from thetahat.clients.feeds.alignment.aligner import Aligner, stamped
+from thetahat.clients.feeds.alignment.aligner import Aligner, Needs, stamped
 from thetahat.clients.feeds.background import Spooled
-from thetahat.clients.feeds.binding import Binding
+from thetahat.clients.feeds.binding import Binding, Channels
 from thetahat.clients.feeds.destination import BLOCK_BYTES, Destination, Stopped, blocks, parts
 from thetahat.clients.feeds.ledger import Cursor, Ledger
 from thetahat.clients.feeds.source import Batch, Floats, Source
+from thetahat.clients.feeds.sources import open_source
 
 TICK_SECONDS = 0.02
 BLOCKS_AHEAD = 4
@@ -39,8 +40,10 @@ def replay(source: Source, session: str, destination: Destination, speed: float 
             first = next(filter(lambda batch: batch.size, batches), None)
             if first is None:
                 raise ValueError("no row could be used: " + "; ".join(Account.of(source).lines()))
-            # Before the session is made, since the remedy may be another spec.
+            # Before the session is made or fed, since the remedy may be another spec or signal.
             Aligner(binding, setup.needs).check_clock(first)
+            if not source.live and any(np.isnan(column).all() for column in first.columns):
+                _check_signals(open_source(source.label, source.reading), setup.channels, destination.stop)
             setup, stream = destination.open(session, source.live, connect)
         except Stopped:
             return Account.of(source)
@@ -67,6 +70,14 @@ def replay(source: Source, session: str, destination: Destination, speed: float 
                 share = source.share_read
                 destination.progress(sent, share and share * (sent + ledger.repeated) / aligner.samples)
     return Account.of(source, aligner).model_copy(update={"repeated": ledger.repeated})
+
+
+def _check_signals(source: Source, channels: Channels, stop: threading.Event) -> None:
+    """Reads on until each signal has had a number. The aligner refuses a source that ends first."""
+    aligner = Aligner(Binding.of(channels, source), Needs(static=True))
+    for _ in aligner.align(source, _until(stop, source.batches(aligner.binding.names))):
+        if all(aligner.reported):
+            return
 
 
 def _keep_near(stream: Stream, samples: int, stop: threading.Event) -> None:

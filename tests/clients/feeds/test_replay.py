@@ -11,7 +11,7 @@ from tests.datasets import dataset_path, read_columns
 from tests.feeding import assert_learned_exactly, feeding, samples_in
 from tests.logs import csv_text, lag, write
 from tests.servers import wait_until
-from thetahat.clients.feeds import ledger
+from thetahat.clients.feeds import ledger, text
 from thetahat.clients.feeds.request import Request
 from thetahat.clients.feeds.source import Reading
 from thetahat.kernels import Estimator
@@ -206,3 +206,20 @@ def test_a_file_that_needs_dt_leaves_no_session_in_the_way_of_giving_it(feed, cl
         feed(untimed, *options)
     feed(untimed, *options, "--dt", 0.1)
     assert samples_in(client, feed.session) == 300
+
+
+def test_a_column_without_numbers_is_refused_before_any_sample_is_fed(feed, client):
+    table = lag(start=1.8e9)
+    log = csv_text(table).replace("\n", ",D\n").replace("y,D", "y,gear")
+    with pytest.raises(ValueError, match="'gear' has no numbers"):
+        feed(log, "--input", "gear", "--output", "y", "--model", "arx")
+    feed(log)
+    assert_learned_exactly(client, feed.session, table)
+
+
+def test_a_signal_that_begins_late_in_a_file_is_waited_for(feed, client, monkeypatch):
+    monkeypatch.setattr(text, "PIECE_BYTES", 500)
+    table = lag()
+    table[:100, 1] = np.nan
+    feed(table)
+    assert_learned_exactly(client, feed.session, table)
