@@ -8,6 +8,7 @@ from tests.commands import run
 from tests.dashboard.pages import OUTPUT, drop, fact, number, plotted, press, region
 from tests.datasets import dataset_path
 from tests.plants import Car, car_spec
+from tests.servers import wait_until
 from thetahat.clients import ServiceError
 
 
@@ -131,3 +132,28 @@ def test_pause_roll_back_export_and_delete(visit, client, car):
     expect(page.get_by_role("heading", level=1)).to_have_text("Fleet")
     with pytest.raises(ServiceError, match="no session"):
         client.session(car)
+
+
+def test_a_session_is_asked_nothing_while_it_is_deleted_and_shown_again_if_that_fails(visit, client, car):
+    plant, deletions, forecasts = Car(0), [], []
+    client.post_samples(car, *plant.drive(10))
+    page = visit(f"sessions/{car}", refusals=["status of 503"])
+    plotted(page, "Forecast")
+    page.route(f"**/v1/sessions/{car}", lambda route: deletions.append(route), times=1)
+    press(page, "Delete…")
+    press(page, "Delete")
+    wait_until(lambda: page.title() and deletions)  # Playwright hears of a request only during a call
+
+    page.on("request", lambda request: request.url.endswith("/forecast") and forecasts.append(request))
+    page.get_by_label("Steps ahead").evaluate("""field => {
+        field.value = 7;
+        field.dispatchEvent(new Event("input", { bubbles: true }));
+        return fetch("healthz");
+    }""")
+    assert forecasts == []
+
+    deletions[0].fulfill(status=503, json={"code": "unavailable", "message": "The disk is full"})
+    expect(page.get_by_role("dialog").get_by_role("alert")).to_have_text("The disk is full")
+    press(page, "Cancel")
+    client.post_samples(car, *plant.drive(10))
+    plotted(page, OUTPUT, lambda plot: plot["data"][0]["x"][-1] == pytest.approx(19.9))

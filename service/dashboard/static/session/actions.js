@@ -1,6 +1,6 @@
 // The buttons that steer a session. Each is offered only to a token that may use it.
 
-import { download, get, may, post, request, sessionPath } from "../api.js";
+import { download, get, may, post, sessionPath } from "../api.js";
 import { openDialog } from "../dialog.js";
 import { button, fill, h, toast } from "../dom.js";
 import { counted, dateTime } from "../format.js";
@@ -46,17 +46,17 @@ async function openRollback(id) {
   openDialog({ title: `Roll back ${id}`, content: [note, element], action: "Roll back", submit });
 }
 
-function openDelete(id) {
+function openDelete(id, remove) {
   const content = h("p", "Its model, history and checkpoints are deleted for good, and its feed is cut off.");
   async function submit() {
-    await request(sessionPath(id), { method: "DELETE" });
+    await remove();
     toast(`Deleted ${id}`);
     location.hash = "#/";
   }
   openDialog({ title: `Delete ${id}?`, content, action: "Delete", submit, danger: true });
 }
 
-export function actions(recording, signal) {
+export function actions(recording, signal, remove) {
   const { id } = recording;
   let session;
   const reporting = (work) => () => work().catch(({ message }) => toast(message));
@@ -92,7 +92,7 @@ export function actions(recording, signal) {
       ),
     ],
     button("Export…", () => openExport(id)),
-    may("admin") && button("Delete…", () => openDelete(id), { class: "risky" }),
+    may("admin") && button("Delete…", () => openDelete(id, remove), { class: "risky" }),
   );
   return { element, update };
 }

@@ -1,6 +1,6 @@
 // One session: its verdict, plots and evidence, kept up to date from its watch socket.
 
-import { get, now, sessionPath } from "../api.js";
+import { get, now, request, sessionPath } from "../api.js";
 import { fill, h } from "../dom.js";
 import { feedRecipes } from "../fleet/welcome.js";
 import { sentence } from "../format.js";
@@ -23,13 +23,14 @@ const BLACK_BOXES = ["auto", "neural"];
 const crumbs = (id, ...rest) => h(".title", h("a", { href: "#/" }, "Fleet"), h("span.muted", "/"), h("h1", id), rest);
 
 /** Builds the page for one life of a session, and returns what takes its messages. */
-function build(root, message, query, signal) {
+function build(root, message, query, signal, remove) {
   const { id, model } = message.session;
   const recording = new Recording(id, signal, () => render());
   const timeline = new Timeline(query, recording);
   recording.take(message, true);
 
-  const [top, tools, parameters] = [headline(), actions(recording, signal), parametersSection(timeline, signal)];
+  const tools = actions(recording, signal, remove);
+  const [top, parameters] = [headline(), parametersSection(timeline, signal)];
   const [events, forecast] = [eventsPanel(recording, timeline), forecastPanel(recording, timeline, signal)];
   const evidence = [excitationPanel(), fitPanel(), racePanel(), dynamicsPanel()];
   const specText = h("pre", { tabindex: 0 });
@@ -95,14 +96,14 @@ function build(root, message, query, signal) {
 
 export function sessionView(id, query, signal) {
   const root = h(".stack", h(".heading", crumbs(id)), h("p.empty", "Loading…"));
-  let [take, epoch, life] = [];
+  let [take, epoch, life, link] = [];
 
   function receive(message, first) {
     if (message.session.epoch === epoch) return take(message, first);
     // The first message, or the id was deleted and created again while the link was down.
     life?.abort();
     [epoch, life] = [message.session.epoch, new AbortController()];
-    take = build(root, message, query, AbortSignal.any([signal, life.signal]));
+    take = build(root, message, query, AbortSignal.any([signal, life.signal]), remove);
   }
 
   function end({ message }) {
@@ -113,6 +114,22 @@ export function sessionView(id, query, signal) {
     );
   }
 
-  watch({ session: id, every: 0.5 }, signal, receive, end);
+  function follow() {
+    [epoch, link] = [undefined, new AbortController()];
+    watch({ session: id, every: 0.5 }, AbortSignal.any([signal, link.signal]), receive, end);
+  }
+
+  // The page falls silent first. Otherwise its own questions would race the deletion, and be refused.
+  async function remove() {
+    for (const each of [link, life]) each.abort();
+    try {
+      await request(sessionPath(id), { method: "DELETE" });
+    } catch (refusal) {
+      if (!signal.aborted) follow();
+      throw refusal;
+    }
+  }
+
+  follow();
   return root;
 }
