@@ -46,6 +46,7 @@ class Assembly:
             )
         self.places = model.places
         self.scaled = model.needs_scales or (model.linear and self.learner.needs_scales and not spec.literal)
+        self.estimates_drift = self.learner.estimates_drift and model.identifiable and not spec.literal
         self.condition = Program(self.tape, dict.fromkeys(spec.inputs + spec.outputs))
         self.condition_result = self.condition.add(spec.learn_when, "learn_when") if spec.learn_when else 0
         if spec.alerts and not model.identifiable:
@@ -59,7 +60,8 @@ class Assembly:
         """Nothing is learned yet, and the learner has still to be started."""
         spec, model = self.spec, self.model
         parts = {*_COMMON_PARTS, *model.parts, self.learner.part}
-        parts |= {name for name, wanted in (("archive", self.scaled), ("gram", spec.diagnostics)) if wanted}
+        optional = {"archive": self.scaled, "gram": spec.diagnostics, "drift": self.estimates_drift}
+        parts |= {name for name, wanted in optional.items() if wanted}
         parts |= set() if self.learner.has_covariance else {"projection"}
         parts |= self.learner.diagnostic_parts if spec.diagnostics else set()
         s = State.allocate(self._sizes(), parts - set(without), MAX_BYTES)
@@ -89,6 +91,9 @@ class Assembly:
         if self.learner.part not in without:
             self.learner.configure(s)
         s.noise.warms_up &= not s.noise.given
+        if self.estimates_drift:
+            s.drift.active, s.drift.estimated = True, s.free
+            s.drift.estimated[[i for i, parameter in model.described.items() if parameter.drift is not None]] = 0
         plain = s.states > 0 and s.outputs == 1 and not (s.observer.active or s.direct)
         s.observer.reads_first = plain and np.array_equal(s.chain.observation, np.eye(1, s.states))
         s.guards.remembers = s.guards.constrained or s.observer.active or s.outputs > 1

@@ -26,7 +26,7 @@ _LEAD_IN, _HORIZON = 8, 256
 # What describes one pass over the stream, rather than the model.
 _OF_THE_PASS = {
     *("signals", "clock", "admission", "sensors", "history", "archive", "review", "observer", "residuals", "guards"),
-    *("counts", "events", "fit", "gram", "change", "verdicts", "alerts", "started", "x"),
+    *("counts", "events", "fit", "gram", "change", "verdicts", "alerts", "drift", "started", "x"),
 }
 
 

@@ -1,6 +1,7 @@
 """One model under one learner: its state, and the work on it that is too rare to need a kernel."""
 
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from thetahat.kernels.replay import FreeRuns, build, carry, frozen, replay, star
 from thetahat.kernels.reports import Diagnostics, Estimate, Export
 from thetahat.kernels.spec import Spec, unknown_name
 from thetahat.kernels.state import State
-from thetahat.kernels.stream.archive import SEGMENTS, archived_rows
+from thetahat.kernels.stream.archive import SEGMENTS, archived_rows, forget_before
 
 # These describe the stream rather than the model, and so outlive a rebuild.
 STREAM_PARTS = ("signals", "clock", "admission", "archive", "counts", "events", "alerts")
@@ -22,6 +23,8 @@ STREAM_PARTS = ("signals", "clock", "admission", "archive", "counts", "events", 
 _LAST_CHALLENGE = 2048
 # A challenger, or a less plain variant, must cut the free run's squared error to this share.
 _CLEAR_WIN = 0.9
+# One model for two parts of the archive has this many times the squared error of one for each.
+_AT_ODDS = 10.0
 _RUN_LENGTH, _RUN_START = 256, 8
 
 
@@ -33,7 +36,8 @@ def has_grown(s: State) -> bool:
 
 def hand_over(live: State, successor: State) -> None:
     """Put a state that has replayed the archive up to now into the live stream."""
-    carry(live, successor, (*STREAM_PARTS, "review.built_span", "review.grown_at", "sensors"))
+    carry(live, successor, (*STREAM_PARTS, "review.built_span", "review.grown_at", "sensors", "drift"))
+    successor.drift.mark_variance[:] = 0.0
     successor.counts.rebuilds += live.built
     successor.sensors.anchored[:], successor.fit.horizon = 1, 0
 
@@ -138,16 +142,42 @@ class Recursion:
             s.observer.reads_first, s.noise.adaptive[:] = False, 0
         return s
 
+    def _trained(self, rows: np.ndarray, variant: Any) -> State:
+        s = build(self.assembly, self.assembly.new_state(), self.state, rows, variant)
+        for _ in range(self.model.passes):
+            replay(s, rows)
+        return s
+
+    def _forget_former_plant(self) -> None:
+        """Drop the archive's rows from before a drift, or before a change that no one model can span.
+
+        A model that only meets its limits reports a change too, and is then served best by all the rows.
+        """
+        live, archive, split = self.state, self.state.archive, self.state.review.changed_at
+        if live.drift.walk.any():
+            forget_before(archive, max(archive.first, archive.count - 2 * archive.length))
+        # A change is found some time after it happens.
+        surely_before = max(split - 2 * archive.length, split // 2)
+        parts = archived_rows(archive), archived_rows(archive, 0, surely_before), archived_rows(archive, split)
+        if min(np.count_nonzero(rows[:, -1]) for rows in parts) < 2 * _RUN_START:
+            return
+        tests = [FreeRuns(live, rows, _RUN_START, _RUN_LENGTH, live.output_scale.tolist()) for rows in parts]
+        together, *apart = (
+            min(test.mean_square(test.errors(frozen(self._trained(rows, variant)))) for variant in self.model.variants)
+            for rows, test in zip(parts, tests, strict=True)
+        )
+        if together > _AT_ODDS * max(apart):
+            forget_before(archive, split)
+
     def _rebuild(self) -> None:
         live = self.state
+        self._forget_former_plant()
         rows, spans, grown = archived_rows(live.archive), live.signals.high - live.signals.low, has_grown(live)
         test = FreeRuns(live, rows, _RUN_START, _RUN_LENGTH)
         best, lowest = live, np.inf if grown else test.mean_square(test.errors(frozen(live)))
         if np.count_nonzero(rows[:, -1]) >= _RUN_START:
             for variant in self.model.variants:
-                challenger = build(self.assembly, self.assembly.new_state(), live, rows, variant)
-                for _ in range(self.model.passes):
-                    replay(challenger, rows)
+                challenger = self._trained(rows, variant)
                 error = test.mean_square(test.errors(frozen(challenger)))
                 if error < _CLEAR_WIN * lowest or (grown and best is live):
                     best, lowest = challenger, error

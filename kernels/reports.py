@@ -12,6 +12,7 @@ EventKind = Literal[
     "excitation_lost",
     "excitation_regained",
     "change",
+    "drift",
     "outliers",
     "guard",
     "sensor_stuck",
@@ -159,6 +160,7 @@ class Diagnostics(BaseModel):
     fit: Fit
     counts: Counts
     stuck: list[str] = Field([], description="Outputs whose sensor has stopped moving")
+    drift: dict[str, float] = Field(description="The parameters found to drift, each with its std per √second")
     alerts: dict[str, bool] = {}
     race: Standings | None = None
 

@@ -9,6 +9,7 @@ from thetahat.kernels.diagnostics.events import Happening, raise_event, report_b
 from thetahat.kernels.diagnostics.excitation import add_queue, roll_buckets
 from thetahat.kernels.diagnostics.fit import age_fit, clear_fit, judge_fit
 from thetahat.kernels.diagnostics.verdicts import Reason, clear_verdicts, judge_parameters, track_movement
+from thetahat.kernels.drift import follow_drift, restart_drift
 from thetahat.kernels.guards import is_sound, recover
 from thetahat.kernels.native import Block, Vector, copy, inline, kernel, rare, setting, stored
 from thetahat.kernels.native.vectors import flush_tiny
@@ -33,6 +34,7 @@ class Review(Block):
     windows: int = stored()  # since learning started, or started again
     build_at: int = stored()  # the archive's count at which a scaled model is next built; 0 for never
     grown_at: int = stored()
+    changed_at: int = stored()  # the archive's count when the plant was last found to have changed
     built_span: Vector = stored("signals")
 
 
@@ -75,6 +77,7 @@ def judge_anew(s: "State") -> None:
     """Drop the evidence about the plant as it was."""
     clear_fit(s)
     clear_verdicts(s)
+    restart_drift(s)
     for j in range(s.outputs):
         reopen_noise(s, j, s.noise.level[j])
         s.sensors.following[j] = 1
@@ -112,6 +115,7 @@ def _is_stalled(s: "State") -> bool:
 @kernel
 def _start_afresh(s: "State") -> None:
     s.noise.ratio_evidence = 0.0
+    restart_drift(s)
     if s.sampled or s.verdicts.proven:
         learners.reopen(s)
         return
@@ -136,12 +140,15 @@ def close_window(s: "State") -> None:
         # A model that is held at a bound is wrong already, and would seem to change all the time.
         if changed >= 0 and not s.replaying and s.verdicts.overall != Reason.PINNED:
             s.counts.changes += 1
+            review.changed_at = s.archive.count
             raise_event(s, Happening.CHANGE, changed)
             learners.reopen(s)
             judge_anew(s)
         elif _is_stalled(s):
             _start_afresh(s)
         assess(s)
+        if s.drift.active:
+            follow_drift(s)
         track_movement(s)
         if s.gram.active:
             roll_buckets(s, s.fit.fresh, review.seconds)

@@ -47,7 +47,7 @@ class Parameter(Section):
     std: Positive | None = Field(None, description="How far off `initial` may be. Default: |initial|, or 1 at zero")
     min: Number | None = None
     max: Number | None = None
-    drift: NotNegative | None = Field(None, description="Its random walk, as a std per √second")
+    drift: NotNegative | None = Field(None, description="Its random walk, as a std per √second. Default: estimated")
     fixed: bool = False
     unit: Annotated[str, Field(max_length=200)] | None = None
 
@@ -233,6 +233,16 @@ ModelSpec = (
 LearnerSpec = AdamSpec | GradientSpec | RlsSpec | KalmanSpec
 
 
+def _drifting(model: Any) -> list[str]:
+    """The parameters that are given a drift, in a model's spec that may not have been checked yet."""
+
+    def read(section: Any, key: str) -> Any:
+        return section.get(key) if isinstance(section, dict) else getattr(section, key, None)
+
+    parameters = read(model, "parameters")
+    return [name for name, each in parameters.items() if read(each, "drift")] if isinstance(parameters, dict) else []
+
+
 class Spec(Section):
     model_config = ConfigDict(
         json_schema_extra={
@@ -266,7 +276,7 @@ class Spec(Section):
             model = {"kind": "auto"} | model
         kind = model["kind"] if isinstance(model, dict) else getattr(model, "kind", None)
         # A polynomial's terms can be too alike for a covariance to hold them apart, but not for its square root.
-        least_squares = kind in ("regression", "arx", "polynomial")
+        least_squares = kind in ("regression", "arx", "polynomial") and not _drifting(model)
         if isinstance(learner, dict):
             learner = {"kind": "rls" if least_squares else "kalman"} | learner
         return given | {"model": model, "learner": learner}
@@ -281,6 +291,12 @@ class Spec(Section):
             for name in names:
                 if name not in known:
                     raise ValueError(f"{key}: {unknown_name(name, known, 'signal')}")
+        return self
+
+    @model_validator(mode="after")
+    def _check_drift(self) -> Self:
+        if self.learner.kind != "kalman" and (names := _drifting(self.model)):
+            raise ValueError(f"{names[0]!r} has a drift, which needs the learner `kalman`, not `{self.learner.kind}`")
         return self
 
     @property

@@ -8,6 +8,7 @@ from thetahat.kernels.diagnostics.excitation import Gram
 from thetahat.kernels.diagnostics.fit import FitSums
 from thetahat.kernels.diagnostics.symmetry import Symmetry
 from thetahat.kernels.diagnostics.verdicts import Verdicts
+from thetahat.kernels.drift import Drift
 from thetahat.kernels.expressions.evaluation import Instructions
 from thetahat.kernels.guards import Guards
 from thetahat.kernels.learners.adam import Adam
@@ -99,6 +100,7 @@ class State(Root):
     tape: Instructions = part(Instructions)
     noise: Noise = part(Noise)
     residuals: Residuals = part(Residuals)
+    drift: Drift = part(Drift)
     observer: Observer = part(Observer)
     guards: Guards = part(Guards)
     review: Review = part(Review)

@@ -48,6 +48,12 @@ def add_score(s: "State", psi: Vector, error: float, variance: float) -> None:
     change.last_error = error
 
 
+@inline
+def _drop_slow_sums(s: "State") -> None:
+    for i in range(s.parameters):
+        s.change.slow_score[i] = s.change.slow_information[i] = 0.0
+
+
 @kernel
 def detect_change(s: "State") -> int:
     """The parameter that has most clearly changed, or −1."""
@@ -76,6 +82,12 @@ def detect_change(s: "State") -> int:
         change.level[i] += weight * (min(fast, _ALARM * level) - change.level[i])
         change.slow_level[i] += weight * (min(slow, _ALARM * slow_level) - change.slow_level[i])
     change.count = change.square = change.roughness = 0.0
-    for i in range(s.parameters if changed >= 0 else 0):
-        change.slow_score[i] = change.slow_information[i] = 0.0
+    if changed >= 0:
+        _drop_slow_sums(s)
     return changed
+
+
+@kernel
+def relearn_levels(s: "State") -> None:
+    _drop_slow_sums(s)
+    s.change.tests = min(s.change.tests, 8.0)

@@ -24,6 +24,7 @@ class Happening(IntEnum):
     ALERT_RAISED = 7
     ALERT_CLEARED = 8
     RESET = 9
+    DRIFT = 10
 
 
 class Counters(Block):

@@ -102,6 +102,13 @@ def alerts(assembly: Assembly, s: State) -> dict[str, bool]:
     return dict(zip(assembly.spec.alerts, map(bool, s.alerts.raised), strict=True))
 
 
+def _drifts(assembly: Assembly, s: State) -> dict[str, float]:
+    if not (s.drift.active and s.drift.rate.any()):
+        return {}
+    rates = zip(assembly.model.names, s.drift.rate[assembly.places].tolist(), strict=True)
+    return {name: rate for name, rate in rates if rate}
+
+
 def diagnostics(assembly: Assembly, s: State) -> Diagnostics:
     outputs = assembly.spec.outputs
     fits = {name: _output_fit(s, j) for j, name in enumerate(outputs)}
@@ -112,6 +119,7 @@ def diagnostics(assembly: Assembly, s: State) -> Diagnostics:
         fit=Fit(**dict(fits[outputs[_worst_output(s)]]), outputs=fits),
         counts=Counts(**{name: getattr(s.counts, name) for name in Counters.fields}),
         stuck=[name for name, stuck in zip(outputs, s.sensors.stuck, strict=True) if stuck],
+        drift=_drifts(assembly, s),
         alerts=alerts(assembly, s),
     )
 

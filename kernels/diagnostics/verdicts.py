@@ -23,6 +23,7 @@ from thetahat.kernels.diagnostics.excitation import (
     recent_rows,
     recent_span,
 )
+from thetahat.kernels.guards import SOUND
 from thetahat.kernels.native import Block, Indices, Vector, inline, kernel, scratch, setting, stored
 from thetahat.kernels.noise import output_of, usual_variance
 
@@ -93,6 +94,7 @@ def _estimate_stds(s: "State") -> None:
     for i in range(s.parameters):
         verdicts.variance[i] = learners.variance(s, i)
         variance = learners.covariance_scale(s, i) * verdicts.variance[i] * _inflation(s, i)
+        variance += s.drift.doubt[i] if s.drift.active else 0.0
         if gram.with_target and gram.diagonal[i] > 0.0:
             noise = usual_variance(s, output_of(s, i)) * gram.inverse[i, i] / gram.diagonal[i]
             variance = noise * _inflation(s, i) + least_squares_gap(s, i) ** 2
@@ -236,6 +238,8 @@ def track_movement(s: "State") -> None:
             if excess > _TOO_SURE and s.guards.pull[i] == 0.0 and not (s.linear or s.literal):
                 learners.widen(s, i, (min(excess, 100.0) - 1.0) * variance)
                 verdicts.movement[i], variance = verdicts.movement[i] / excess, learners.variance(s, i)
+                if s.drift.active and s.drift.mark_variance[i]:
+                    s.drift.mark_variance[i] = min(variance, SOUND)
         elif variance < 1.2 * before:
             continue
         verdicts.mark[i], verdicts.mark_variance[i] = s.theta[i], variance

@@ -31,6 +31,7 @@ EVENTS = {
     Happening.EXCITATION_LOST: "the recent data no longer determine {}",
     Happening.EXCITATION_REGAINED: "the data are varied enough again",
     Happening.CHANGE: "the plant has changed, most clearly in {}; learning it anew",
+    Happening.DRIFT: "{} drifts, and is followed from now on",
     Happening.OUTLIERS: "readings far from their predictions were kept out",
     Happening.GUARD: "the model diverged, and a guard stopped it",
     Happening.SENSOR_STUCK: "{} is stuck at one value, and is not learned from",

@@ -29,6 +29,11 @@ class Learner:
         """The blocks of the state for diagnostics that only this learner has."""
         return set()
 
+    @property
+    def estimates_drift(self) -> bool:
+        """Whether it has a covariance, and the user has not said how fast that is to forget."""
+        return False
+
     def configure(self, s: "State") -> None:
         raise NotImplementedError
 

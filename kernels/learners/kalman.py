@@ -67,6 +67,11 @@ def _for_each(given: float | list[float], count: int, key: str, what: str) -> np
 class KalmanLearner(Learner):
     part = "kalman"
 
+    @property
+    def estimates_drift(self) -> bool:
+        spec = cast(KalmanSpec, self.spec.learner)
+        return spec.drift is None and not spec.fading
+
     def configure(self, s: "State") -> None:
         spec, kalman, noise = cast(KalmanSpec, self.spec.learner), s.kalman, s.noise
         kalman.relative_drift = spec.drift or 0.0

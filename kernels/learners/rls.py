@@ -70,6 +70,11 @@ class RlsLearner(Learner):
     def needs_scales(self) -> bool:
         return False
 
+    @property
+    def estimates_drift(self) -> bool:
+        spec = cast(RlsSpec, self.spec.learner)
+        return spec.forgetting == 1 and spec.memory is None
+
     def configure(self, s: "State") -> None:
         spec = cast(RlsSpec, self.spec.learner)
         covariance = spec.initial_covariance or (_LITERAL_COVARIANCE if self.spec.literal else math.inf)

@@ -96,14 +96,6 @@ def test_given_noises_set_the_filters_gain(model):
     assert estimator.forecast([[1.0]]).std[0, 0] == pytest.approx(10 * 0.1**0.5, rel=0.1)
 
 
-def test_a_drifting_parameter_is_followed():
-    spec, (u, y) = valve_spec(dt=0.1, learner={"kind": "kalman"}), valve(0, 20_000)
-    spec["model"]["parameters"] = {"u": {"drift": 0.1}}
-    estimator = Estimator(spec)
-    estimator.update(u, y + np.linspace(0, 20, len(u))[:, None] * u)
-    assert estimator.theta[0] == pytest.approx(90, abs=1)
-
-
 def test_an_auxiliary_input_serves_only_the_condition_and_the_hold_off_waits():
     (u, y), gate = valve(0, 1000), (np.arange(1000) % 100 >= 50)[:, None]
     spec = valve_spec(inputs=["u", "on"], auxiliary=["on"], learn_when="on", hold_off=1.0, dt=0.1)

@@ -389,3 +389,4 @@ def test_an_unchanged_plant_raises_no_change_in_two_million_samples(kind):
     spec = lag_spec(dt=0.1) | ({} if kind == "equations" else {"model": {"kind": kind}})
     estimator = fed(spec, *(valve(1, len(u)) if kind == "regression" else (u, y)))
     assert estimator.diagnostics().counts.changes == 0
+    assert "drift" not in kinds(estimator)

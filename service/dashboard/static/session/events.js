@@ -7,6 +7,7 @@ const LETTERS = {
   excitation_lost: "U",
   excitation_regained: "E",
   change: "C",
+  drift: "D",
   outliers: "O",
   guard: "G",
   sensor_stuck: "S",

@@ -92,7 +92,7 @@ function outputFit(fit) {
 }
 
 export const fitPanel = () =>
-  livePanel("Fit", ({ diagnostics: { fit, counts, stuck } }) => {
+  livePanel("Fit", ({ diagnostics: { fit, counts, stuck, drift } }) => {
     const outputs = Object.entries(fit.outputs);
     const faults = Object.entries(KEPT_OUT).filter(([kind]) => counts[kind]);
     return [
@@ -104,6 +104,7 @@ export const fitPanel = () =>
         facts([
           ["Learned from", `${count(counts.learned)} of ${count(counts.samples)}`],
           ...faults.map(([kind, label]) => [label, count(counts[kind])]),
+          ...Object.entries(drift).map(([name, rate]) => [`Drift of ${name}`, figure(rate), "per √s"]),
         ]),
       ),
     ];
