@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from thetahat.kernels import snapshot
+from thetahat.kernels.arrays import as_signals, check_seconds
 from thetahat.kernels.auto.race import Race
 from thetahat.kernels.diagnostics import reading
 from thetahat.kernels.linearization import linearize
@@ -16,7 +17,7 @@ from thetahat.kernels.spec import Spec
 
 # Long blocks go through a buffer of this many rows, which stays in the processor's cache.
 _CHUNK = 2048
-_MANY = (list, tuple, np.ndarray)
+_ONE = (type(None), float, int, np.bool_)
 
 
 class Forecast(NamedTuple):
@@ -25,7 +26,7 @@ class Forecast(NamedTuple):
 
 
 def _as_block(values: ArrayLike, names: list[str], what: str) -> np.ndarray:
-    block = np.asarray(values, dtype=np.float64)
+    block = as_signals(values, names)
     if block.ndim < 2 and len(names) == 1:
         block = block.reshape(-1, 1)
     elif block.ndim == 1 and len(block) in (0, len(names)):
@@ -54,13 +55,8 @@ class Estimator:
         """
         if t is None and self.needs_time:
             raise ValueError("this model integrates over time: give dt in the spec, or pass t")
-        u, y = np.asarray(u, np.float64), np.asarray(y, np.float64)
-        if (
-            u.shape == self._u.shape
-            and y.shape == self._y.shape
-            and not isinstance(t, _MANY)
-            and not isinstance(learn, _MANY)
-        ):
+        u, y = as_signals(u, self.spec.inputs), as_signals(y, self.spec.outputs)
+        if u.shape == self._u.shape and y.shape == self._y.shape and isinstance(t, _ONE) and isinstance(learn, _ONE):
             self._u[:], self._y[:], self._flat[-2], self._flat[-1] = u, y, np.nan if t is None else t, bool(learn)
             out = np.empty((1, self._outputs))
             self._engine.update_rows(self._row, out)
@@ -72,7 +68,8 @@ class Estimator:
         count = len(y)
         if len(u) != count and self._inputs:
             raise ValueError(f"u has {len(u)} samples and y has {count}")
-        times, flags = np.asarray(np.nan if t is None else t, np.float64), np.asarray(learn, bool)
+        check_seconds(t)
+        times, flags = as_signals(np.nan if t is None else t), np.asarray(learn, bool)
         if (t is not None and times.size != count) or flags.size not in (1, count):
             raise ValueError(f"t needs a value for each of the {count} samples, and learn one or as many")
         times, flags = np.broadcast_to(times.ravel(), count), np.broadcast_to(flags.ravel(), count)

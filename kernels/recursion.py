@@ -9,6 +9,7 @@ from thetahat.kernels import snapshot
 from thetahat.kernels.assembly import assembly_for
 from thetahat.kernels.diagnostics import reading
 from thetahat.kernels.diagnostics.events import KEPT, Happening
+from thetahat.kernels.guards import SOUND
 from thetahat.kernels.loop import Task, perform, run
 from thetahat.kernels.models.base import Model
 from thetahat.kernels.replay import FreeRuns, build, carry, frozen, replay, started
@@ -117,8 +118,10 @@ class Recursion:
 
     def run_rows(self, s: State, rows: np.ndarray, with_spread: bool = False) -> np.ndarray:
         out = np.empty((len(rows), s.outputs * (1 + with_spread)))
-        # A model that is not built yet holds the last reading, and is as unsure as the readings are spread.
-        out[:, s.outputs :] = (s.signals.high - s.signals.low)[s.inputs :][: s.outputs * with_spread]
+        # A model that is not built yet holds the last reading, and is as unsure as the readings are spread. If they
+        # have not moved, it knows nothing.
+        spans = (s.signals.high - s.signals.low)[s.inputs :][: s.outputs * with_spread]
+        out[:, s.outputs :] = np.where(spans > 0, spans, SOUND**0.5)
         run(s.handle, rows, out)
         return out
 
@@ -209,6 +212,9 @@ class Recursion:
         if parameters is None:
             self._replace(fresh)
             note_event(self.state, Happening.RESET, -1)
+            for alert in np.flatnonzero(self.state.alerts.raised).tolist():
+                note_event(self.state, Happening.ALERT_CLEARED, alert)
+            self.state.alerts.raised[:], self.state.alerts.true_for[:] = 0, -1.0
             return
         places = dict(zip(self.model.names, self.assembly.places.tolist(), strict=True))
         for name in (parameters := list(parameters)):

@@ -3,15 +3,18 @@
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from thetahat.kernels import arrays
 from thetahat.service import limits
 from thetahat.service.errors import ServiceError
 
 Rows = NDArray[np.float64]
+check_seconds = partial(arrays.check_seconds, error=partial(ServiceError, "bad_message"))
 
 
 class Layout:
@@ -95,16 +98,9 @@ class Layout:
         return rows
 
 
-def check_seconds(t: Any) -> None:
-    """An array of dates or durations would pass for numbers, in its own unit."""
-    # Dates with a zone become objects in an array.
-    if np.asarray(t).dtype.kind in "mM" or getattr(getattr(t, "dtype", None), "kind", None) == "M":
-        raise ServiceError("bad_message", "t is a number of seconds, not a date or a duration. Convert it first")
-
-
-def _numbers(label: str, values: Any) -> Rows:
+def _numbers(label: str, values: Any, names: Sequence[str] = ()) -> Rows:
     try:
-        return np.asarray(values, dtype=np.float64)
+        return arrays.as_signals(values, names)
     except (ValueError, TypeError, OverflowError):
         raise ServiceError("bad_message", f"{label} must hold numbers, in rows of equal length") from None
 
@@ -125,9 +121,7 @@ def _columns(label: str, signals: Any, names: list[str], first: int, on_wire: bo
             if name not in names:
                 raise ServiceError("bad_message", f"{label} has no signal {str(name)[:100]!r}; it has {names}")
         return [(name, first + names.index(name), _column(name, values)) for name, values in signals.items()]
-    if hasattr(signals, "columns") and set(signals.columns) == set(names):  # a data frame, in any order
-        signals = signals[names]
-    values = _numbers(label, signals)
+    values = _numbers(label, signals, names)
     if not names and not values.size:
         return []
     if values.ndim < 2:

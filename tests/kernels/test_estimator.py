@@ -1,4 +1,5 @@
 import numpy as np
+import polars as pl
 import pytest
 
 from tests.datasets import read_columns
@@ -119,6 +120,40 @@ def test_an_alert_waits_for_trust_and_for_its_time():
     estimator.update(*car.drive(300))
     raised = [(event.kind, event.subject) for event in estimator.events() if event.kind.startswith("alert")]
     assert raised == [("alert_raised", "heavy"), ("alert_cleared", "heavy")]
+
+
+def test_a_full_reset_clears_a_raised_alert():
+    estimator = Estimator(car_spec(alerts={"heavy": {"when": "mass > 1400"}}))
+    estimator.update(*Car(0).drive(300))
+    assert estimator.alerts() == {"heavy": True}
+    estimator.reset()
+    assert estimator.alerts() == {"heavy": False}
+    assert [event.kind for event in estimator.events()][-2:] == ["reset", "alert_cleared"]
+
+
+@pytest.mark.parametrize("still", [0, 100])
+@pytest.mark.parametrize("kind", ["auto", "neural", "oe", "regression"])
+def test_a_model_that_has_seen_nothing_move_claims_to_know_nothing(kind, still):
+    estimator = Estimator(lag_spec(dt=0.1, model={"kind": kind}))
+    estimator.update(np.zeros(still), np.zeros(still))
+    assert estimator.forecast(np.ones(5)).std.min() > 1e6
+
+
+def test_data_frames_are_taken_by_name_masks_as_missing_and_dates_not_at_all():
+    random, spec = np.random.default_rng(0), valve_spec(inputs=["a", "b"])
+    u = random.random((100, 2))
+    y = u @ [2.0, 5.0]
+    y[::7] = -999
+    estimator = Estimator(spec)
+    estimator.update(pl.DataFrame({"b": u[:, 1], "a": u[:, 0]}), np.ma.masked_equal(y, -999))
+    assert estimator.theta == pytest.approx([2, 5, 0], abs=1e-9)
+    assert estimator.diagnostics().counts.missing_outputs == 15
+    assert estimator.forecast(pl.DataFrame({"b": [1.0], "a": [0.0]})).mean[0, 0] == pytest.approx(5)
+    t = np.arange(100).astype("datetime64[ns]")
+    for arguments in ((u, y, t), (u[0], y[:1], t[0])):
+        with pytest.raises(ValueError, match="t is a number of seconds"):
+            estimator.update(*arguments)
+    assert estimator.samples == 100
 
 
 def test_a_singular_operating_point_loses_nothing_that_was_learned():
