@@ -4,6 +4,7 @@ The record is the session's cursor, so the server stores it atomically with the 
 content, not its name: by its first reading, and by a digest of the samples sent from it so far.
 """
 
+import copy
 import hashlib
 import json
 import tempfile
@@ -14,13 +15,16 @@ import msgspec
 import numpy as np
 
 from thetahat.clients.feeds.alignment.aligner import Plan
+from thetahat.clients.feeds.alignment.grouping import last_reports
 from thetahat.clients.feeds.source import CALENDAR_TIME, Batch, Floats
 
 #: As many as fit into a cursor.
 FILES = 30
 SPANS = 25
 FORMULA_BYTES = 700
-OPENING_ROWS = 64
+#: An opening is counted in changes of the readings, since all drives are alike while the vehicle is parked.
+OPENING_CHANGES = (1, 8, 64)
+MARK_DIGITS = 3
 SPAN_GAP_SECONDS = 60
 
 
@@ -28,8 +32,9 @@ class Fed(msgspec.Struct, array_like=True):
     first: str
     plan: Plan | None
     rows: int
-    #: Digests of the opening rows, and of all rows but the last, which may change as a file grows.
+    #: A short digest of the rows up to each of the OPENING_CHANGES that the file has reached.
     opening: str
+    #: Of all rows but the last, which may change as a file grows.
     digest: str
 
 
@@ -73,27 +78,39 @@ class Digest:
 
     def __init__(self) -> None:
         self.rows = 0
-        self._opening = hashlib.sha256()
+        self.opening = ""
         self._all = hashlib.sha256()
-        self._last = b""
+        self._last: Floats | None = None
+        self._held: Floats | None = None
+        self._changes = 0
 
     def add(self, rows: Floats) -> None:
-        data = self._last + rows[:, :-1].tobytes()
-        width = 8 * (rows.shape[1] - 1)
-        done = memoryview(data)[:-width]
-        self._opening.update(done[: max(OPENING_ROWS - max(self.rows - 1, 0), 0) * width])
-        self._all.update(done)
-        self._last = data[-width:]
         self.rows += len(rows)
+        rows = np.ascontiguousarray(rows[:, :-1] if self._last is None else np.vstack([self._last, rows[:, :-1]]))
+        done, self._last = rows[:-1], rows[-1:]
+        if len(done) and not self.opened:
+            self._extend_opening(done)
+        self._all.update(done.data)
+
+    def _extend_opening(self, rows: Floats) -> None:
+        readings = np.vstack([rows[0, :-1] if self._held is None else self._held, rows[:, :-1]])
+        held = np.column_stack([column[np.maximum(last_reports(~np.isnan(column)), 0)] for column in readings.T])
+        changes = self._changes + np.cumsum(((held[1:] > held[:-1]) | (held[1:] < held[:-1])).any(axis=1))
+        for mark in OPENING_CHANGES:
+            if self._changes < mark <= changes[-1]:
+                digest = self._all.copy()
+                digest.update(rows[: np.searchsorted(changes, mark) + 1].data)
+                self.opening += digest.hexdigest()[:MARK_DIGITS]
+        self._held, self._changes = held[-1], int(changes[-1])
 
     def copy(self) -> "Digest":
-        twin = Digest()
-        twin.rows, twin._opening, twin._all, twin._last = self.rows, self._opening.copy(), self._all.copy(), self._last
+        twin = copy.copy(self)
+        twin._all = self._all.copy()
         return twin
 
     @property
-    def opening(self) -> str:
-        return self._opening.hexdigest()[:6]
+    def opened(self) -> bool:
+        return self._changes >= OPENING_CHANGES[-1]
 
     @property
     def whole(self) -> str:
@@ -109,12 +126,16 @@ class Ledger:
         self._first = hashlib.sha256(np.array(reading).tobytes()).hexdigest()[:6]
         self._candidates = sorted((fed for fed in cursor.files if fed.first == self._first), key=lambda fed: fed.rows)
         self._entry: Fed | None = None
+        #: Earlier files have its first reading, but go on otherwise.
+        self._departs = False
         self._digest = Digest()
         self._start = np.nan if first.t is None else first.t[0]
         self._covered: list[Span] | None = None
         self._span: Span | None = None
         #: Samples left out because the session has them already.
         self.repeated = 0
+        #: It is another recording than an earlier one that began at the same time.
+        self.restarted = False
 
     @property
     def earlier_plan(self) -> Plan | None:
@@ -129,21 +150,24 @@ class Ledger:
         """Leaves out the longest beginning that the session has. Rows wait on disk until that is settled."""
         blocks = iter(blocks)
         probe, rest, width = Digest(), None, 0
+        self._departs = bool(self._candidates)
         with tempfile.SpooledTemporaryFile(1 << 24) as waiting:
             while self._candidates and (rest := next(blocks, None) if rest is None else rest) is not None:
-                stop = min(rows for rows in (OPENING_ROWS + 1, self._candidates[0].rows) if rows > probe.rows)
-                rows, rest = rest[: stop - probe.rows], rest[stop - probe.rows :]
+                size = self._candidates[0].rows - probe.rows
+                rows, rest = rest[:size], rest[size:]
                 rest, width = rest if len(rest) else None, rows.shape[1]
                 probe.add(rows)
                 waiting.write(rows.tobytes())
-                if probe.rows == OPENING_ROWS + 1:
-                    self._candidates = [fed for fed in self._candidates if fed.opening == probe.opening]
+                self._candidates = [fed for fed in self._candidates if fed.opening.startswith(probe.opening)]
+                if probe.opened and self._candidates:
+                    self._departs = False
                 for fed in self._candidates:
                     if (fed.rows, fed.digest) == (probe.rows, probe.whole):
                         self._entry, self._digest, self.repeated = fed, probe.copy(), fed.rows
                         waiting.seek(0)
                         waiting.truncate()
                 self._candidates = [fed for fed in self._candidates if fed.rows > probe.rows]
+            self._departs &= not (self._candidates or self._entry)
             waiting.seek(0)
             while data := waiting.read(8 * width * 8192):
                 yield np.frombuffer(data).reshape(-1, width)
@@ -155,10 +179,7 @@ class Ledger:
         """Of the next rows of `unseen`, those to send, and the cursor to send them with."""
         cursor = self.cursor
         if self._covered is None:
-            # Another beginning at the very same time is that of a logger whose clock starts afresh at each boot.
-            restarts = any(s.opens and s.start == self._start and s.first != self._first for s in cursor.spans)
-            own = self._first if self._entry else None
-            self._covered = [] if restarts else [msgspec.structs.replace(s) for s in cursor.spans if s.first != own]
+            self._covered = self._earlier_spans()
         self._digest.add(rows)
         entry = Fed(self._first, plan, self._digest.rows, self._digest.opening, self._digest.whole)
         cursor.files = [*(fed for fed in cursor.files if fed is not self._entry), entry][-FILES:]
@@ -174,6 +195,17 @@ class Ledger:
             rows = rows[fresh]
             self._extend_spans(rows[:, -2][rows[:, -2] > CALENDAR_TIME])
         return rows, msgspec.to_builtins(cursor)
+
+    def _earlier_spans(self) -> list[Span]:
+        """The stretches of calendar time in which the session has this source's rows from another export."""
+        spans = [msgspec.structs.replace(span) for span in self.cursor.spans]
+        own = [span for span in spans if span.first == self._first and not self._departs]
+        others = [span for span in spans if span not in own]
+        # Another beginning at the very same time is that of a logger whose clock starts afresh at each boot.
+        if any(span.opens and span.start == self._start for span in others):
+            self.restarted = not own
+            others = []
+        return others if self._entry else others + own
 
     def _extend_spans(self, t: Floats) -> None:
         if not len(t):

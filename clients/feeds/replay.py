@@ -69,6 +69,8 @@ def replay(source: Source, session: str, destination: Destination, speed: float 
                 sent += len(rows)
                 share = source.share_read
                 destination.progress(sent, share and share * (sent + ledger.repeated) / aligner.samples)
+    if ledger.restarted:
+        destination.notice("It begins at the same time as an earlier file, with other readings: taken as a new drive.")
     return Account.of(source, aligner).model_copy(update={"repeated": ledger.repeated})
 
 

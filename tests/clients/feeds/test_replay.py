@@ -90,9 +90,38 @@ def test_a_logger_whose_calendar_starts_afresh_at_each_boot_loses_nothing(feed, 
     assert_learned_exactly(client, feed.session, *tables)
 
 
+@pytest.mark.parametrize("parked", [1, 150])
+@pytest.mark.parametrize("length", [155, 250, 300, 400])
+def test_boots_that_begin_parked_are_each_learned_once_however_they_are_exported(feed, client, parked, length):
+    drives = [lag(300, 1, 1.6e9), lag(length, 2, 1.6e9), lag(200, 3, 1.6e9)]
+    for drive in drives[:2]:
+        drive[:parked, 1:] = 0
+    for drive in drives:
+        assert "not sent" not in feed(drive)
+    for drive in drives:
+        feed(drive)
+        feed(drive[:-2])
+    feed(np.delete(drives[0], 280, axis=0))
+    assert_learned_exactly(client, feed.session, *drives)
+
+
+def test_an_opening_does_not_depend_on_how_the_rows_are_cut():
+    rows = np.column_stack([lag()[:, [1, 2, 0]], np.ones(300)])
+    rows[:100, :2], rows[::2, 1] = 0, np.nan
+    whole, single = ledger.Digest(), ledger.Digest()
+    whole.add(rows)
+    for row in rows:
+        assert bool(single.opening) == (single.rows > 101)
+        single.add(row[None])
+    assert whole.opened
+    assert (single.opening, single.whole) == (whole.opening, whole.whole)
+
+
 def test_the_record_of_many_files_fits_into_a_cursor():
     plan = ledger.Plan(0.00012345, True)
-    files = [ledger.Fed("f" * 6, plan, 10**10, "f" * 6, "f" * 12)] * ledger.FILES
+    files = [
+        ledger.Fed("f" * 6, plan, 10**10, "f" * ledger.MARK_DIGITS * len(ledger.OPENING_CHANGES), "f" * 12)
+    ] * ledger.FILES
     spans = [ledger.Span("f" * 6, 1.8e9 + 1 / 3, 1.8e9 + 2 / 3)] * ledger.SPANS
     cursor = ledger.Cursor(1, plan.step, files, spans, ("f" * 12, 10**12))
     cursor.note_formulas({f"x{k}": "x*" * k for k in reversed(range(100))})
