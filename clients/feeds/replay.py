@@ -41,7 +41,7 @@ def replay(source: Source, session: str, destination: Destination, speed: float 
             if first is None:
                 raise ValueError("no row could be used: " + "; ".join(Account.of(source).lines()))
             # Before the session is made or fed, since the remedy may be another spec or signal.
-            Aligner(binding, setup.needs).check_clock(first)
+            Aligner(binding, setup.needs).check_clock(source, first)
             if not source.live and any(np.isnan(column).all() for column in first.columns):
                 _check_signals(open_source(source.label, source.reading), setup.channels, destination.stop)
             setup, stream = destination.open(session, source.live, connect)

@@ -123,6 +123,8 @@ class Source(ABC):
         self.clock_columns: list[str] = []
         #: The timestamps are bare numbers, taken as seconds.
         self.seconds_assumed = False
+        #: A column that is named like a time, and is in no order: the rows are shuffled, or it is a signal.
+        self.unordered_time: str | None = None
 
     @property
     def share_read(self) -> float | None:

@@ -1,6 +1,7 @@
 """The one step between any source and an estimator: batches of readings in, rows of u…, y…, t, learn out."""
 
 import math
+import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -69,7 +70,7 @@ class Aligner:
         for batch in source.batches(self.binding.names) if batches is None else batches:
             self.seconds_assumed = source.seconds_assumed
             if batch.size and not any(self.reported):
-                self.check_clock(batch)
+                self.check_clock(source, batch)
             blocks = list(self.push(batch))
             source.tally.skip("none of the wanted signals", self.unrelated)
             self.unrelated = 0
@@ -80,8 +81,14 @@ class Aligner:
                 example = source.tally.examples.get(name)
                 raise ValueError(f"{name!r} has no numbers" + (f", but text such as {example!r}." if example else "."))
 
-    def check_clock(self, first: Batch) -> None:
+    def check_clock(self, source: Source, first: Batch) -> None:
         """Refuses a file whose first readings show that its time will not do for the model."""
+        column = source.unordered_time
+        if first.t is None and not self.needs.static and column and column not in self.binding.names:
+            raise ValueError(
+                f"the values of {column!r} are in no order. If it is the time, sort the rows by it with "
+                f"--time {shlex.quote(column)}. If the rows are in order as they stand, give --time none."
+            )
         self._check_timed(first)
         if first.t is None or self.needs.static:
             return

@@ -10,6 +10,7 @@ import polars as pl
 
 from thetahat.clients.feeds import names
 from thetahat.clients.feeds.source import Floats, Reading, Signal
+from thetahat.clients.feeds.tables.gps_time import DAY, GpsTime
 from thetahat.clients.feeds.tables.numbers import Numbers, is_blank, readings
 
 #: Seconds in each unit, as a fraction, so that 50 ms is exactly what 0.05 s is.
@@ -35,9 +36,9 @@ _SURE_NAME = re.compile(r"t|ts|[@%]?time(stamps?)?|datetime|seconds|secs?|millis
 _LIKELY_NAME = re.compile(r"time|date|stamp|elapsed|zeit|datum|temps$|tiempo|время|时间")
 _CLOCK = r"(?i)(?:T|\b)(\d{1,3}):(\d\d)(?::(\d\d))?(?:[.,:](\d+))?\s*(?:([ap])\.?m\b\.?)?"
 _ZONE = r"(?i)@\s*(?:GMT|UTC|Z\b)?(?:([-+])(\d\d?):?(\d\d)?\b)?"
+_DAYS = r"^\s*(-?\d+) days?,? *\+?"
 _ISO = re.compile(r"\d{4}-\d\d-\d\d([T ])[\d:.]+(Z|[-+][\d:]+)?")
 _DAY_OR_MONTH = re.compile(r"(\d\d?)([/-])(\d\d?)\2\d{2,4}")
-DAY = 86400
 ABSURD = 1e20
 
 
@@ -49,7 +50,7 @@ def time_unit(name: str, unit: str) -> str | None:
 
 def surely_time(name: str) -> bool:
     stem, unit = names.split_unit(name)
-    if re.fullmatch(r"time(stamp)?[mun]s", names.key(name)):
+    if re.fullmatch(r"time(stamp)?[mun]s", names.key(name)) or name == "X_Value":  # LabVIEW's
         return True
     # "T (°C)" is a temperature.
     return bool(_SURE_NAME.fullmatch(names.key(stem))) and not (names.is_unit(unit) and not time_unit(name, unit))
@@ -67,6 +68,11 @@ class Clock:
         self._day_first = {"day-first": True, "month-first": False, None: None}[reading.dates]
         self._last_time_of_day = math.nan
         self._wrapped = 0.0
+        self._gps = GpsTime()
+
+    @property
+    def seconds_assumed(self) -> bool:
+        return bool(self.numeric and not self.unit and not self._gps.found)
 
     def read(self, frame: Mapping[str, pl.Series]) -> Floats:
         cells = frame[self.name]
@@ -92,6 +98,9 @@ class Clock:
             self.unit = self._unit_by_size(known)
         times, over = TIME_UNITS[self.unit or "s"]
         values = np.where(np.abs(values) < ABSURD, values, np.nan)
+        if not self.unit:
+            values = self._gps.seconds(values)
+            return values if self._gps.found is False else self._unwrapped(values, DAY)
         return values if times == over else values * times / over
 
     def _unit_by_size(self, values: Floats) -> str:
@@ -114,6 +123,7 @@ class Clock:
 
     def _spelled(self, cells: pl.Series) -> Floats:
         cells = cells.str.normalize("NFKC").str.replace(r"^\s*(\d{8})[T_ -]?(\d\d)(\d\d)(\d\d)", "$1 $2:$3:$4")
+        days, cells = _floats(cells.str.extract(_DAYS)), cells.str.replace(_DAYS, "")
         first, second, third, fraction, half = cells.str.extract_groups(_CLOCK).struct.unnest()
         marked = cells.str.replace(_CLOCK, " @")
         sign, zone_hours, zone_minutes = marked.str.extract_groups(_ZONE).struct.unnest()
@@ -132,7 +142,9 @@ class Clock:
             hours = np.where(half.is_null().to_numpy(), hours, hours % 12 + 12 * afternoon)
         short &= self.unit != "min"
         whole = np.where(short, hours * 60 + minutes, hours * 3600 + minutes * 60 + np.nan_to_num(seconds))
-        if dated.any():
+        if np.isfinite(days).any():
+            whole = np.where(dated, np.nan, whole) + DAY * np.nan_to_num(days)
+        elif dated.any():
             spellings = dates.drop_nulls().unique(maintain_order=True).to_list()
             midnights = dates.replace_strict(spellings, self._midnights(spellings), return_dtype=pl.Float64)
             offset = np.nan_to_num(_floats(zone_hours) * 3600) + np.nan_to_num(_floats(zone_minutes) * 60)

@@ -2,9 +2,11 @@
 
 import csv
 import io
+import math
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from thetahat.clients.feeds import names
@@ -74,6 +76,9 @@ def find_layout(head: str) -> Layout:
         if any(cell.strip() for cell in row):
             rows.append(row)
             ends.append(reader.line_num)
+    # LabVIEW's details hold numbers for each channel, as a row of data does.
+    details = next((place for place, row in enumerate(rows) if row[0] == "X_Value"), 0)
+    del rows[:details], ends[:details]
     start = _first_data_row(rows)
     width = Counter(len(row) for row in rows[start : start + 50]).most_common(1)[0][0]
     rows[:start] = [without_loose_cells(row, separator, width) for row in rows[:start]]
@@ -84,10 +89,13 @@ def find_layout(head: str) -> Layout:
     columns = column_names(rows[header])
     if len(rows[header]) < width and any(any(row[len(columns) :]) for row in rows[start : start + 50]):
         filled = [row for row in rows[start : start + 50] if any(row[len(columns) :])]
-        if 2 * len(filled) > len(rows[start : start + 50]):
+        if len(columns) == width - 1 and _have_names(rows[start : start + 50], lines[ends[start] - 1], columns[0]):
+            columns = column_names(["", *rows[header]])
+        elif 2 * len(filled) > len(rows[start : start + 50]):
             raise ValueError(
                 f"the header on line {ends[header]} names {len(columns)} columns, but the rows have {width} cells. "
-                "If the numbers have decimal commas, save the file with semicolons between the cells."
+                "Give each column a name, or if the numbers have decimal commas, save the file with semicolons "
+                "between the cells."
             )
     if separator == " " and len(columns) > max(map(len, rows[start:])):
         raise ValueError(
@@ -103,6 +111,16 @@ def find_layout(head: str) -> Layout:
     return Layout(
         separator, columns, {name: unit for name, unit in units.items() if not is_blank(unit)}, ends[last - 1]
     )
+
+
+def _have_names(rows: list[list[str]], first_line: str, first_column: str) -> bool:
+    """Whether the rows begin with a name that the header has no cell for, as R writes them."""
+    if re.match(r'"\d+"', first_line) and first_line.count('"') < 2 * len(rows[0]):
+        return True
+    # Bare, they are a count before a time. Without that time, the count may be the first column and the last unnamed.
+    counted = [row[0] for row in rows] == [str(k + 1) for k in range(len(rows))]
+    times = [readings(cell).get(".", math.nan) for row in rows for cell in row[1:2]]
+    return counted and surely_time(first_column) and all(a < b for a, b in pairwise(times))
 
 
 def _counts(cells: Sequence[str]) -> tuple[int, int]:

@@ -1,5 +1,6 @@
 """A source whose rows are those of a table: wide (a column a signal) or long (a row a reading)."""
 
+import re
 import time
 from abc import abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -33,6 +34,7 @@ NAME_COLUMNS = (
     "topic",
 )
 VALUE_COLUMNS = ("value", "signalvalue", "physicalvalue", "val", "reading")
+_LAP = re.compile(r"(?<!e)lap|sector|split|stint|runde")
 LIVE_SEARCH_SECONDS = 30
 MAX_SIGNALS = 20_000
 
@@ -49,6 +51,9 @@ def long_columns(columns: Collection[str]) -> LongColumns | None:
         next((by_key[spelling] for spelling in spellings if spelling in by_key), None)
         for spellings in (NAME_COLUMNS, VALUE_COLUMNS, ("unit", "units"))
     )
+    if not (name and value):
+        # Home Assistant's. With other names, a state is one signal among others.
+        name, value = by_key.get("entityid"), by_key.get("state")
     return LongColumns(name, value, unit) if name and value else None
 
 
@@ -111,7 +116,26 @@ class Table(Source):
                 continue
             if np.median(times) > CALENDAR_TIME or (_sure(column) and backward > 10 * forward):
                 return column
+            if _sure(column) and self._is_shuffled_clock(column, times):
+                return column
         return None
+
+    def _is_shuffled_clock(self, column: str, times: Floats) -> bool:
+        """Bare numbers in no order may be a duration or a temperature, unless they sort into even steps."""
+        long = long_columns(self._head)
+        signals = self._head[long.name].n_unique() if long else 1
+        if len(times) < 10 or len(np.unique(times)) * signals < 0.9 * len(times):
+            return False
+        if not self.live:
+            clock = self._new_clock(column)
+            times = np.concatenate([clock.read(frame) for frame in self.frames(clock.columns, (), last_pass=False)])
+            times = times[np.isfinite(times)]
+        steps = np.diff(np.unique(times))
+        if len(steps) > 1 and np.mean(np.abs(steps / np.median(steps) - 1) < 0.25) >= 0.9:
+            return True
+        if np.median(np.abs(np.diff(times))) > np.sum(steps) / 10 or "time" in names.key(column):
+            self.unordered_time = self.unordered_time or column
+        return False
 
     def _head_times(self, column: str) -> Floats:
         times = self._new_clock(column).read(self._head)
@@ -124,6 +148,7 @@ class Table(Source):
     def _running_forward(self, candidates: Sequence[Signal]) -> str | None:
         """The fullest of the columns that are named like a time and run forward."""
         best, most, doubt = None, 0.0, None
+        ticks, resets = 0, 0
         for candidate in candidates:
             clock = self._new_clock(candidate.name)
             try:
@@ -146,8 +171,11 @@ class Table(Source):
                 forward > max(10 * backward, (known.size - 1) / 2) if vague else forward >= 2 * backward
             ) and known.size:
                 fullness = known.size * (1 if sure or not clock.numeric else 0.5) * (1 if forward else 0.5)
-                if fullness > 1.1 * most:
-                    best, most = candidate.name, fullness
+                # A stopwatch for each lap may not have been reset yet, so its name counts too.
+                fullness *= 0.25 if _LAP.search(names.key(candidate.name)) else 1
+                steadier = resets and not backward and forward > ticks
+                if fullness > (0.9 if steadier else 1.1) * most:
+                    best, most, ticks, resets = candidate.name, fullness, forward, backward
         if best is None and doubt:
             raise doubt
         return best
@@ -222,7 +250,7 @@ class Table(Source):
             trial = self._new_clock(clock.name)
             trial.read(self._head)
             clock.numeric, clock.unit = trial.numeric, trial.unit
-            self.seconds_assumed = bool(trial.numeric and not trial.unit)
+            self.seconds_assumed = trial.seconds_assumed
             columns += clock.columns
             numeric = [*numeric, clock.name] if clock.numeric else [name for name in numeric if name != clock.name]
         self.tally = Tally()

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from tests.logs import aligned, csv_text, lag, write
 from thetahat.clients.feeds import text
+from thetahat.clients.feeds.alignment.aligner import Needs
 from thetahat.clients.feeds.tables.numbers import readings
 
 TABLE = lag()
@@ -21,6 +22,29 @@ SPACED = CLEAN.replace(",", " ")
 RECORDS = [dict(zip("tuy", row, strict=True)) for row in TABLE.tolist()]
 JSONL = "".join(json.dumps(record) + "\n" for record in RECORDS)
 LONG = [(t, name, value) for t, u, y in TABLE.tolist() for name, value in (("u", u), ("y", y))]
+LABVIEW = """LabVIEW Measurement\t
+Writer_Version\t2
+Reader_Version\t2
+Separator\tTab
+Decimal_Separator\t.
+Multi_Headings\tNo
+X_Columns\tOne
+Time_Pref\tRelative
+Date\t2026/03/29
+Time\t10:15:02.5
+***End_of_Header***\t
+\t
+Channels\t2\t\t
+Samples\t300\t300\t
+Date\t2026/03/29\t2026/03/29\t
+Time\t10:15:02.5\t10:15:02.5\t
+Y_Unit_Label\tVolts\tVolts\t
+X_Dimension\tTime\tTime\t
+X0\t0.0000000000000000E+0\t0.0000000000000000E+0\t
+Delta_X\t0.100000\t0.100000\t
+***End_of_Header***\t\t\t
+X_Value\tu\ty\tComment
+"""
 
 
 def long_text(rows):
@@ -67,6 +91,18 @@ SAVED_OTHERWISE = {
     "milliseconds": "Time (ms),u,y\n" + "".join(f"{round(t * 1000)},{u},{y}\n" for t, u, y in TABLE.tolist()),
     "milliseconds in cells": "Time,u,y\n" + "".join(f"{round(t * 1000)} ms,{u},{y}\n" for t, u, y in TABLE.tolist()),
     "units in cells": "t,u,y\n" + "".join(f"{t},{u}%,{y} km/h\n" for t, u, y in TABLE.tolist()),
+    "R's row names": '"t" "u" "y"\n' + "".join(f'"{2 * k}" {t} {u} {y}\n' for k, (t, u, y) in enumerate(TABLE)),
+    "R's bare row names": "t,u,y\n" + "".join(f"{k},{line}\n" for k, line in enumerate(LINES[1:], 1)),
+    "LabVIEW": LABVIEW + BODY.replace(",", "\t"),
+    "LabVIEW with decimal commas": (LABVIEW + BODY.replace(",", "\t")).replace(".", ","),
+    "LabVIEW in segments": "\n".join(
+        [LABVIEW, *LINES[1:100], LABVIEW[LABVIEW.index("Channels") :], *LINES[100:]]
+    ).replace(",", "\t"),
+    "shuffled": csv_text(np.random.default_rng(0).permutation(TABLE)),
+    "long, shuffled": long_text(LONG[k] for k in np.random.default_rng(0).permutation(len(LONG))),
+    "a lap's time first": csv_text(np.column_stack([TABLE[:, 0] % 7, TABLE]), "Lap time,Session time,u,y"),
+    "a lap's time, in one lap": csv_text(np.column_stack([TABLE[:, 0] + 5, TABLE]), "Lap time,Elapsed time 2,u,y"),
+    "a stopwatch first": csv_text(np.column_stack([TABLE[:, 0] % 7, TABLE]), "Step time,Test time,u,y"),
     "newest first": csv_text(TABLE[::-1]),
     "long, newest first": long_text(LONG[::-1]),
     "the time twice": csv_text(TABLE[:, [0, 1, 0, 2]], "Time,u,Time,y"),
@@ -289,3 +325,64 @@ def test_signals_with_time_columns_of_their_own_are_not_paired_by_row(tmp_path):
     with pytest.raises(ValueError, match=r"'Time' and 'Time \(2\)' differ"):
         aligned(path)
     assert aligned(path, inputs=["z"], time="Time (2)")[0][:, 2].tolist() == [0, 2, 4]
+
+
+def test_an_uneven_time_in_no_order_needs_a_word_only_where_the_order_matters(tmp_path):
+    random = np.random.default_rng(0)
+    table = np.column_stack([np.cumsum(random.uniform(0.01, 0.2, 300)), TABLE[:, 1:]])
+    shuffled = random.permutation(table)
+    path = write(tmp_path / "log.csv", csv_text(shuffled, "time,u,y"))
+    with pytest.raises(ValueError, match=r"'time' are in no order.*--time time.*--time none"):
+        aligned(path)
+    assert_array_equal(aligned(path, time="time")[0][:, [2, 0, 1]], table)
+    for options in ({"time": "none"}, {"needs": Needs(static=True)}, {"inputs": ["time", "u"]}):
+        assert_array_equal(aligned(path, **options)[0][:, -3], shuffled[:, 2])
+
+
+def test_a_shuffled_file_is_sorted_however_little_of_it_the_first_look_sees(tmp_path, monkeypatch):
+    monkeypatch.setattr(text, "HEAD_CHARACTERS", 1000)
+    assert_array_equal(aligned(write(tmp_path / "log.csv", SAVED_OTHERWISE["shuffled"]))[0][:, [2, 0, 1]], TABLE)
+
+
+def test_a_temperature_named_t_is_not_taken_for_a_shuffled_time(tmp_path):
+    for digits in (1, 6):
+        wandering = (20 + np.cumsum(np.random.default_rng(0).normal(0, 0.1, 300))).round(digits)
+        path = write(tmp_path / "log.csv", csv_text(np.column_stack([wandering, TABLE[:, 1:]])))
+        assert_array_equal(aligned(path)[0][:, :2], TABLE[:, 1:])
+
+
+@pytest.mark.parametrize("piece_bytes", [text.PIECE_BYTES, 500])
+@pytest.mark.parametrize("start", [START, START - timedelta(hours=14), START - timedelta(seconds=70)])
+@pytest.mark.parametrize("step", [0.1, 1, 10])
+def test_a_gps_time_of_day_runs_evenly_over_minutes_hours_and_midnight(tmp_path, monkeypatch, piece_bytes, start, step):
+    monkeypatch.setattr(text, "PIECE_BYTES", piece_bytes)
+    start -= timedelta(seconds=step)
+    log = dated(lambda moment: f"{start + (moment - start) * round(10 * step):%H%M%S.%f}", "UTC time;u;y", start)
+    rows, _ = aligned(write(tmp_path / "log.csv", log))
+    assert_allclose(np.diff(rows[:, 2]), np.full(299, step), atol=1e-6)
+
+
+@pytest.mark.parametrize("times", [[58, 59, 100, 101], [1258, 1259, 1260, 1300], [1220, 1221, 1300, 1301]])
+def test_seconds_with_a_pause_are_not_taken_for_a_time_of_day(tmp_path, times):
+    log = "time,u,y\n" + "".join(f"{t},1,{k}\n" for k, t in enumerate(times))
+    assert aligned(write(tmp_path / "log.csv", log))[0][:, 2].tolist() == times
+
+
+@pytest.mark.parametrize("spell", [str, lambda span: f"{span.days} days {datetime.min + span:%H:%M:%S.%f}"])
+def test_a_duration_counts_its_days(tmp_path, spell):
+    midnight = START.replace(hour=0, minute=0, second=0)
+    rows, _ = aligned(write(tmp_path / "log.csv", dated(lambda moment: spell(moment - midnight))))
+    assert_allclose(rows[:, 2], 86390 + TABLE[:, 0], atol=1e-9, rtol=0)
+
+
+def test_a_history_from_home_assistant_is_a_long_table(tmp_path):
+    rows = [(name, value, START + timedelta(seconds=t)) for t, name, value in sorted(LONG, key=lambda row: row[1])]
+    lines = [f"sensor.{name},{value},{moment:%Y-%m-%dT%H:%M:%S.%f}Z\n" for name, value, moment in rows]
+    samples, _ = aligned(write(tmp_path / "history.csv", "entity_id,state,last_changed\n" + "".join(lines)))
+    assert_array_equal(samples[:, [2, 0, 1]], TABLE + np.array([START.timestamp(), 0, 0]))
+
+
+def test_a_count_of_rows_is_not_a_row_name_where_the_last_column_lacks_its_own(tmp_path):
+    log = "t,u,y\n" + "".join(f"{k},{u},{y},7\n" for k, (_, u, y) in enumerate(TABLE, 1))
+    with pytest.raises(ValueError, match="Give each column a name"):
+        aligned(write(tmp_path / "log.csv", log))
