@@ -44,6 +44,8 @@ class Calls(ABC, Generic[Answer]):
         }
         if isinstance(body, bytes):
             request |= {"content": body, "headers": {"Content-Type": "application/octet-stream"}}
+        elif isinstance(body, str):
+            request |= {"content": body.encode(), "headers": {"Content-Type": "application/toml"}}
         elif body is not None:
             content = msgspec.json.encode(body, enc_hook=_plain)
             request |= {"content": content, "headers": {"Content-Type": "application/json"}}
@@ -68,7 +70,7 @@ class Calls(ABC, Generic[Answer]):
         return self._address.url
 
     def create(self, session: str, spec: Any, *, start_from: str | None = None) -> Answer:
-        """Creates a session from a dict or a Spec, or finds that it exists with that spec."""
+        """Creates a session from a dict, a Spec or TOML text, or finds that it exists with that spec."""
         return self._call("PUT", session_path(session), spec, start_from=start_from)
 
     def session(self, session: str) -> Answer:

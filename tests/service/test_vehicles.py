@@ -79,6 +79,7 @@ def test_each_preset_makes_a_session_as_it_is_served(client, http):
             f"/v1/sessions/{name}", content=client.preset(name), headers={"Content-Type": "application/toml"}
         )
         assert made.status_code == 201
+        assert client.create(f"{name}-2", client.preset(name))["spec"] == made.json()["spec"]
     with pytest.raises(ServiceError, match="did you mean 'battery'"):
         client.preset("batery")
 
