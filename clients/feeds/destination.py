@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from thetahat.clients import Client, ServiceError
+from thetahat.clients.feeds.background import QUIET_SECONDS, Worker
 from thetahat.clients.feeds.ledger import Cursor
 from thetahat.clients.feeds.request import Request, Setup
 from thetahat.clients.feeds.source import Floats
@@ -17,6 +18,7 @@ BLOCK_BYTES = 1 << 19
 RETRY_SECONDS = 0.5
 
 Link = TypeVar("Link")
+Result = TypeVar("Result")
 
 
 class Stopped(Exception):
@@ -57,6 +59,17 @@ class Destination:
                 raise
             return self.request.resolve(), Cursor.read(None)
         return self.request.resolve(Spec.model_validate(found["spec"])), Cursor.read(found["cursor"])
+
+    def unless_stopped(self, wait: Callable[[], Result]) -> Result:
+        """For what may wait on a pipe or an empty file for ever."""
+        results: list[Result] = []
+        worker = Worker(lambda _: results.append(wait()))
+        while worker.is_alive():
+            if self.stop.is_set():
+                raise Stopped
+            worker.join(QUIET_SECONDS)
+        worker.check()
+        return results[0]
 
     def open(self, session: str, live: bool, connect: Callable[[], Link]) -> tuple[Setup, Link]:
         """Creates the session if it is new, and connects. A live feed waits for the server as long as it takes."""

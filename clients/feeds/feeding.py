@@ -1,7 +1,8 @@
 """Feeds any source to the server, each in the way that suits it."""
 
 import hashlib
-from contextlib import closing
+from contextlib import closing, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import platformdirs
 
 from thetahat.clients.feeds.accounts import Account
 from thetahat.clients.feeds.binding import Binding
-from thetahat.clients.feeds.destination import Destination
+from thetahat.clients.feeds.destination import Destination, Stopped
 from thetahat.clients.feeds.relay import Receiver, Relay, bus_receiver
 from thetahat.clients.feeds.replay import replay
 from thetahat.clients.feeds.source import Reading, Source
@@ -31,18 +32,21 @@ def feed(
     if session is None:
         raise ValueError("say which session to feed: --session ID.")
     setup = destination.setup(session, live=True)
-    with blamed_on(location):
-        source = open_source(location, reading)
+    account = Account(source=location, read=0, used=0, skipped={}, unreadable={}, clock=None)
+    with blamed_on(location), suppress(Stopped):
         if is_can_bus(location, reading):
+            source = open_source(location, reading)
             binding = Binding.of(setup.channels, source)
             receiver = bus_receiver(source, binding, session, destination.notice)
             return _relay(source, binding, receiver, _identity(source, session, destination), destination, spool_folder)
-        account = replay(source, session, destination, speed)
-        while source.replaced:
-            destination.notice(f"{location} was replaced. Following the new file.")
-            source = open_source(location, reading)
+        while True:
+            source = destination.unless_stopped(partial(open_source, location, reading))
             account = replay(source, session, destination, speed)
-        return account
+            if not source.replaced:
+                break
+            destination.notice(f"{location} was replaced. Following the new file.")
+            reading = replace(reading, header=source.header)
+    return account
 
 
 def _feed_mqtt(

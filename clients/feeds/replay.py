@@ -29,7 +29,7 @@ PAUSE_SECONDS = 60
 def replay(source: Source, session: str, destination: Destination, speed: float = 0) -> Account:
     """`speed` is a multiple of real time, and 0 is as fast as the server takes it."""
     setup = destination.setup(session, source.live)
-    binding = Binding.of(setup.channels, source)
+    binding = destination.unless_stopped(partial(Binding.of, setup.channels, source))
     connect = partial(destination.client.stream, session, estimate_every=0, retry_for=None if source.live else 60)
     with ExitStack() as stack:
         readings: Iterable[Batch] = source.batches(binding.names)

@@ -79,6 +79,8 @@ class Reading:
     follow: bool = False
     #: CAN buses and J1939 senders whose frames are left out.
     ignore: Sequence[str] = ()
+    #: The columns of the file that this one replaces, in case it has no header of its own.
+    header: Sequence[Signal] = ()
 
 
 @dataclass
@@ -134,6 +136,11 @@ class Source(ABC):
     def replaced(self) -> bool:
         """It ended because another file took its name."""
         return False
+
+    @property
+    def header(self) -> Sequence[Signal]:
+        """Its columns in their latest order, if their places are all that names the cells of a row."""
+        return ()
 
     @abstractmethod
     def signals(self, enough: Enough) -> list[Signal]:

@@ -33,6 +33,17 @@ class Text:
 
     def head(self, ready: Callable[[str], bool]) -> str:
         """The first lines. Of a live text, only as many as it takes to be `ready`."""
+        text = self._first_lines(ready)
+        # A logger rotates its file even when it has had nothing to write.
+        while self.replaced:
+            self.replaced = False
+            text = self._first_lines(ready)
+        text = text[: text.find("\n", HEAD_CHARACTERS) + 1 or None]
+        if text.count("\0", 0, 1000) > min(len(text), 1000) / 10:
+            raise ValueError("this is not UTF-8 text. If it is text in another encoding, name it: --encoding utf-16.")
+        return text
+
+    def _first_lines(self, ready: Callable[[str], bool]) -> str:
         parts: list[str] = []
         size = 0
         for piece in self.pieces(last_pass=False):
@@ -40,11 +51,7 @@ class Text:
             size += len(piece)
             if size >= HEAD_CHARACTERS or (piece and (self.fleeting or self.follow) and ready("".join(parts))):
                 break
-        text = "".join(parts)
-        text = text[: text.find("\n", HEAD_CHARACTERS) + 1 or None]
-        if text.count("\0", 0, 1000) > min(len(text), 1000) / 10:
-            raise ValueError("this is not UTF-8 text. If it is text in another encoding, name it: --encoding utf-16.")
-        return text
+        return "".join(parts)
 
     def pieces(self, last_pass: bool) -> Iterator[str]:
         """From the start. An empty piece means that a followed file has nothing new."""

@@ -3,14 +3,14 @@
 import csv
 import re
 from collections.abc import Collection, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 
 import numpy as np
 import polars as pl
 
 from thetahat.clients.feeds import names
-from thetahat.clients.feeds.source import Reading
+from thetahat.clients.feeds.source import Reading, Signal
 from thetahat.clients.feeds.tables.layout import (
     Layout,
     column_names,
@@ -27,13 +27,17 @@ from thetahat.clients.feeds.text import Text, TextSource
 class Delimited(TextSource, Table):
     def __init__(self, label: str, reading: Reading, text: Text) -> None:
         super().__init__(label, reading, text)
-        self._head_text = text.head(_has_two_rows)
+        self._head_text = text.head(partial(_has_two_rows, reading.header))
         try:
-            self._layout: Layout = find_layout(self._head_text)
+            self._layout: Layout = find_layout(self._head_text, reading.header)
         except csv.Error as error:
             raise ValueError(f"this is not a table of text ({error}).") from None
         self._separator = self._layout.separator
         self._columns = self._layout.columns
+
+    @property
+    def header(self) -> Sequence[Signal]:
+        return [Signal(column, self.unit(column)) for column in self._columns]
 
     def unit(self, column: str) -> str:
         return self._layout.units.get(column) or super().unit(column)
@@ -185,9 +189,10 @@ class Delimited(TextSource, Table):
         }
 
 
-def _has_two_rows(head: str) -> bool:
+def _has_two_rows(earlier: Sequence[Signal], head: str) -> bool:
     try:
-        layout = find_layout(head)
+        layout = find_layout(head, earlier)
     except (ValueError, csv.Error):
         return False
-    return 0 < layout.lines_before_data < head.strip().count("\n") or head.count("\n") > 50
+    named = layout.lines_before_data or layout.columns == [column.name for column in earlier]
+    return (bool(named) and layout.lines_before_data < head.strip().count("\n")) or head.count("\n") > 50

@@ -10,6 +10,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from thetahat.clients.feeds import names
+from thetahat.clients.feeds.source import Signal
 from thetahat.clients.feeds.tables.clock import surely_time
 from thetahat.clients.feeds.tables.numbers import is_blank, readings
 
@@ -64,7 +65,8 @@ def find_separator(lines: Sequence[str]) -> str:
     return present[0] if present else " "
 
 
-def find_layout(head: str) -> Layout:
+def find_layout(head: str, earlier: Sequence[Signal] = ()) -> Layout:
+    """The `earlier` columns name those of a file that has no header."""
     lines = head.split("\n")[: HEAD_LINES + 100]
     if not any(line.strip() for line in lines):
         raise ValueError("the file is empty.")
@@ -84,6 +86,9 @@ def find_layout(head: str) -> Layout:
     rows[:start] = [without_loose_cells(row, separator, width) for row in rows[:start]]
     above = [place for place in range(start) if 2 * len(rows[place]) > width or place == start - 1]
     if not above:
+        # A separator at the end of each row adds no column.
+        if len(earlier) == width or (len(earlier) == width - 1 and not rows[start][-1]):
+            return Layout(separator, [column.name for column in earlier], dict(earlier), 0)
         return Layout(separator, column_names([""] * width), {}, 0)
     header = max(above[-10:], key=lambda place: (*_likeness_to_header(rows[place], width), place))
     columns = column_names(rows[header])

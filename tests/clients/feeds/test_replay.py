@@ -1,4 +1,6 @@
 import json
+import os
+import signal
 import socket
 import subprocess
 import time
@@ -177,6 +179,40 @@ def test_a_growing_file_is_followed_through_half_written_lines_and_rotation(clie
         write(tmp_path / "new.csv", csv_text(later)).replace(path)
         wait_until(lambda: samples_in(client, "followed") == 600)
     assert_learned_exactly(client, "followed", table, later)
+
+
+def test_a_rotated_file_without_a_header_has_the_columns_and_units_of_the_one_before(client, tmp_path):
+    table = lag(dt=0.5)
+    parts = [csv_text(part * [1000, 1, 1], "t,u,y\nms,N,m") for part in np.split(table, [250, 260])]
+    path = write(tmp_path / "log.csv", parts[0])
+    with feeding(client, path, "rotated", REQUEST, Reading(follow=True)):
+        for count, part in zip((250, 260), parts[1:], strict=True):
+            wait_until(lambda count=count: samples_in(client, "rotated") == count)
+            write(tmp_path / "new.csv", part.split("\n", 2)[2]).replace(path)
+        wait_until(lambda: samples_in(client, "rotated") == 300)
+    assert_learned_exactly(client, "rotated", table)
+
+
+def test_a_file_that_is_rotated_before_its_first_rows_is_waited_out(tmp_path):
+    path = write(tmp_path / "log.csv", "t,u,y\n")
+
+    def ready(head):
+        if "1" not in head:
+            write(tmp_path / "new.csv", "t,u,y\n0,1,2\n").replace(path)
+        return "1" in head
+
+    followed = text.Text(str(path), Reading(follow=True))
+    assert (followed.head(ready), followed.replaced) == ("t,u,y\n0,1,2\n", False)
+
+
+def test_a_feed_that_waits_for_its_first_rows_stops_in_good_order(server, tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    command = ("feed", pipe, "--follow", "--session", "idle", "--url", server.url, *OPTIONS)
+    # Opening the pipe returns once the feed has opened it too.
+    with started(*command, stdout=subprocess.PIPE) as process, pipe.open("w"):
+        process.send_signal(signal.SIGINT)
+        assert "0 rows read" in process.communicate(timeout=120)[0]
+    assert process.returncode == 0
 
 
 def test_a_pipe_goes_on_while_the_server_is_away(server, client):
