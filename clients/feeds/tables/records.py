@@ -10,6 +10,7 @@ import polars as pl
 
 MAX_DEPTH = 8
 MAX_KEYS = 5000
+_STAMPS = {frozenset(keys): keys for keys in (("sec", "nanosec"), ("secs", "nsecs"), ("seconds", "nanos"))}
 _decoder = msgspec.json.Decoder()
 
 
@@ -31,9 +32,20 @@ def flattened(record: dict[str, Any], prefix: str = "", depth: int = 0) -> dict[
         if not isinstance(value, dict | list):
             flat[prefix + name] = value
         elif depth < MAX_DEPTH:
-            members = value if isinstance(value, dict) else {str(place): item for place, item in enumerate(value)}
+            members = (
+                _joined_stamp(value) if isinstance(value, dict) else {str(k): item for k, item in enumerate(value)}
+            )
             flat.update(flattened(members, f"{prefix}{name}.", depth + 1))
     return flat
+
+
+def _joined_stamp(members: dict[str, Any]) -> dict[str, Any]:
+    """ROS and Protocol Buffers split a time into whole seconds and nanoseconds."""
+    if len(members) == 2 and (keys := _STAMPS.get(frozenset(members))):
+        seconds, nanoseconds = map(members.__getitem__, keys)
+        if all(type(part) is int and abs(part) < 1 << 63 for part in (seconds, nanoseconds)):
+            return {keys[0]: seconds + nanoseconds / 1e9}
+    return members
 
 
 def as_frame(records: list[dict[str, Any]], columns: Sequence[str] | None) -> dict[str, pl.Series]:

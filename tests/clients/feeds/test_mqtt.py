@@ -6,6 +6,7 @@ import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from datetime import UTC, datetime
 
 import pytest
 import trustme
@@ -122,6 +123,42 @@ def test_a_topic_for_each_signal_is_aligned_into_samples(client, port, publish, 
         )
         wait_until(lambda: samples_in(client, "car-7") == 300)
     assert_learned_exactly(client, "car-7", table)
+
+
+def iso(t):
+    return datetime.fromtimestamp(t, UTC).isoformat()
+
+
+STAMPED = {
+    "createdAt": lambda t: {"createdAt": iso(t)},
+    "tst": lambda t: {"tst": t},
+    "last-fix": lambda t: {"gps": {"time": iso(1.8e9)}, "timestamp": t},
+    "radio-counter": lambda t: {"radio": [{"timestamp": int(t * 7919) % 1000}], "received_at": iso(t)},
+    "temperature": lambda t: {"t": 21.5, "timestamp": round(t * 1000)},
+    "other-date": lambda t: {"serviced": iso(1.7e9), "uptime": 5, "ts": t},
+    "ros": lambda t: {"header": {"stamp": {"sec": int(t), "nanosec": round(t % 1 * 1e9)}}},
+}
+
+
+@pytest.mark.parametrize("kind", STAMPED)
+def test_a_gateways_timestamp_is_found_among_its_other_keys(client, port, publish, tmp_path, kind):
+    table = lag(start=1.8e9, dt=0.25)
+    with bridging(client, port, kind, kind, tmp_path) as account:
+        publish((kind, json.dumps(STAMPED[kind](t) | {"u": u, "y": y}) + "\0") for t, u, y in table.tolist())
+        wait_until(lambda: samples_in(client, kind) == 300)
+    assert account.result().step == 0.25
+    assert_learned_exactly(client, kind, table)
+
+
+def test_a_device_that_learns_the_date_after_its_first_message_keeps_its_pace(client, port, publish, tmp_path):
+    table = lag(start=1.8e9, dt=0.25)
+    table[0, 0] = 0
+    with bridging(client, port, "late", "late", tmp_path, Request(["u"], ["y"], model="arx", dt=0.25)):
+        publish([("late", payload(*table[0].tolist()))])
+        wait_until(lambda: samples_in(client, "late") == 1)
+        publish(("late", payload(round(t * 1000), u, y)) for t, u, y in table[1:].tolist())
+        wait_until(lambda: samples_in(client, "late") == 300)
+    assert_learned_exactly(client, "late", table)
 
 
 def test_a_vehicle_whose_session_is_deleted_gets_a_new_one(client, port, publish, tmp_path):

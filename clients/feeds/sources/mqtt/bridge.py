@@ -17,7 +17,8 @@ import numpy as np
 from thetahat.clients.feeds import names
 from thetahat.clients.feeds.source import Batch, Floats, Reading, Signal
 from thetahat.clients.feeds.sources.mqtt.subscription import Address, Delivery, Subscription
-from thetahat.clients.feeds.tables.clock import Clock, surely_time
+from thetahat.clients.feeds.sources.mqtt.time_keys import time_keys
+from thetahat.clients.feeds.tables.clock import Clock
 from thetahat.clients.feeds.tables.numbers import MARKS, Numbers
 from thetahat.clients.feeds.tables.records import as_column, as_frame, decode, flattened
 from thetahat.clients.feeds.tables.table import Frame, Table, long_columns
@@ -30,6 +31,9 @@ POLL_SECONDS = 0.1
 #: Messages gather for this long, since a commit and a block cost about as much for one as for hundreds.
 GATHER_SECONDS = 0.02
 ABSENT_SECONDS = 10
+MAX_SHAPES = 1024
+#: No time in seconds is this large.
+TICKS = 1e11
 
 
 def has_wildcard(topic: str) -> bool:
@@ -54,7 +58,7 @@ def session_of(topic: str, pattern: str, template: str | None) -> str:
 
 def records_in(topic: str, payload: bytes | bytearray) -> list[dict[str, Any]]:
     """A payload is an object, a list of them, or a bare value, which the topic's last level names."""
-    content = decode(payload)
+    content = decode(payload.rstrip(b"\0"))  # firmware may send the end of a C string too
     records = []
     for item in content if isinstance(content, list) else [content]:
         if isinstance(item, int | float) and item is content:
@@ -87,6 +91,12 @@ class Message(NamedTuple):
     record: dict[str, Any]
     arrival: float
 
+    @property
+    def clock(self) -> tuple[str | None, bool]:
+        """A device may count from its boot until it learns the date, and then send Unix time in another unit."""
+        stamp = self.record.get(self.shape.time or "")
+        return self.shape.time, isinstance(stamp, int | float) and stamp > TICKS
+
 
 class Mqtt(Table):
     """As a table it is what `listen` heard, for a look at the signals. `bridge` is the lasting feed."""
@@ -99,9 +109,9 @@ class Mqtt(Table):
         self._notice = notice
         self._heard: list[dict[str, Any]] = []
         self._wanted: Sequence[str] = ()
-        self._shape = lru_cache(maxsize=1024)(self._find_shape)
+        self._shapes: dict[tuple[str, ...], Shape] = {}
         self._keys: set[str] = set()
-        self._clocks: dict[tuple[str, str], Clock] = {}
+        self._clocks: dict[tuple[str, str, bool], Clock] = {}
         self._needs_arrival: dict[str, bool] = {}
 
     def listen(self, seconds: float) -> None:
@@ -112,7 +122,7 @@ class Mqtt(Table):
                 subscription.acknowledge(deliveries)
                 for message, arrival, _ in deliveries:
                     for record in records_in(message.topic, message.payload):
-                        self._heard.append(record if self._shape(tuple(record)).time else {"time": arrival} | record)
+                        self._heard.append(record if self._shape(record).time else {"time": arrival} | record)
         if not self._heard:
             raise ValueError(f"no JSON message came within {seconds:g} s.")
 
@@ -172,7 +182,7 @@ class Mqtt(Table):
                 self.tally.refuse("delivered before")
                 continue
             records = records_in(message.topic, message.payload)
-            shaped = [Message(self._shape(tuple(record)), record, arrival) for record in records]
+            shaped = [Message(self._shape(record), record, arrival) for record in records]
             useful = [item for item in shaped if any(item.shape.signals)]
             if not useful:
                 self.tally.refuse("none of the wanted signals" if records else "not a JSON object")
@@ -185,10 +195,19 @@ class Mqtt(Table):
                     new.append(digest)
         return messages, new
 
-    def _find_shape(self, keys: tuple[str, ...]) -> Shape:
-        signals = [Signal(key, names.split_unit(key)[1]) for key in keys]
+    def _shape(self, record: dict[str, Any]) -> Shape:
+        keys = tuple(record)
+        if keys not in self._shapes:
+            if len(self._shapes) == MAX_SHAPES:
+                self._shapes.clear()
+            self._shapes[keys] = self._find_shape(record)
+        return self._shapes[keys]
+
+    def _find_shape(self, record: dict[str, Any]) -> Shape:
+        signals = [Signal(key, names.split_unit(key)[1]) for key in record]
+        first = not self._keys
         if len(self._keys) < 10_000:
-            self._keys.update(keys)
+            self._keys.update(record)
 
         def only(name: str) -> str | None:
             found = names.matches(name, signals)
@@ -197,7 +216,10 @@ class Mqtt(Table):
             return found[0].name if len(found) == 1 else None
 
         if self.reading.time is None:
-            clock = next((key for key in keys if key != "T" and surely_time(key.rpartition(".")[2])), None)
+            keys = time_keys(record)
+            clock = keys[0] if keys else None
+            if len(keys) > 1 and first and self._wanted:
+                self._notice(f"The time is taken from {clock!r}, not {keys[1]!r}. --time names another key.")
         else:
             clock = None if self.reading.time == "none" else only(self.reading.time)
         return Shape(clock, tuple(map(only, self._wanted)))
@@ -205,7 +227,7 @@ class Mqtt(Table):
     def _session_batches(self, session: str, messages: list[Message], needs_time: bool) -> Iterator[Batch]:
         # Messages that each bring a part of a sample cannot be counted as samples.
         by_arrival = self._needs_arrival.setdefault(session, needs_time or not all(messages[0].shape.signals))
-        for key, group in groupby(messages, lambda message: message.shape.time):
+        for (key, ticks), group in groupby(messages, lambda message: message.clock):
             run = list(group)
             columns = [
                 self._column(name, [item.record.get(item.shape.signals[place] or "") for item in run])
@@ -213,7 +235,7 @@ class Mqtt(Table):
             ]
             t: Floats | None
             if key is not None:
-                t = self._times(session, key, [item.record[key] for item in run])
+                t = self._times(session, key, ticks, [item.record[key] for item in run])
             else:
                 t = np.array([item.arrival for item in run]) if by_arrival else None
             batch = Batch(t, columns) if t is None else Batch(t, columns).take(np.isfinite(t))
@@ -227,18 +249,19 @@ class Mqtt(Table):
             return np.array(values, dtype=float)
         return self._read(Numbers(name, MARKS[self.reading.decimal or "point"]), as_column(values), name)
 
-    def _times(self, session: str, key: str, stamps: list[Any]) -> Floats:
-        if (session, key) not in self._clocks:
-            self._clocks[session, key] = Clock(Signal(key, names.split_unit(key)[1]), Numbers(key, "."), self.reading)
+    def _times(self, session: str, key: str, ticks: bool, stamps: list[Any]) -> Floats:
+        owner = session, key, ticks
+        if owner not in self._clocks:
+            self._clocks[owner] = Clock(Signal(key, names.split_unit(key)[1]), Numbers(key, "."), self.reading)
         try:
-            t = self._clocks[session, key].read({key: as_column(stamps)})
+            t = self._clocks[owner].read({key: as_column(stamps)})
         except ValueError:
             # At the start this means that an option is missing. Later on, one vehicle must not stop the others.
             if not self.tally.used:
                 raise
             t = np.full(len(stamps), np.nan)
         if not np.isfinite(t).any():
-            del self._clocks[session, key]
+            del self._clocks[owner]
         return t
 
     def _point_out_absent(self) -> None:
