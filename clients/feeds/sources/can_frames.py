@@ -19,6 +19,7 @@ from cantools.j1939 import pgn_from_frame_id
 from thetahat.clients.feeds.source import Batch, Enough, Signal, Source, scattered
 from thetahat.clients.feeds.sources.can_origins import Origin, Origins
 from thetahat.clients.feeds.sources.j1939 import Transport, is_j1939, is_transport, unavailable
+from thetahat.clients.feeds.sources.placeholders import is_placeholder
 from thetahat.clients.feeds.text import TextSource
 
 FRAMES = 1 << 14
@@ -42,7 +43,7 @@ class Decoder:
         self.transport = Transport() if groups else None
         self._wanted = {
             message.name: [
-                (places[name], signal)
+                (places[name], signal, _placeholders(signal))
                 for signal in message.signals
                 if (name := f"{message.name}.{signal.name}") in places
             ]
@@ -62,11 +63,17 @@ class Decoder:
     def values(self, message: Message, data: bytes) -> list[tuple[int, float]]:
         raw = message.decode_simple(data, decode_choices=False, scaling=False, allow_truncated=True)
         values = []
-        for place, signal in self._wanted[message.name]:
+        for place, signal, placeholders in self._wanted[message.name]:
             number: Any = raw.get(signal.name)
-            if number is not None and not (is_j1939(message) and unavailable(number, signal.length)):
+            if number not in placeholders and not (is_j1939(message) and unavailable(number, signal.length)):
                 values.append((place, number * signal.scale + signal.offset))
         return values
+
+
+def _placeholders(signal: cantools.database.Signal) -> set[int | None]:
+    """None is what a frame gives that is too short for the signal, or carries another part of a multiplex."""
+    named = (signal.choices or {}).items()
+    return {None, *(code for code, text in named if is_placeholder(code, str(text), signal.length))}
 
 
 @lru_cache(maxsize=1024)

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 from asammdf import MDF
+from numpy.typing import NDArray
 
 from thetahat.clients.feeds.source import Batch, Enough, Floats, Reading, Signal, Source, joined
+from thetahat.clients.feeds.sources.placeholders import is_placeholder
 
 ROWS = 1 << 16
 
@@ -69,4 +71,24 @@ class Mdf(Source):
             self.tally.examples[name] = "text or an array"
             return np.empty(0), np.empty(0)
         order = np.argsort(signal.timestamps, kind="stable")
-        return signal.timestamps[order].astype(float), signal.samples[order].astype(float)
+        values = np.where(_placeholders(file, group, index), np.nan, signal.samples.astype(float))
+        return signal.timestamps[order].astype(float), values[order]
+
+
+def _placeholders(file: MDF, group: int, index: int) -> NDArray[np.bool_] | bool:
+    """Which of a channel's samples have a text for "no reading" in its table of values."""
+    channel = file.groups[group].channels[index]
+    conversion: Any = channel.conversion
+    if conversion is None:
+        return False
+    raw = file.select([(None, group, index)], raw=True, validate=True)[0].samples
+    codes = np.unique(raw)
+    texts = conversion.convert(codes, as_object=True)
+    if texts.dtype.kind not in "OS":
+        return False
+    named = [
+        (code, text.decode("latin-1"))
+        for code, text in zip(codes.tolist(), texts, strict=True)
+        if isinstance(text, bytes)
+    ]
+    return np.isin(raw, [code for code, text in named if is_placeholder(code, text, channel.bit_count)])

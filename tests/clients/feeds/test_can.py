@@ -179,3 +179,19 @@ def test_a_sender_that_moves_to_another_address_is_followed(tmp_path):
 def test_a_log_without_its_database_says_so(rav4):
     with pytest.raises(ValueError, match="--dbc"):
         aligned(rav4[0])
+
+
+def test_a_code_for_no_reading_is_missing_unless_the_signal_is_a_status(tmp_path):
+    database = """VERSION ""
+BO_ 256 Wheel: 4 ABS
+ SG_ state : 24|8@1+ (1,0) [0|0] "" ABS
+ SG_ speed : 0|16@1+ (0.5,0) [0|0] "km/h" ABS
+ SG_ quality : 16|2@1+ (1,0) [0|0] "" ABS
+VAL_ 256 speed 0 "Standstill" 65534 "Init" 65535 "SNA" ;
+VAL_ 256 quality 0 "Not available" 1 "Valid" ;
+VAL_ 256 state 0 "Init" 1 "Running" 2 "Fault" ;
+"""
+    frames = ["00000101", "FEFF0000", "FFFF0002", "14000101"]
+    log = write(tmp_path / "car.log", "".join(f"({k}.0) can0 100#{frame}\n" for k, frame in enumerate(frames)))
+    rows, _ = aligned(log, ["quality", "state"], ["speed"], dbc=write(tmp_path / "car.dbc", database))
+    assert_array_equal(rows[:, :3], [[1, 1, 0], [0, 0, np.nan], [0, 2, np.nan], [1, 1, 10]])
