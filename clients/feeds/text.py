@@ -40,7 +40,10 @@ class Text:
             text = self._first_lines(ready)
         text = text[: text.find("\n", HEAD_CHARACTERS) + 1 or None]
         if text.count("\0", 0, 1000) > min(len(text), 1000) / 10:
-            raise ValueError("this is not UTF-8 text. If it is text in another encoding, name it: --encoding utf-16.")
+            raise ValueError(
+                "this is not UTF-8 text. If it is text in another encoding, name it: --encoding utf-16. "
+                "A Parquet or MDF file needs its suffix: .parquet, .mf4 or .mdf."
+            )
         return text
 
     def _first_lines(self, ready: Callable[[str], bool]) -> str:

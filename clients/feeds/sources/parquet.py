@@ -21,10 +21,14 @@ class Parquet(Table):
         except pl.exceptions.PolarsError as error:
             raise ValueError(f"this is not a whole Parquet file ({str(error).splitlines()[0]}).") from None
         flat = {name: kind for name, kind in schema.items() if not kind.is_nested() and kind != pl.Binary}
-        self._scan = scan.select(
-            pl.selectors.by_name(name).cast(pl.String if kind in (pl.Categorical, pl.Enum) else kind)
-            for name, kind in flat.items()
-        )
+        self._durations = {name for name, kind in flat.items() if kind == pl.Duration}
+        self._scan = scan.select(_plain(pl.selectors.by_name(name), kind) for name, kind in flat.items())
+
+    def unit(self, column: str) -> str:
+        return "s" if column in self._durations else super().unit(column)
+
+    def holds_durations(self, column: str) -> bool:
+        return column in self._durations or super().holds_durations(column)
 
     @property
     def share_read(self) -> float:
@@ -46,3 +50,9 @@ class Parquet(Table):
             return scan.collect().to_dict()
         except pl.exceptions.PolarsError as error:
             raise ValueError(f"the Parquet file is damaged ({str(error).splitlines()[0]}).") from None
+
+
+def _plain(column: pl.Expr, kind: pl.DataType) -> pl.Expr:
+    if kind == pl.Duration:
+        return column.dt.total_microseconds() / 1e6
+    return column.cast(pl.String if kind in (pl.Categorical, pl.Enum) else kind)

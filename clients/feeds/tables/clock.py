@@ -80,8 +80,7 @@ class Clock:
             cells = cells.dt.to_string("%H:%M:%S%.6f")
         if cells.dtype.is_temporal():
             self.numeric = False
-            micros = cells.dt.total_microseconds() if cells.dtype == pl.Duration else cells.dt.epoch("us")
-            return micros.cast(pl.Float64).to_numpy() / 1e6
+            return cells.dt.epoch("us").cast(pl.Float64).to_numpy() / 1e6
         if self.numeric is None:
             self.numeric = _holds_numbers(cells)
         if self.numeric or (self.numeric is None and cells.dtype != pl.String):
@@ -216,6 +215,10 @@ def _holds_numbers(cells: pl.Series) -> bool | None:
 def holds_moments(cells: pl.Series) -> bool:
     """Whether it begins with an ISO date and time, which no other kind of signal does."""
     return any(_ISO.match(cell) for cell in cells.drop_nulls().head(1).cast(pl.String))
+
+
+def holds_durations(cells: pl.Series) -> bool:
+    return any(re.match(_DAYS + r"\d+:", cell) for cell in cells.drop_nulls().head(1).cast(pl.String))
 
 
 def time_candidates(columns: Sequence[Signal], reading: Reading) -> list[Signal]:

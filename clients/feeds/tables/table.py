@@ -12,7 +12,7 @@ import polars as pl
 
 from thetahat.clients.feeds import names
 from thetahat.clients.feeds.source import CALENDAR_TIME, Batch, Enough, Floats, Signal, Source, Tally, joined, quiet
-from thetahat.clients.feeds.tables.clock import Clock, holds_moments, surely_time, time_candidates
+from thetahat.clients.feeds.tables.clock import Clock, holds_durations, holds_moments, surely_time, time_candidates
 from thetahat.clients.feeds.tables.numbers import MARKS, Numbers, is_blank, readings
 
 Frame = Mapping[str, pl.Series]
@@ -72,6 +72,9 @@ class Table(Source):
     def unit(self, column: str) -> str:
         return names.split_unit(column)[1]
 
+    def holds_durations(self, column: str) -> bool:
+        return holds_durations(self._head[column])
+
     def numbers(self, column: str) -> Numbers:
         return Numbers(column, MARKS.get(self.reading.decimal or ""))
 
@@ -98,6 +101,7 @@ class Table(Source):
         found = self._running_forward(candidates)
         if found is None or not np.ptp(self._head_times(found)):
             found = self._in_any_order(candidates) or found
+        found = found or self._rising_duration()
         twin = f"{found} (2)"
         if found and twin in self._head and not self.surveyed and not self._head[twin].equals(self._head[found]):
             raise ValueError(
@@ -105,6 +109,14 @@ class Table(Source):
                 "or name the column that the chosen signals share with --time."
             )
         return found
+
+    def _rising_duration(self) -> str | None:
+        """Under any name, as pandas writes an index of them."""
+        for column in filter(self.holds_durations, self._head):
+            forward, backward = _directions(self._head_times(column))
+            if forward > 10 * backward + 1:
+                return column
+        return None
 
     def _in_any_order(self, candidates: Sequence[Signal]) -> str | None:
         """A column that is a time beyond doubt, wherever it runs and, if it holds dates, whatever its name."""

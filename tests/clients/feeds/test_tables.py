@@ -386,3 +386,31 @@ def test_a_count_of_rows_is_not_a_row_name_where_the_last_column_lacks_its_own(t
     log = "t,u,y\n" + "".join(f"{k},{u},{y},7\n" for k, (_, u, y) in enumerate(TABLE, 1))
     with pytest.raises(ValueError, match="Give each column a name"):
         aligned(write(tmp_path / "log.csv", log))
+
+
+@pytest.mark.parametrize("name", ["time", "__index_level_0__"])
+@pytest.mark.parametrize("unit", ["ms", "ns"])
+def test_parquet_durations_are_seconds_as_the_clock_and_as_signals(tmp_path, name, unit):
+    frame = pl.DataFrame({"u": np.arange(300) % 7 * 500, "y": TABLE[:, 2], name: np.arange(300) * 100})
+    frame = frame.with_columns(pl.col("u", name).cast(pl.Duration("ms")).dt.cast_time_unit(unit))
+    frame.write_parquet(tmp_path / "log.parquet")
+    rows, _ = aligned(tmp_path / "log.parquet")
+    assert_allclose(rows[:, :3], np.column_stack([np.arange(300) % 7 / 2, TABLE[:, 2], TABLE[:, 0]]), rtol=1e-15)
+
+
+def test_an_unnamed_column_of_durations_is_the_clock(tmp_path):
+    log = ",u,y\n" + "".join(f"0 days 00:00:{t:09.6f},{u},{y}\n" for t, u, y in TABLE)
+    assert_array_equal(aligned(write(tmp_path / "log.csv", log))[0][:, [2, 0, 1]], TABLE)
+
+
+@pytest.mark.parametrize(("version", "name"), [("4.10", "log.mf4"), ("3.30", "log.mdf")])
+def test_an_mdf_code_for_no_reading_is_missing_and_other_named_values_are_numbers(tmp_path, version, name):
+    from asammdf import MDF, Signal
+
+    t = np.arange(4.0)
+    table = {"val_0": 0, "text_0": b"Standstill", "val_1": 65535, "text_1": b"SNA"}
+    with MDF(version=version) as file:
+        speed = Signal(np.array([0, 50, 65535, 70], "u2"), t, name="y", conversion=table)
+        file.append([Signal(t, t, name="u"), speed])
+        file.save(tmp_path / name)
+    assert_array_equal(aligned(tmp_path / name)[0][:, 1], [0, 50, np.nan, 70])
