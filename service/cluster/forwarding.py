@@ -11,13 +11,9 @@ from thetahat.service.cluster import messages
 from thetahat.service.cluster.links import Link
 from thetahat.service.errors import ServiceError
 from thetahat.service.shards.background import settle
-from thetahat.service.shards.ports import Frame, Inlet, Opening, Outlet, hang_up
+from thetahat.service.shards.ports import Frame, Inlet, NotHere, Opening, Outlet, hang_up
 
 BACKLOG_SECONDS = 0.05
-
-
-class NotHere(Exception):
-    """The shard has moved, and the call may be made again at its new owner."""
 
 
 def _lost() -> ServiceError:
@@ -57,7 +53,7 @@ class Forwarder(Link):
             if isinstance(message, messages.Answer):
                 settle(answer, ServiceError.from_body(message.error) if message.error else message.result)
             else:
-                settle(answer, NotHere())
+                settle(answer, NotHere("The session has moved to another node. Try again"))
 
     def relieved(self) -> None:
         while self.held:

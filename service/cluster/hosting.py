@@ -10,7 +10,7 @@ from thetahat.service.cluster import messages
 from thetahat.service.cluster.links import Link
 from thetahat.service.errors import ServiceError
 from thetahat.service.shards.background import Tasks
-from thetahat.service.shards.ports import Inlet, ShardPort, hang_up
+from thetahat.service.shards.ports import Inlet, NotHere, ShardPort, hang_up
 
 logger = logging.getLogger(__name__)
 
@@ -45,6 +45,8 @@ class Host(Link):
             return
         try:
             self.send(messages.Answer(call.id, await shard.call(call.operation, call.arguments)))
+        except NotHere:
+            self.send(messages.Moved(call.id))
         except ServiceError as error:
             self.send(messages.Answer(call.id, error=error.body()))
         except Exception:

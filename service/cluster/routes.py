@@ -6,9 +6,8 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from thetahat.service.cluster.forwarding import NotHere
 from thetahat.service.errors import ServiceError
-from thetahat.service.shards.ports import Frame, Inlet, Opening, Outlet, hang_up
+from thetahat.service.shards.ports import Frame, Inlet, NotHere, Opening, Outlet, hang_up
 
 if TYPE_CHECKING:
     from thetahat.service.cluster.node import ClusterNode
@@ -38,10 +37,10 @@ class Route:
     async def call(self, operation: str, arguments: dict[str, Any]) -> Any:
         since = time.monotonic()
         while True:
-            if shard := self._node.serving(self._index):
-                return await shard.call(operation, arguments)
-            if link := self._node.link_to_owner(self._index):
-                with contextlib.suppress(NotHere):
+            with contextlib.suppress(NotHere):
+                if shard := self._node.serving(self._index):
+                    return await shard.call(operation, arguments)
+                if link := self._node.link_to_owner(self._index):
                     return await link.call(self._index, operation, arguments)
             await self.wait(since)
 

@@ -54,6 +54,11 @@ def _has_tags(listing: Listing, tags: list[str]) -> bool:
     return all(tag in listing.tags or tag in map(":".join, listing.tags.items()) for tag in tags)
 
 
+#: Those that do no harm if they were broken off at an unknown point, and are made again.
+REPEATABLE = {"create", "describe", "download", "listings", "parameter", "checkpoints"}
+REPEATABLE |= {"report", "events", "trace", "history", "forecast", "export", "linearize"}
+
+
 class Operations:
     def __init__(self, shard: "Shard") -> None:
         self._shard, self._catalog, self._runner, self._journal = shard, shard.catalog, shard.runner, shard.journal

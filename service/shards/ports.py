@@ -11,6 +11,13 @@ from thetahat.service.protocol.messages import encode
 Frame = tuple[bool, bytes]  # whether it is binary, and its bytes
 
 
+class NotHere(ServiceError):
+    """The shard has left, and the call may be made again at its next owner."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__("unavailable", message)
+
+
 class Opening(Struct, kw_only=True):
     """Starts a conversation. `writer` is a feed's name for itself, and `prefix` what its token may reach."""
 

@@ -18,8 +18,8 @@ from thetahat.service.shards.catalog import Catalog
 from thetahat.service.shards.feed import Feed
 from thetahat.service.shards.fleet import Fleet
 from thetahat.service.shards.journal import CLUSTER_GATHER_SECONDS, InLots, Journal
-from thetahat.service.shards.operations import Operations
-from thetahat.service.shards.ports import Inlet, Opening, Outlet
+from thetahat.service.shards.operations import REPEATABLE, Operations
+from thetahat.service.shards.ports import Inlet, NotHere, Opening, Outlet
 from thetahat.service.shards.publisher import Publisher, Watch
 from thetahat.service.shards.runner import Runner, when_at_rest
 from thetahat.service.shards.stream import Stream
@@ -31,6 +31,7 @@ ACK_SECONDS = 0.007
 TEND_SECONDS = 1.0
 TRACE_POINTS = 2_000_000
 DRAIN_SECONDS = 20.0
+LEAVING = "The server is handing over or shutting down. Try again"
 CONVERSATIONS: dict[str, Callable[..., Inlet]] = {"stream": Stream, "fleet": Fleet, "watch": Watch}
 
 
@@ -81,7 +82,7 @@ class Shard:
 
     @staticmethod
     def _leaving() -> ServiceError:
-        return ServiceError("unavailable", "The server is handing over or shutting down. Try again")
+        return ServiceError("unavailable", LEAVING)
 
     @property
     def problem(self) -> str | None:
@@ -89,7 +90,7 @@ class Shard:
 
     async def call(self, operation: str, arguments: dict[str, Any]) -> Any:
         if self._stopping:
-            raise self._leaving()
+            raise NotHere(LEAVING)
         session = self.catalog.loaded.get(arguments["session"]) if operation == "report" else None
         if session is not None and not session.in_thread:
             # This never waits, and a task would cost three turns of a busy loop.
@@ -98,7 +99,9 @@ class Shard:
             # In a task of the shard's, so that a caller who gives up leaves nothing half done.
             task = self.tasks.start(self._answer(operation, arguments))
             await asyncio.wait([task])
-            outcome = self._leaving() if task.cancelled() else task.result()
+            if task.cancelled():
+                raise NotHere(LEAVING) if operation in REPEATABLE else self._leaving()
+            outcome = task.result()
         if isinstance(outcome, ServiceError):
             raise outcome
         return outcome

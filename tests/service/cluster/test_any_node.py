@@ -22,6 +22,7 @@ from thetahat.service.cluster.node import ClusterNode
 from thetahat.service.protocol import frames
 from thetahat.service.server import running
 from thetahat.service.settings import Settings
+from thetahat.service.shards.operations import Operations
 
 GAIN = {"inputs": ["pedal", "slope"], "outputs": ["speed"], "model": {"kind": "regression"}}
 
@@ -117,6 +118,24 @@ def test_a_refusal_and_a_takeover_come_back_through_the_other_node(far, nodes):
             assert first.expect("error")["code"] == "taken_over"
     with Socket(far[0], "/v1/sessions/nobody/stream") as socket:
         assert socket.expect("error")["code"] == "not_found"
+
+
+@pytest.mark.parametrize("asked", [0, 1])
+def test_a_request_that_a_handover_breaks_off_is_made_again_only_if_that_is_safe(far, clients, monkeypatch, asked):
+    def break_off_once(operation):
+        whole = getattr(Operations, operation)
+
+        async def cancelled(*_, **__):
+            monkeypatch.setattr(Operations, operation, whole)
+            raise asyncio.CancelledError
+
+        monkeypatch.setattr(Operations, operation, cancelled)
+
+    break_off_once("describe")
+    assert clients[asked].session(far[1])["samples"] == 0
+    break_off_once("samples")
+    with pytest.raises(ServiceError, match="handing over"):
+        clients[asked].post_samples(far[1], *drive(5))
 
 
 def test_a_feed_that_does_not_read_is_slowed_down_across_nodes_and_loses_nothing(far, nodes, clients, monkeypatch):
