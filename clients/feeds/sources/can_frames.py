@@ -72,8 +72,8 @@ class Decoder:
 
 def _placeholders(signal: cantools.database.Signal) -> set[int | None]:
     """None is what a frame gives that is too short for the signal, or carries another part of a multiplex."""
-    named = (signal.choices or {}).items()
-    return {None, *(code for code, text in named if is_placeholder(code, str(text), signal.length))}
+    named = {code: str(text) for code, text in signal.choices.items()} if signal.choices else {}
+    return {None, *(code for code, text in named.items() if is_placeholder(code, text, signal.length))}
 
 
 @lru_cache(maxsize=1024)
