@@ -1,7 +1,7 @@
 """Reads files through the same alignment as a feed, into an estimator in this process."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from itertools import groupby
 from operator import itemgetter
@@ -56,12 +56,22 @@ class Records:
                 done = 0
                 for rows in aligner.align(source):
                     if len(self.locations) > 1 and not needs.static:
+                        self._check_step(aligner)
                         rows = stamped(rows, done, needs.dt)
                     self._note_movement(rows[:, len(self.setup.spec.inputs) : -2])
                     share, done = source.share_read, done + len(rows)
                     yield number, rows, share and (number + share) / len(self.locations)
             self.accounts.append(Account.of(source, aligner))
             self.step = self.step or self.accounts[-1].step
+
+    def _check_step(self, aligner: Aligner) -> None:
+        """Rows without a time have been put a second apart, if no step was known."""
+        step = aligner.state.plan and aligner.state.plan.step
+        if step and not aligner.needs.dt and abs(step - 1) > 0.1 and any(not done.clock for done in self.accounts):
+            raise ValueError(
+                f"its rows are {step:g} s apart, but an earlier file has no time. Give the seconds between that "
+                "file's rows with --dt, or put this file first."
+            )
 
     def _note_movement(self, outputs: Floats) -> None:
         if not self.moved:
@@ -143,9 +153,11 @@ class Fitting:
                     estimator = fit(self.setup.spec, records, self.passes)
 
         needs = self.setup.needs
-        testing = Records(self.tests, self.reading, self.setup, needs._replace(even=not needs.static), training.step)
-        held_out += _whole(testing)
         step = needs.dt or training.step
+        if needs.seconds and not needs.dt and step and (held_out or self.tests):
+            step = _simulated_step(estimator, step)
+        testing = Records(self.tests, self.reading, self.setup, needs._replace(even=not needs.static), step)
+        held_out += _whole(testing)
         validation = validate(estimator, held_out, needs.static, step, self.warm_up) if held_out else None
         return Outcome(estimator, training.accounts + testing.accounts, history, validation, training.moved)
 
@@ -162,8 +174,19 @@ class Fitting:
                 self.progress(estimator.samples, share)
 
 
+def _simulated_step(estimator: "Estimator", usual: float) -> float:
+    """Equations without `dt` are simulated at the mean of their latest steps, which need not be the usual one."""
+    with suppress(ValueError):  # a model with very long delays has no linear form
+        mean = estimator.linearize().dt
+        if abs(mean / usual - 1) > 0.1:  # any nearer, and the aligner resamples nothing
+            return float(f"{mean:.3g}")
+    return usual
+
+
 def _split(records: list[Floats], share: float) -> tuple[list[Floats], list[Floats]]:
     """The first samples to learn from, and the last `share` of them all to test on."""
     cuts = round(sum(map(len, records)) * (1 - share)) - np.cumsum([0, *map(len, records[:-1])])
     parts = [(rows[: max(cut, 0)], rows[max(cut, 0) :]) for rows, cut in zip(records, cuts, strict=True)]
+    if cuts[0] < 1:
+        raise ValueError(f"--holdout {share:g} leaves none of the {sum(map(len, records))} samples to learn from.")
     return [first for first, _ in parts if len(first)], [last for _, last in parts if len(last)]

@@ -59,7 +59,10 @@ def validate(
     stretches = [stretch for rows in records for stretch in _stretches(estimator, rows, None if static else step)]
     stretches = [stretch for stretch in stretches if np.isfinite(stretch.y[warm_up:]).any()]
     if not stretches:
-        raise ValueError(f"there is nothing to test on: no stretch of data is longer than --warm-up ({warm_up}).")
+        raise ValueError(
+            "there is nothing to test on: no stretch without a gap, a missing input or an unmet learning condition "
+            f"is longer than --warm-up ({warm_up})."
+        )
     measured = np.concatenate([y[warm_up:] for _, y in stretches])
     simulated = np.concatenate([estimator.simulate(u, y[:warm_up])[warm_up:] for u, y in stretches])
     errors, hold_errors = _errors_by_horizon(estimator, [] if static else stretches, warm_up)

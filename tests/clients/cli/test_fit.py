@@ -105,6 +105,31 @@ def test_a_held_out_share_is_not_learned_from(log):
     assert body["test"]["samples"] == 250
 
 
+def test_equations_are_scored_at_the_step_that_they_are_simulated_at(log, tmp_path):
+    model = '[model]\nkind = "equations"\nstates = { y = "(gain*u - y)/tau" }\nparameters = { gain = 1, tau = 0.5 }'
+    options = (*SIGNALS, "--spec", write(tmp_path / "spec.toml", model), "--test", log(lag(1000, 9), "test.csv"))
+    table = lag(6000)
+    # Steps of 0.1, 0.1 and 0.3 s, and the input changes only at a row that is kept.
+    uneven = table[np.arange(6000) % 5 < 3]
+    scores = run_json("fit", log(uneven), *options)["test"]
+    assert scores["outputs"]["y"]["horizons"][0]["seconds"] == pytest.approx(0.5 / 3, abs=0.002)
+    fast = np.column_stack([np.arange(500) / 50, np.repeat(table[:100, 1:], 5, axis=0)])
+    assert run_json("fit", log(fast, "fast.csv"), log(table), *options)["test"]["rmse"] < 0.03
+
+
+def test_a_file_without_a_time_takes_its_step_from_dt_or_an_earlier_file(log, tmp_path):
+    timed, untimed = log(lag()), write(tmp_path / "untimed.csv", csv_text(lag(seed=1)[:, 1:], "u,y"))
+    with pytest.raises(ValueError, match=r"an earlier file has no time.*--dt"):
+        run("fit", untimed, timed, *OE)
+    for files in ((timed, untimed), (untimed, timed, "--dt", 0.1)):
+        assert run_json("fit", *files, *OE)["theta"][:2] == pytest.approx([0.2, -0.9], abs=0.01)
+
+
+def test_a_share_that_leaves_nothing_to_learn_from_is_refused(log):
+    with pytest.raises(ValueError, match="leaves none of the 3 samples"):
+        run("fit", log(lag(3)), *OE, "--holdout", 0.9)
+
+
 def test_more_passes_fit_a_short_record_at_least_as_well(log):
     options = (log(lag(150)), *SIGNALS, "--model", "neural", "--test", log(lag(seed=4), "test.csv"))
     once, often = (run_json("fit", *options, "--passes", passes) for passes in (1, 5))
