@@ -54,12 +54,12 @@ class Delimited(TextSource, Table):
         return Numbers(column, mark, points_are_decimal=self._separator != ";")
 
     def _mark_in(self, column: str) -> str | None:
-        marked = (cell for cell in self._head[column].drop_nulls().to_list() if "." in cell or "," in cell)
+        marked = (cell for cell in self.first_rows[column].drop_nulls().to_list() if "." in cell or "," in cell)
         return shown_mark(islice(marked, 500))
 
     @cached_property
     def _file_mark(self) -> str | None:
-        marks = {self._mark_in(column) for column in self._head} - {None}
+        marks = {self._mark_in(column) for column in self.first_rows} - {None}
         return marks.pop() if len(marks) == 1 else None
 
     def frames(self, columns: Sequence[str] | None, numeric: Collection[str], last_pass: bool) -> Iterator[Frame]:

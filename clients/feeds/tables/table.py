@@ -1,6 +1,5 @@
 """A source whose rows are those of a table: wide (a column a signal) or long (a row a reading)."""
 
-import re
 import time
 from abc import abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -11,9 +10,10 @@ import numpy as np
 import polars as pl
 
 from thetahat.clients.feeds import names
-from thetahat.clients.feeds.source import CALENDAR_TIME, Batch, Enough, Floats, Signal, Source, Tally, joined, quiet
-from thetahat.clients.feeds.tables.clock import Clock, holds_durations, holds_moments, surely_time, time_candidates
+from thetahat.clients.feeds.source import Batch, Enough, Floats, Signal, Source, Tally, joined, quiet
+from thetahat.clients.feeds.tables.clock import Clock, holds_durations
 from thetahat.clients.feeds.tables.numbers import MARKS, Numbers, is_blank, readings
+from thetahat.clients.feeds.tables.time_column import directions, time_column
 
 Frame = Mapping[str, pl.Series]
 
@@ -34,7 +34,6 @@ NAME_COLUMNS = (
     "topic",
 )
 VALUE_COLUMNS = ("value", "signalvalue", "physicalvalue", "val", "reading")
-_LAP = re.compile(r"(?<!e)lap|sector|split|stint|runde")
 LIVE_SEARCH_SECONDS = 30
 MAX_SIGNALS = 20_000
 
@@ -73,137 +72,60 @@ class Table(Source):
         return names.split_unit(column)[1]
 
     def holds_durations(self, column: str) -> bool:
-        return holds_durations(self._head[column])
+        return holds_durations(self.first_rows[column])
 
     def numbers(self, column: str) -> Numbers:
         return Numbers(column, MARKS.get(self.reading.decimal or ""))
 
     @cached_property
-    def _head(self) -> Frame:
+    def first_rows(self) -> Frame:
         return self.head()
 
     @cached_property
     def _long(self) -> LongColumns | None:
-        found = long_columns(self._head)
+        found = long_columns(self.first_rows)
         if found is None:
             return None
         # A wide table may have such columns too, with one name throughout and signals beside them.
-        others = [column for column in self._head if column not in found and column != self._time_column]
-        if self._head[found.name].n_unique() == 1 and any(_is_numeric(self._head[column]) for column in others):
+        others = [column for column in self.first_rows if column not in found and column != self._time_column]
+        if self.first_rows[found.name].n_unique() == 1 and any(
+            _is_numeric(self.first_rows[column]) for column in others
+        ):
             return None
         return found
 
     @cached_property
     def _time_column(self) -> str | None:
-        candidates = time_candidates([Signal(column, self.unit(column)) for column in self._head], self.reading)
-        if self.reading.time is not None:
-            return candidates[0].name if candidates else None
-        found = self._running_forward(candidates)
-        if found is None or not np.ptp(self._head_times(found)):
-            found = self._in_any_order(candidates) or found
-        found = found or self._rising_duration()
-        twin = f"{found} (2)"
-        if found and twin in self._head and not self.surveyed and not self._head[twin].equals(self._head[found]):
-            raise ValueError(
-                f"the time columns {found!r} and {twin!r} differ. Export the signals on one time axis, "
-                "or name the column that the chosen signals share with --time."
-            )
-        return found
+        return time_column(self)
 
-    def _rising_duration(self) -> str | None:
-        """Under any name, as pandas writes an index of them."""
-        for column in filter(self.holds_durations, self._head):
-            forward, backward = _directions(self._head_times(column))
-            if forward > 10 * backward + 1:
-                return column
-        return None
-
-    def _in_any_order(self, candidates: Sequence[Signal]) -> str | None:
-        """A column that is a time beyond doubt, wherever it runs and, if it holds dates, whatever its name."""
-        named = [candidate.name for candidate in candidates]
-        for column in named + [column for column, cells in self._head.items() if holds_moments(cells)]:
-            times = self._head_times(column)
-            forward, backward = _directions(times)
-            if 3 * (forward + backward) <= len(times) or (forward < 2 * backward and not self._can_sort(len(times))):
-                continue
-            if np.median(times) > CALENDAR_TIME or (_sure(column) and backward > 10 * forward):
-                return column
-            if _sure(column) and self._is_shuffled_clock(column, times):
-                return column
-        return None
-
-    def _is_shuffled_clock(self, column: str, times: Floats) -> bool:
-        """Bare numbers in no order may be a duration or a temperature, unless they sort into even steps."""
-        long = long_columns(self._head)
-        signals = self._head[long.name].n_unique() if long else 1
-        if len(times) < 10 or len(np.unique(times)) * signals < 0.9 * len(times):
-            return False
-        if not self.live:
-            clock = self._new_clock(column)
-            times = np.concatenate([clock.read(frame) for frame in self.frames(clock.columns, (), last_pass=False)])
-            times = times[np.isfinite(times)]
-        steps = np.diff(np.unique(times))
-        if len(steps) > 1 and np.mean(np.abs(steps / np.median(steps) - 1) < 0.25) >= 0.9:
-            return True
-        if np.median(np.abs(np.diff(times))) > np.sum(steps) / 10 or "time" in names.key(column):
-            self.unordered_time = self.unordered_time or column
-        return False
-
-    def _head_times(self, column: str) -> Floats:
-        times = self._new_clock(column).read(self._head)
+    def head_times(self, column: str) -> Floats:
+        times = self.new_clock(column).read(self.first_rows)
         return times[np.isfinite(times)]
 
-    def _can_sort(self, rows: int) -> bool:
+    @property
+    def rows_per_sample(self) -> int:
+        """At most: a long table has one for each signal."""
+        long = long_columns(self.first_rows)
+        return self.first_rows[long.name].n_unique() if long else 1
+
+    def can_sort(self, rows: int) -> bool:
         """The first few rows of a live source say too little to wait for its end."""
         return rows > (100 if self.live else 1)
 
-    def _running_forward(self, candidates: Sequence[Signal]) -> str | None:
-        """The fullest of the columns that are named like a time and run forward."""
-        best, most, doubt = None, 0.0, None
-        ticks, resets = 0, 0
-        for candidate in candidates:
-            clock = self._new_clock(candidate.name)
-            try:
-                times = clock.read(self._head)
-            except ValueError as error:
-                doubt = doubt or error
-                continue
-            known = times[np.isfinite(times)]
-            forward, backward = _directions(known)
-            sure = _sure(candidate.name)
-            if sure and not known.size and not all(is_blank(str(cell)) for cell in self._head[candidate.name]):
-                cell = self._head[candidate.name].drop_nulls()[0]
-                doubt = doubt or ValueError(
-                    f"{cell!r} in column {candidate.name!r} is not a time. Name the time column with --time, "
-                    "or give --time none."
-                )
-            # Another signal may rise too, so a number under a vaguer name must rise in most rows.
-            vague = clock.numeric and not sure
-            if (
-                forward > max(10 * backward, (known.size - 1) / 2) if vague else forward >= 2 * backward
-            ) and known.size:
-                fullness = known.size * (1 if sure or not clock.numeric else 0.5) * (1 if forward else 0.5)
-                # A stopwatch for each lap may not have been reset yet, so its name counts too.
-                fullness *= 0.25 if _LAP.search(names.key(candidate.name)) else 1
-                steadier = resets and not backward and forward > ticks
-                if fullness > (0.9 if steadier else 1.1) * most:
-                    best, most, ticks, resets = candidate.name, fullness, forward, backward
-        if best is None and doubt:
-            raise doubt
-        return best
-
-    def _new_clock(self, column: str) -> Clock:
-        date = next((other for other in self._head if names.key(other) in ("date", "datum") and other != column), None)
-        cells = self._head[column].cast(pl.String).drop_nulls()
+    def new_clock(self, column: str) -> Clock:
+        date = next(
+            (other for other in self.first_rows if names.key(other) in ("date", "datum") and other != column), None
+        )
+        cells = self.first_rows[column].cast(pl.String).drop_nulls()
         if not len(cells) or not cells.str.contains(r"(?i)^\s*\d\d?:\d\d[\d:.,\sapm]*$").mean():
             date = None
         return Clock(Signal(column, self.unit(column)), self.numbers(column), self.reading, date)
 
     def signals(self, enough: Enough) -> list[Signal]:
         if self._time_column is not None:
-            self.clock_columns = self._new_clock(self._time_column).columns
+            self.clock_columns = self.new_clock(self._time_column).columns
             self.clock = f"column {self._time_column!r}"
-        found = self._signals_in(self._head)
+        found = self._signals_in(self.first_rows)
         if (self._long is None and not self.grows_columns) or enough(list(found.values())):
             return list(found.values())
         columns = (
@@ -233,9 +155,9 @@ class Table(Source):
 
     def batches(self, names: Sequence[str]) -> Iterator[Batch]:
         batches = self._batches(names)
-        times = np.empty(0) if self._time_column is None else self._head_times(self._time_column)
-        forward, backward = _directions(times)
-        unordered = forward < 2 * backward and self._can_sort(len(times))
+        times = np.empty(0) if self._time_column is None else self.head_times(self._time_column)
+        forward, backward = directions(times)
+        unordered = forward < 2 * backward and self.can_sort(len(times))
         if unordered and self.reading.follow:
             raise ValueError(f"--follow needs rows in the order of time, and {self._time_column!r} runs backward.")
         if unordered or self._listed_signal_by_signal():
@@ -248,19 +170,19 @@ class Table(Source):
     def _listed_signal_by_signal(self) -> bool:
         if self._long is None or self._time_column is None or self.reading.follow:
             return False
-        labels = self._head[self._long.name]
+        labels = self.first_rows[self._long.name]
         runs = len(labels.rle())
         return runs == labels.n_unique() and len(labels) > (100 if self.fleeting else 2) * runs
 
     def _batches(self, wanted: Sequence[str]) -> Iterator[Batch]:
         long = self._long
-        clock = None if self._time_column is None else self._new_clock(self._time_column)
+        clock = None if self._time_column is None else self.new_clock(self._time_column)
         numeric = list(wanted) if long is None else [long.value]
         numbers = {column: self.numbers(column) for column in numeric}
         columns = numeric + ([] if long is None else [long.name])
         if clock is not None:
-            trial = self._new_clock(clock.name)
-            trial.read(self._head)
+            trial = self.new_clock(clock.name)
+            trial.read(self.first_rows)
             clock.numeric, clock.unit = trial.numeric, trial.unit
             self.seconds_assumed = trial.seconds_assumed
             columns += clock.columns
@@ -305,16 +227,6 @@ class Table(Source):
             self.tally.unreadable[signal] += len(unreadable)
             self.tally.examples.setdefault(signal, unreadable[0])
         return values
-
-
-def _sure(column: str) -> bool:
-    return surely_time(column.rpartition(".")[2]) and column != "T"
-
-
-def _directions(times: Floats) -> tuple[int, int]:
-    """How many steps go forward, and how many backward."""
-    steps = np.diff(times)
-    return int((steps > 0).sum()), int((steps < 0).sum())
 
 
 def _folded(label: str) -> str:
