@@ -12,7 +12,7 @@ def as_signals(values: Any, names: Sequence[str] = ()) -> np.ndarray:
     """A data frame with just these names is taken by name, and what a mask hides is not measured."""
     if type(values) not in _PLAIN:
         if hasattr(values, "mask") and np.ma.isMaskedArray(values):
-            values = values.astype(np.float64).filled(np.nan)
+            values = np.ma.filled(values.astype(np.float64), np.nan)
         elif hasattr(values, "columns") and set(values.columns) == set(names):
             values = values[list(names)]
     return np.asarray(values, np.float64)
