@@ -15,7 +15,8 @@ from typing import TYPE_CHECKING
 from thetahat.kernels import learners
 from thetahat.kernels.diagnostics.change import relearn_levels
 from thetahat.kernels.diagnostics.events import Happening, raise_event
-from thetahat.kernels.native import Block, Indices, Matrix, Vector, inline, kernel, setting, stored
+from thetahat.kernels.diagnostics.verdicts import Reason
+from thetahat.kernels.native import LANES, Block, Indices, Matrix, Vector, clear, inline, kernel, setting, stored
 
 if TYPE_CHECKING:
     from thetahat.kernels.state import State
@@ -27,9 +28,9 @@ _YOUNG = 16  # windows, in which a learner's covariance is not to be relied on
 _FASTEST = 64.0
 # In log-likelihood: the most that a rung can be behind, and the most that it can gain on the first in one reading.
 _BEHIND, _MOST_GAIN = 9.0, 1.5
-_SUSPECT = 1.5
+_SUSPECT = 1.5  # the credit from which a rung widens the error bar
 _MEMORY = 32.0  # readings
-_HUGE = 1e150
+_HUGE = 1e100
 
 
 class Drift(Block):
@@ -42,7 +43,8 @@ class Drift(Block):
     reading: Vector = stored("d")  # Σ w m / Σ w
     readings: Vector = stored("d")
     usual: Vector = stored("d")  # weight of a reading
-    most: Vector = stored("d")  # the highest that this has been
+    most: Vector = stored("d")  # the highest that this has been, lately or since the drift was found
+    arrived: Indices = stored("d")  # the parameter has been trusted
     leader: Indices = stored("d")
     reported: Indices = stored("d")
     walk: Vector = stored("d")  # the leader's, as a variance per window in the units of P
@@ -69,8 +71,10 @@ def _pool(s: "State", i: int) -> None:
     drift, before, after = s.drift, s.drift.mark_variance[i], s.verdicts.variance[i]
     if not (1.0 / _HUGE < after < before and s.guards.pull[i] == 0.0):
         return
-    if drift.variance[i, 0] == 0.0:
-        for rung in range(_RUNGS):
+    # A nonlinear fit reopens its own variance as it finds its way. A rung that stayed surer would see drift in that.
+    for rung in range(_RUNGS if drift.weight[i] == 0.0 else 0):
+        unsure = drift.leader[i] == 0 and (rung == 0 or drift.variance[i, rung] < before)
+        if unsure or drift.variance[i, rung] == 0.0:
             drift.mean[i, rung], drift.variance[i, rung] = drift.mark[i], before
     share = 1.0 - after / before
     drift.weight[i] += share / after
@@ -130,7 +134,7 @@ def _weigh_reading(s: "State", i: int) -> float:
         return 0.0
     drift.readings[i] += 1.0
     drift.usual[i] += (drift.weight[i] - drift.usual[i]) / min(drift.readings[i], _MEMORY)
-    drift.most[i] = max(drift.most[i] * (drift.readings[i] > _MEMORY), drift.usual[i])
+    drift.most[i] = max(drift.most[i] * (1.0 if drift.leader[i] else 0.9), drift.usual[i])
     former, best = drift.leader[i], _choose_rung(s, i, noise)
     # Errors beyond the rung's own are shared between the walk and the noise.
     walk = _walk_of(drift, i, best)
@@ -173,7 +177,9 @@ def follow_drift(s: "State") -> None:
             learners.widen(s, i, min(added, room))
             variance = verdicts.variance[i] = learners.variance(s, i)
             verdicts.mark_variance[i] += min(added, room) * (verdicts.mark_variance[i] > 0.0)
-        counts = s.review.windows >= _YOUNG and 0.0 < variance < _HUGE
+        # Until a nonlinear fit has been trusted, its moves may only be the way from a poor start.
+        drift.arrived[i] |= s.linear or Reason.PRECISE <= verdicts.reasons[i] <= Reason.SMALL
+        counts = drift.arrived[i] and s.review.windows >= _YOUNG and 0.0 < variance < _HUGE
         drift.mark[i], drift.mark_variance[i] = s.theta[i], variance if counts else 0.0
 
 
@@ -181,5 +187,6 @@ def follow_drift(s: "State") -> None:
 def restart_drift(s: "State") -> None:
     """θ has jumped. What is known of its drift still holds."""
     for i in range(s.parameters if s.drift.active else 0):
-        s.drift.mark_variance[i] = s.drift.weight[i] = s.drift.variance[i, 0] = s.drift.doubt[i] = 0.0
+        s.drift.mark_variance[i] = s.drift.weight[i] = s.drift.doubt[i] = 0.0
+        clear(s.drift.variance[i], _RUNGS // LANES)
         s.drift.reported[i] = s.drift.leader[i] > 0

@@ -38,6 +38,7 @@ class Noise(Block):
     curvature: Vector = stored("channels")
     ratio_evidence: float = stored()
     level: Vector = stored("outputs")
+    rounding: Vector = stored("outputs")  # the std that a coarse sensor's steps amount to
     typical: Vector = stored("outputs")  # the variance of an error if θ is right, over the level
     evidence: Vector = stored("outputs")
 
@@ -74,7 +75,7 @@ def owner_of(s: "State", channel: int) -> int:
 def _set_level(s: "State", j: int, level: float) -> None:
     # Noise-free data would drive the level to zero, and covariances past what float64 can hold apart.
     low, high = s.signals.low[s.inputs + j], s.signals.high[s.inputs + j]
-    floor = 1e-7 * (high - low) + 1e-12 * abs(high) + 1e-60
+    floor = 1e-7 * (high - low) + 1e-12 * abs(high) + 1e-60 + s.noise.rounding[j]
     s.noise.level[j] = max(level, floor * floor)
 
 
@@ -99,7 +100,10 @@ def adapt_level(s: "State", j: int, surprise: float, share: float) -> None:
     else:
         noise.evidence[j] += share
         gain = share / min(0.25 * noise.evidence[j] + 2.0, _LEVEL_MEMORY)
-        _set_level(s, j, noise.level[j] * (1.0 + gain * (min(surprise, 25.0) - 1.0)))
+        # Spikes in more than one sample of `most` can hold the level so high that they pass for noise. But the own
+        # errors of a dynamic model or a black box have heavy tails.
+        most = 25.0 if s.states or s.black_box else 9.0
+        _set_level(s, j, noise.level[j] * (1.0 + gain * (min(surprise, most) - 1.0)))
 
 
 @inline

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 # z = 6: two tests in a billion raise a false alarm.
 _ALARM = 36.0
+# No more than this goes into a usual level, or a change would raise the bar before it was found.
+_USUAL = 9.0
 _FADE = 7 / 8
 ARMED_AFTER = 6  # windows
 
@@ -62,6 +64,7 @@ def detect_change(s: "State") -> int:
     noise = max(1.0, min(change.square, change.roughness) / max(change.count, 1.0))
     change.tests += 1.0
     weight, worst, changed = 1.0 / min(0.5 * change.tests + 0.5, 128.0), _ALARM, -1
+    armed = s.review.windows > ARMED_AFTER
     for i in range(s.parameters):
         score, information = change.score[i], change.information[i]
         change.score[i] = change.information[i] = 0.0
@@ -77,10 +80,13 @@ def detect_change(s: "State") -> int:
         level, slow_level = max(change.level[i], 1.0), max(change.slow_level[i], change.level[i], 1.0)
         # On clean data the integrator's own error is significant, but it is no change.
         matters = s.linear or abs(score / information) > 1e-3 * abs(s.theta[i])
-        if s.review.windows > ARMED_AFTER and matters and max(fast / level, slow / slow_level) > worst:
-            worst, changed = max(fast / level, slow / slow_level), i
-        change.level[i] += weight * (min(fast, _ALARM * level) - change.level[i])
-        change.slow_level[i] += weight * (min(slow, _ALARM * slow_level) - change.slow_level[i])
+        excess = max(fast / level, slow / slow_level) * (armed and matters)
+        if excess > worst:
+            worst, changed = excess, i
+        if excess <= _ALARM:
+            most = _USUAL if armed and matters else _ALARM
+            change.level[i] += weight * (min(fast, most * level) - change.level[i])
+            change.slow_level[i] += weight * (min(slow, most * slow_level) - change.slow_level[i])
     change.count = change.square = change.roughness = 0.0
     if changed >= 0:
         _drop_slow_sums(s)

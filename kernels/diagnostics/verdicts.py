@@ -236,6 +236,9 @@ def track_movement(s: "State") -> None:
             # More than correlated residuals explain: the learner is too sure, and would take for ever to get there.
             excess = verdicts.movement[i] / max(s.change.level[i], 1.0)
             if excess > _TOO_SURE and s.guards.pull[i] == 0.0 and not (s.linear or s.literal):
+                if not s.sampled:
+                    # The first guess was further off than its std allowed, which must not hold the search back.
+                    s.prior_std[i] = max(s.prior_std[i], 0.5 * abs(s.theta[i] - s.guards.first_guess[i]))
                 learners.widen(s, i, (min(excess, 100.0) - 1.0) * variance)
                 verdicts.movement[i], variance = verdicts.movement[i] / excess, learners.variance(s, i)
                 if s.drift.active and s.drift.mark_variance[i]:

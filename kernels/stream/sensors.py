@@ -38,6 +38,7 @@ class Sensors(Block):
     repeats: Indices = stored("outputs")
     runs: Indices = stored("outputs")
     run_length: Vector = stored("outputs")  # how long a reading usually stays the same
+    resolution: Vector = stored("outputs")  # the smallest step between readings; 0 before the first
     stuck: Indices = stored("outputs")
     in_a_row: Indices = stored("outputs")  # outliers
     strikes: Vector = stored("outputs")  # recent outliers, less a share of the good samples
@@ -59,6 +60,12 @@ def _end_run(s: "State", j: int) -> None:
     run = min(sensors.repeats[j] + 1.0, _most_repeats(usual))
     sensors.run_length[j] = usual + (run - usual) / min(sensors.runs[j], 64)
     sensors.repeats[j] = 0
+    if s.counts.samples:
+        step = abs(s.signals.value[s.inputs + j] - sensors.previous[j])
+        sensors.resolution[j] = min(sensors.resolution[j] or step, step)
+    # Between its steps a coarse sensor would seem free of noise, and each step an outlier.
+    coarse = s.states > 0 and not s.black_box and sensors.runs[j] > 3 and sensors.run_length[j] > 1.5
+    s.noise.rounding[j] = coarse * sensors.resolution[j] / math.sqrt(12.0)
     if sensors.stuck[j]:
         sensors.stuck[j] = sensors.anchored[j] = 0
         raise_event(s, Happening.SENSOR_RECOVERED, s.inputs + j)

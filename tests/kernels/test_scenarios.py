@@ -181,6 +181,38 @@ def test_a_changed_regression_is_reported_and_learned(seed, slope):
     assert estimator.theta[0] == pytest.approx(slope, abs=0.5)
 
 
+@pytest.mark.parametrize("learner", ["rls", "kalman"])
+def test_the_twentieth_change_is_found_like_the_first(seed, learner):
+    estimator = fed(valve_spec(learner={"kind": learner}), *valve(seed, 20_000))
+    for count, slope in enumerate([85, 60] * 10, 1):
+        u, y = valve(100 * seed + 100 + count, 2000)
+        estimator.update(u, y + (slope - 70) * u)
+        assert estimator.theta[0] == pytest.approx(slope, abs=0.5)
+    assert estimator.diagnostics().counts.changes == 20
+
+
+def test_frequent_spikes_do_not_pass_for_noise(seed):
+    u, y = valve(seed, 20_000)
+    y[np.random.default_rng(seed + 100).random(len(y)) < 0.05] += 50
+    assert fed(valve_spec(), u, y).theta == pytest.approx([70, -15], abs=0.3)
+
+
+def test_the_steps_of_a_coarse_sensor_are_no_outliers(seed):
+    u, y = Car(seed, noise=0.01).drive(1800)
+    estimator = fed(car_spec(), u, np.round(y))
+    assert estimator.theta[0] == pytest.approx(1850, rel=0.05)
+    assert estimator.diagnostics().counts.outliers < 50
+
+
+def test_a_guess_that_is_many_stds_off_is_overcome_and_is_no_drift(seed):
+    random, pole = np.random.default_rng(seed), np.exp(-0.1 / 30)
+    u = np.repeat(random.choice([-1.0, 1.0], 100), 300)
+    y = lfilter([0, 1 - pole], [1, -pole], 2 * u) + 0.2 * random.standard_normal(len(u))
+    estimator = fed(lag_spec(dt=0.1), u, y)
+    assert off_by(estimator.theta, [2, 30]) < 0.03
+    assert "drift" not in kinds(estimator)
+
+
 def test_louder_noise_is_no_change(seed):
     estimator = fed(valve_spec(), *valve(seed, 3000))
     estimator.update(*valve(seed + 100, 3000, noise=10))
