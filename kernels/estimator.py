@@ -112,6 +112,11 @@ class Estimator:
         return reading.stds(self._engine.assembly, self._engine.assessed())
 
     @property
+    def step(self) -> float:
+        """The seconds between the samples of a forecast or a simulation."""
+        return reading.step_seconds(self._engine.assembly, self._engine.state)
+
+    @property
     def last_inputs(self) -> np.ndarray:
         """NaN for an input that has had no valid value yet."""
         signals = self._engine.state.signals

@@ -95,7 +95,10 @@ def choose(ledger: Ledger, options: list[Kind], kinds: Mapping[str, Kind], rows:
     if action == _POLISH and curved:
         return curved[rank % len(curved)]
     if action == _REBUILD and hopeful:
-        return kinds[hopeful[rank % len(hopeful)].kind]
+        kind = kinds[hopeful[rank % len(hopeful)].kind]
+        # Where only a network of high order will do, a larger one may have been unlucky in its one start.
+        larger = [other for other in options if other.is_random and other.head_start and other.size > kind.size]
+        return larger[0] if larger and rank >= len(hopeful) and kind.is_random and kind.head_start else kind
     return min(options, key=lambda kind: ledger.built_on.get(kind.name, 0))
 
 

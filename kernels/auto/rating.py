@@ -19,6 +19,8 @@ HOPELESS = 6.0
 # A model that leaves this share of the outputs' variance says little of the plant.
 POOR = 0.25
 _RUNAWAY = 2.0
+# A rating this many times worse than the one before is made again, with the states doubted only this much.
+_SETBACK, _GENTLE_STARTS = 20.0, (0.05, 1e-4)
 # Errors that persist for fewer samples than this count as white noise.
 WHITE = 4.0
 PROBE_ROWS = 1024
@@ -51,12 +53,28 @@ def packed_copy(entry: Entry) -> Entry:
     return champion
 
 
+def _errors_from_rest(entry: Entry, kind: Kind, test: FreeRuns, doubt: float) -> np.ndarray:
+    """Of a free run in which each stretch starts from the zero state, with this variance."""
+    runs = []
+    for rows in np.split(test.rows, np.flatnonzero(test.rows[1:, -2] < 0) + 1):
+        s = kind.unpack(entry.packed)
+        guards, s.observer.start_variance[:] = s.counts.guards, doubt
+        runs.append(replay(s, rows) + (0.0 if s.counts.guards == guards else math.inf))
+    return test.errors_of(np.concatenate(runs))
+
+
 def rate(entry: Entry, kind: Kind, test: FreeRuns, usual_persistence: float) -> np.ndarray:
     """Returns the errors of its free run."""
-    s = kind.unpack(entry.packed)
+    s, former = kind.unpack(entry.packed), entry.error
     guards = s.counts.guards
     errors = test.errors(s)
     entry.error = test.mean_square(errors) if s.counts.guards == guards else math.inf
+    # A stretch's first readings can throw hidden states so far that they never return. That must not cost a good model.
+    for doubt in _GENTLE_STARTS if kind.head_start else ():
+        if entry.error > _SETBACK * former:
+            again = _errors_from_rest(entry, kind, test, doubt)
+            if test.mean_square(again) < _SETBACK * former:
+                entry.error, errors = test.mean_square(again), again
     # Akaike's allowance for having been fitted to these very rows, which say less where the errors persist.
     entry.score = entry.error * math.exp(
         min(2 * math.sqrt(usual_persistence) * entry.freedom / max(len(errors), entry.experience, 1), 50)
@@ -92,11 +110,13 @@ def probe(entry: Entry, kind: Kind, test: FreeRuns, grown_at: int) -> None:
 
 
 def usual_states(entry: Entry, kind: Kind, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The mean and covariance of its states in a free run."""
-    s, states = kind.unpack(entry.packed), []
+    """The mean and covariance of its states in a free run, as long as that stays near the outputs' range."""
+    s, visited, near = kind.unpack(entry.packed), [], []
+    low, high = s.signals.low[s.inputs :], s.signals.high[s.inputs :]
     for piece in np.array_split(rows, min(len(rows), 96)):
-        replay(s, piece)
-        states.append(s.x.copy())
+        near.append((np.abs(replay(s, piece)[-1] - (high + low) / 2) <= high - low).all())
+        visited.append(s.x.copy())
+    states = np.array(visited)[near if any(near) else slice(None)]
     mean = np.mean(states, axis=0)
     covariance = np.einsum("ki,kj", states - mean, states - mean) / len(states)
     return mean, covariance + np.diag(1e-3 * covariance.diagonal() + 1e-6)

@@ -53,7 +53,10 @@ def open_round(ledger: Ledger) -> None:
     live, count = ledger.live, ledger.live.archive.count
     if has_grown(live):
         live.review.built_span, live.review.grown_at = live.signals.high - live.signals.low, count
-        ledger.outgrown, ledger.watched, ledger.suspect_blocks = True, count, 0
+        ledger.outgrown = True
+        # A model that left only noise should cope with a wider range. Of any other that cannot be asked.
+        if not ledger.was_white:
+            ledger.watched, ledger.suspect_blocks, ledger.suspicion = count, 0, 0.0
         ledger.built_on = {name: min(rows, SEGMENT) for name, rows in ledger.built_on.items()}
         ledger.delay_found_at = min(ledger.delay_found_at, _DELAY_ROWS // 2)
         _forget_rest(live)

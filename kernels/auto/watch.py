@@ -21,7 +21,8 @@ from thetahat.kernels.stream.archive import archived_rows, forget_before
 
 _LEAD_IN = 32
 _MARGIN = 1.3
-_FADE = 0.9
+_FADE = 0.7
+_LINGERING = 0.15  # the least mean of log(error / worst) over a row of suspects
 # Suspects in a row that make a change, if it is plain and if it is not.
 _FEWEST_BLOCKS, _MOST_BLOCKS = 3, 5
 # An error of 3% of the outputs' std is no reason to start again.
@@ -50,23 +51,44 @@ def _is_familiar(ledger: Ledger, start: int) -> bool:
     )
 
 
-def _has_changed(ledger: Ledger, errors: np.ndarray, start: int) -> bool:
-    """Weigh the errors of one more block."""
-    if not ledger.suspect_blocks:
-        champion = ledger.champions[0]
+def _learn_what_is_usual(ledger: Ledger) -> None:
+    champion = ledger.champions[0]
+    judged = max(ledger.usual[1], ledger.worst_seen)
+    # A rating covers the newest rows too. If it is far worse than any block so far, these hold the very change.
+    if champion.worst < _MARGIN**2 * judged or not ledger.was_white:
         ledger.was_white = champion.persistence < WHITE
         ledger.usual = max(champion.typical, _NEGLIGIBLE), max(champion.worst, ledger.worst_seen, _NEGLIGIBLE)
+    else:
+        ledger.usual = ledger.usual[0], judged
+
+
+def _noise_in(errors: np.ndarray, test: FreeRuns, inputs: int) -> float:
+    """The variance of what is white in the errors, and does not go with the inputs or the predictions."""
+    causes = np.nan_to_num(np.c_[test.rows[test.scored, :inputs][:, :16], errors + test.targets / test.scales])
+    causes, steps = np.diff(causes, axis=0), np.diff(errors, axis=0)
+    causes /= np.abs(causes).max(axis=0) + 1e-300
+    return 0.5 * float(np.mean((steps - causes @ np.linalg.lstsq(causes, steps)[0]) ** 2))
+
+
+def _has_changed(ledger: Ledger, test: FreeRuns, errors: np.ndarray, start: int) -> bool:
+    """Weigh the errors of one more block."""
+    if not ledger.suspect_blocks:
+        _learn_what_is_usual(ledger)
     (typical, worst), square = ledger.usual, float(np.mean(errors**2))
-    # Noise that has grown is no change. It shows in the differences as much as in the squares.
-    square -= 1.5 * max(0.5 * float(np.mean(np.diff(errors, axis=0) ** 2)) - worst, 0.0)
+    if worst < square < math.inf:
+        # Noise that has grown is no change.
+        square -= 1.5 * max(_noise_in(errors, test, ledger.live.inputs) - worst, 0.0)
     ledger.surprised = square > _MARGIN * worst
-    if not (ledger.surprised and _is_familiar(ledger, start)):
+    # The champions go on learning, so where errors were white a row of suspects outlasts a milder block.
+    lingers = ledger.was_white and ledger.suspect_blocks and square > _MARGIN**0.5 * typical
+    suspicion = ledger.suspicion + math.log(max(square, 1e-300) / worst)
+    suspect = ledger.surprised or (lingers and suspicion > _LINGERING * (ledger.suspect_blocks + 1))
+    if not (suspect and _is_familiar(ledger, start)):
         # Fitted rows flatter a model, so what it has met since counts too.
         ledger.worst_seen = max(_FADE * ledger.worst_seen, ledger.last_block if ledger.suspect_blocks else square)
         ledger.suspect_blocks, ledger.suspicion = 0, 0.0
         return False
-    ledger.suspect_blocks, ledger.last_block = ledger.suspect_blocks + 1, square
-    ledger.suspicion += math.log(square / worst)
+    ledger.suspect_blocks, ledger.last_block, ledger.suspicion = ledger.suspect_blocks + 1, square, suspicion
     plain = ledger.suspicion > _FEWEST_BLOCKS * math.log(_MARGIN * worst / typical)
     # Errors that persist show that the model misses something, which may well return. It then takes twice as many.
     return ledger.suspect_blocks >= (_FEWEST_BLOCKS if plain else _MOST_BLOCKS) * (1 if ledger.was_white else 2)
@@ -80,7 +102,7 @@ def _start_again(ledger: Ledger, first: int) -> None:
     perform(live.handle, Task.JUDGE_ANEW)
     ledger.champions, ledger.built_on, ledger.standing = [], {}, {}
     ledger.watched, ledger.suspect_blocks, ledger.delay_found_at, ledger.outgrown = ledger.stop, 0, 0, True
-    ledger.suspicion, ledger.credit = 0.0, pace.YOUNG_RATE * (ledger.stop - first)
+    ledger.suspicion, ledger.was_white, ledger.credit = 0.0, False, pace.YOUNG_RATE * (ledger.stop - first)
     for entry in ledger.runners:
         entry.experience = 0
 
@@ -105,7 +127,7 @@ def look_for_change(ledger: Ledger, kinds: Mapping[str, Kind]) -> float:
             cost += pace.OVERHEAD + BLOCK * kinds[champion.kind].coast_cost
             if np.mean(runs[-1] ** 2) <= ledger.champions[0].worst:
                 break
-        if _has_changed(ledger, min(runs, key=test.mean_square) if runs[1:] else runs[0], start):
+        if _has_changed(ledger, test, min(runs, key=test.mean_square) if runs[1:] else runs[0], start):
             # The first suspect may hold both plants.
             _start_again(ledger, ledger.watched - (ledger.suspect_blocks - 1) * BLOCK)
         elif ledger.surprised:

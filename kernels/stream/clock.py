@@ -52,8 +52,10 @@ def _tick_unusual(s: "State", t: float) -> None:
         counts.gaps += clock.gap
         if not clock.gap:
             clock.step = step
-        clock.steps += 1
-        clock.usual += (min(step, _GAP * clock.usual) - clock.usual) / min(clock.steps + 16 * clock.gap, 256)
+        # A lone gap says nothing of the rate. Several in a row mean that it has dropped.
+        if after_long or not clock.gap:
+            clock.steps += 1
+            clock.usual += (min(step, _GAP * clock.usual) - clock.usual) / min(clock.steps + 16 * clock.gap, 256)
     clock.time = t
 
 

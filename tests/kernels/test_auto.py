@@ -195,6 +195,24 @@ def test_a_changed_plant_is_reported_and_relearned_within_2000_samples(before, g
     assert free_run_error(estimator, gain) < 0.08
 
 
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize(("pole", "hold", "gain"), [(0.9, 10, 1.5), (0.0, 1, 0.7)], ids=["wider range", "white errors"])
+def test_a_change_is_not_taken_for_a_new_range_or_for_noise(seed, pole, hold, gain):
+    random = np.random.default_rng(seed)
+    u = np.repeat(random.uniform(-1, 1, 8000 // hold), hold)
+    true = lfilter([0, 1 - pole], [1, -pole], np.where(np.arange(8000) < 5000, 2, 2 * gain) * u)
+    estimator = learned(u[:7000], true[:7000] + 0.05 * random.standard_normal(7000))
+    assert estimator.diagnostics().counts.changes == 1
+    assert np.std(estimator.simulate(u[7000:], true[7000:7010])[10:, 0] - true[7010:]) < 0.02 * true[7000:].std()
+
+
+@pytest.mark.parametrize("seed", [16, 25, 30, 34])
+def test_neither_a_lost_start_of_a_test_run_nor_an_unlucky_draw_costs_the_best_network(seed):
+    record = RECORDS["Wiener-Hammerstein (mV)"]()
+    estimator = learned(record.u, record.y, record.spec(seed))
+    assert record.rmse(estimator.simulate(record.test_u, record.test_y[: record.start])) < 1.4
+
+
 def test_more_noise_is_no_change():
     estimator = learned(*plant(11, 5000)[:2])
     estimator.update(*plant(12, 3000, noise=0.2)[:2])

@@ -122,6 +122,15 @@ def test_an_alert_waits_for_trust_and_for_its_time():
     assert raised == [("alert_raised", "heavy"), ("alert_cleared", "heavy")]
 
 
+def test_a_gap_does_not_stretch_the_step_but_a_lower_rate_does():
+    (u, y), estimator = lag(0, 100), Estimator(lag_spec())
+    t = np.arange(1000) / 10 + 30 * (np.arange(1000) > 990)
+    estimator.update(u, y, t)
+    assert estimator.step == pytest.approx(0.1)
+    estimator.update(u, y, t[-1] + 2.0 * np.arange(1, 1001))
+    assert estimator.step == pytest.approx(2, rel=0.1)
+
+
 def test_a_full_reset_clears_a_raised_alert():
     estimator = Estimator(car_spec(alerts={"heavy": {"when": "mass > 1400"}}))
     estimator.update(*Car(0).drive(300))

@@ -1,7 +1,7 @@
 """Reads files through the same alignment as a feed, into an estimator in this process."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import groupby
 from operator import itemgetter
@@ -176,11 +176,8 @@ class Fitting:
 
 def _simulated_step(estimator: "Estimator", usual: float) -> float:
     """Equations without `dt` are simulated at the mean of their latest steps, which need not be the usual one."""
-    with suppress(ValueError):  # a model with very long delays has no linear form
-        mean = estimator.linearize().dt
-        if abs(mean / usual - 1) > 0.1:  # any nearer, and the aligner resamples nothing
-            return float(f"{mean:.3g}")
-    return usual
+    # Any nearer, and the aligner resamples nothing.
+    return float(f"{estimator.step:.3g}") if abs(estimator.step / usual - 1) > 0.1 else usual
 
 
 def _split(records: list[Floats], share: float) -> tuple[list[Floats], list[Floats]]:
