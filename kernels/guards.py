@@ -48,6 +48,8 @@ def recover(s: "State") -> None:
     elif guards.recent == 2 and s.black_box and s.learning and not s.literal:
         copy(s.theta, guards.sound_theta, s.groups)
         learners.accept_theta(s)
+    if not (s.frozen or learners.tidy(s)):
+        learners.start(s)
     forget_state(s)
     for i in range(s.states):
         if not (s.literal and abs(s.x[i]) < SOUND):

@@ -155,7 +155,7 @@ def _least_eigenvalue(s: "State") -> float:
 def _close_window(s: "State") -> None:
     c, least = s.contraction, _least_eigenvalue(s)
     margin = 1.0 if c.continuous else 2.0 - c.largest
-    his = margin * least / ((1.0 if c.continuous else c.steps) + c.energy**2)
+    his = margin * least / ((1.0 if c.continuous else max(c.steps, 1)) + c.energy**2)
     sharper = (2.0 if c.continuous else margin) * least / (1.0 + c.energy / math.sqrt(2.0)) ** 2
     progress = -0.5 * math.log1p(-min(max(his, sharper), 1.0 - 1e-12))
     c.praly = max(c.praly * (1.0 - 0.5 * his), 1e-100)

@@ -122,7 +122,7 @@ def widen(s: "State", i: int, variance: float) -> None:
 
 @kernel
 def tidy(s: "State") -> bool:
-    """Once a window. False if the learner's own numbers have gone bad."""
+    """Once a window, and after a guard. False if the learner's own numbers have gone bad."""
     if s.learner == ADAM:
         return adam.tidy(s)
     if s.learner == KALMAN:

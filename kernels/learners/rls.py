@@ -297,7 +297,7 @@ def absorb(s: "State", j: int, psi: Vector, measured: float, predicted: float, v
         target += fitted - predicted
         spread = (variance if s.linear or s.literal else variance + doubt) / reference(s, j)
     square = _rotate_in(s, psi, target, spread)
-    if square >= 0.0:
+    if 0.0 <= square < 1e250:
         rls.residual[weighing_output(s, j)] += square
         rls.freedom[weighing_output(s, j)] += 1.0
     if defers(s):

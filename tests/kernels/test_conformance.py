@@ -146,7 +146,7 @@ def test_reset_forgets_and_adopt_takes_over(case):
     assert np.isfinite(estimator.update(U, Y)).all()
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, 1, 2, 7, 25, 70])
 def test_hostile_streams_leave_a_state_that_can_be_saved(case, seed):
     random, estimator = np.random.default_rng(seed), new(case)
     for _ in range(12):
