@@ -39,6 +39,7 @@ class Sensors(Block):
     runs: Indices = stored("outputs")
     run_length: Vector = stored("outputs")  # how long a reading usually stays the same
     resolution: Vector = stored("outputs")  # the smallest step between readings; 0 before the first
+    stride: Vector = stored("outputs")  # the usual step
     stuck: Indices = stored("outputs")
     in_a_row: Indices = stored("outputs")  # outliers
     strikes: Vector = stored("outputs")  # recent outliers, less a share of the good samples
@@ -63,6 +64,7 @@ def _end_run(s: "State", j: int) -> None:
     if s.counts.samples:
         step = abs(s.signals.value[s.inputs + j] - sensors.previous[j])
         sensors.resolution[j] = min(sensors.resolution[j] or step, step)
+        sensors.stride[j] += (step - sensors.stride[j]) / min(sensors.runs[j], 64)
     # Between its steps a coarse sensor would seem free of noise, and each step an outlier.
     coarse = s.states > 0 and not s.black_box and sensors.runs[j] > 3 and sensors.run_length[j] > 1.5
     s.noise.rounding[j] = coarse * sensors.resolution[j] / math.sqrt(12.0)
@@ -71,13 +73,27 @@ def _end_run(s: "State", j: int) -> None:
         raise_event(s, Happening.SENSOR_RECOVERED, s.inputs + j)
 
 
+@inline
+def _is_held(s: "State", j: int) -> bool:
+    """Whether a logger repeats this signal's last reading: it mostly repeats, yet its steps are no coarse sensor's.
+
+    A black box is to predict the signal as it is logged.
+    """
+    sensors = s.sensors
+    fine = sensors.stride[j] > 4.0 * sensors.resolution[j]
+    return fine and sensors.runs[j] >= 8 and sensors.run_length[j] > 1.5 and not s.black_box
+
+
 @rare
 def _judge_repeat(s: "State", j: int, surprise: float) -> Use:
     sensors, signals, i = s.sensors, s.signals, s.inputs + j
     sensors.repeats[j] += 1
+    usual = sensors.repeats[j] < _most_repeats(sensors.run_length[j])
+    if usual and _is_held(s, j):
+        return Use.SKIP
     if sensors.runs[j] < 16:
         return Use.LEARN if has_moved(s) else Use.TRACK
-    if sensors.repeats[j] < _most_repeats(sensors.run_length[j]):
+    if usual:
         return Use.LEARN
     reading = signals.value[i]
     if reading == 0.0 or (s.black_box and not signals.low[i] < reading < signals.high[i]):

@@ -83,6 +83,17 @@ def test_each_preset_recovers_its_plant(name, seed):
     assert found.status == "trusted"
 
 
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("name", ["lateral", "longitudinal"])
+def test_a_slow_output_that_the_logger_repeats_is_read_once(name, seed):
+    random = np.random.default_rng(seed)
+    t, u, y, noise, truth = PLANTS[name](random)
+    estimator = Estimator(tomllib.loads(preset_text(name)))
+    estimator.update(u, np.repeat((y + noise * random.standard_normal(y.shape))[::4], 4, axis=0), t=t)
+    assert estimator.theta == pytest.approx(list(truth.values()), rel=0.03)
+    assert estimator.diagnostics().counts.stuck == 0
+
+
 def test_an_unknown_preset_gets_the_nearest_name():
     with pytest.raises(ValueError, match="did you mean 'thermal'"):
         preset_text("../termal")
