@@ -164,3 +164,13 @@ def test_an_event_from_before_the_first_timestamp_is_listed_by_its_sample(visit,
     page = visit(f"sessions/{car}")
     expect(page.get_by_text("Local time")).to_be_visible()
     expect(region(page, "Events").get_by_role("button", name="Reset")).to_contain_text("sample 0")
+
+
+def test_a_drift_is_listed_with_its_rate(visit, client):
+    u, y = valve(0, 20_000)
+    client.create("worn", valve_spec())
+    client.post_samples("worn", u, y + np.linspace(0, 20, len(u))[:, None] * u)
+    page = visit("sessions/worn")
+    expect(region(page, "Events")).to_contain_text("u drifts")
+    shown = number(fact(region(page, "Fit"), "Drift of u").inner_text())
+    assert shown == pytest.approx(client.diagnostics("worn")["drift"]["u"], rel=0.06)
