@@ -40,7 +40,7 @@ class Bank:
             slot = int(slots[start - 1])
             engine = self._held[slot][0]
             try:
-                engine._rebuild()
+                engine.attend()
             except Exception as error:
                 failures[slot] = error
             self._hold(slot, engine)

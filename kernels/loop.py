@@ -14,6 +14,7 @@ from thetahat.kernels.sample import take_sample
 from thetahat.kernels.state import State, open_state
 from thetahat.kernels.stream.admission import admit, admit_recorded
 from thetahat.kernels.stream.archive import record
+from thetahat.kernels.stream.signals import OPENING, opened_with_glitch
 
 
 @inline
@@ -28,6 +29,8 @@ def _run_rows(s: State, rows: Matrix, out: Matrix, first: int, end: int, with_sp
         if not s.frozen and window_is_full(s):
             close_window(s)
         s.counts.samples += 1
+        if s.live and s.counts.samples <= OPENING and opened_with_glitch(s):
+            return k + 1
         if s.scaled and s.live:
             record(s)
             if wants_building(s):
@@ -80,7 +83,7 @@ def run(handles: Table, rows: Matrix, out: Matrix) -> int:
     """Run the rows, and write each one's predictions, then their spreads if `out` has room.
 
     One state takes all rows, or each of several takes one.
-    Returns 0, or the number of rows done if it stopped for a model to be built.
+    Returns 0, or the number of rows done if it stopped for a model to be built or started over.
     """
     for i in range(len(handles)):
         s = open_state(handles[i, 0], handles[i, 1])

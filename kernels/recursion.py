@@ -90,8 +90,19 @@ class Recursion:
                 ]
                 row[-2] = -s.clock.usual
         while done := run(s.handle, rows, out):
-            self._rebuild()
+            self.attend()
             s, rows, out = self.state, rows[done:], out[done:]
+
+    def attend(self) -> None:
+        """Do what the loop has stopped for."""
+        if self.state.signals.spoiled:
+            self._start_over()
+            note_event(self.state, Happening.OUTLIERS, -1)
+        else:
+            self._rebuild()
+
+    def _start_over(self) -> None:
+        self._replace(started(self.assembly.new_state()))
 
     def assessed(self) -> State:
         """A copy whose stds and verdicts include the samples since the last window."""
@@ -208,9 +219,8 @@ class Recursion:
         self.state = new
 
     def reset(self, parameters: Iterable[str] | None) -> None:
-        fresh = started(self.assembly.new_state())
         if parameters is None:
-            self._replace(fresh)
+            self._start_over()
             note_event(self.state, Happening.RESET, -1)
             for alert in np.flatnonzero(self.state.alerts.raised).tolist():
                 note_event(self.state, Happening.ALERT_CLEARED, alert)
@@ -221,7 +231,7 @@ class Recursion:
             if name not in places:
                 raise ValueError(unknown_name(name, places, "parameter"))
         s, chosen = self.state, sorted({places[name] for name in parameters})
-        s.theta[chosen] = s.guards.sound_theta[chosen] = fresh.theta[chosen]
+        s.theta[chosen] = s.guards.sound_theta[chosen] = self.assembly.new_state().theta[chosen]
         self.assembly.learner.reopen(s, chosen)
         perform(s.handle, Task.JUDGE_ANEW)
         for i in chosen:

@@ -223,13 +223,16 @@ class Race(Recursion):
         self._replace(new.runners[0].state)
         new.learned = self.state.counts.learned
         self.take(new)
-        note_event(self.state, Happening.RESET, -1)
+
+    def _start_over(self) -> None:
+        self._go_on_with(self._new_ledger())
 
     def reset(self, parameters: Iterable[str] | None) -> None:
         if parameters is not None:
             raise ValueError("`auto` changes its parameters with its leader, so it can only be reset as a whole")
-        self._go_on_with(self._new_ledger())
+        super().reset(None)
 
     def adopt(self, other: Recursion) -> None:
         arrays = {name: array.tobytes() for name, array in other.stored().items()}
         self._go_on_with(ledger.restore(arrays, self.kinds))
+        note_event(self.state, Happening.RESET, -1)

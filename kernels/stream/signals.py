@@ -3,7 +3,20 @@
 import math
 from typing import TYPE_CHECKING
 
-from thetahat.kernels.native import LANES, Block, Indices, Vector, inline, kernel, lanes, rare, scratch, setting, stored
+from thetahat.kernels.native import (
+    LANES,
+    Block,
+    Indices,
+    Matrix,
+    Vector,
+    inline,
+    kernel,
+    lanes,
+    rare,
+    scratch,
+    setting,
+    stored,
+)
 from thetahat.kernels.native.lanes import all_less
 
 if TYPE_CHECKING:
@@ -14,6 +27,8 @@ ABSURD = 1e30
 # A value this many times larger than any before is a glitch, unless such values keep coming.
 _GLITCH_FACTOR = 30.0
 _GLITCHES_TO_BELIEVE = 2.5
+# The first values have none before them, and are judged by those that follow, until the opening is over.
+_UNSCREENED, OPENING = 8, 32
 _NOVEL_SAMPLES = 64
 
 
@@ -28,6 +43,8 @@ class Signals(Block):
     seen: Indices = stored("signals")
     interval: Vector = stored("signals")  # samples between readings; it rises slowly, so that dropouts are no rate
     glitches: Vector = stored("signals")
+    largest: Matrix = stored(3, "signals")  # distinct sizes in the opening, the very largest first
+    spoiled: bool = scratch()  # a glitch has been taken in
     novel_until: int = stored()  # an input has left its range far behind, so the outputs may leave theirs
     calm: bool = scratch()  # in the last row of this call, every value in a whole group was usual
     grown: bool = stored()  # some range has widened since this was last cleared
@@ -62,10 +79,29 @@ def has_moved(s: "State") -> bool:
 def _is_glitch(s: "State", i: int, value: float) -> bool:
     signals = s.signals
     peak = max(abs(signals.low[i]), abs(signals.high[i]))
-    if s.literal or s.frozen or s.counts.samples < 8 or not 0.0 < _GLITCH_FACTOR * peak < abs(value):
+    if s.literal or s.frozen or s.counts.samples < _UNSCREENED or not 0.0 < _GLITCH_FACTOR * peak < abs(value):
         return False
     signals.glitches[i] += 1.0
     return signals.glitches[i] < _GLITCHES_TO_BELIEVE
+
+
+@rare
+def opened_with_glitch(s: "State") -> bool:
+    """Call this after each sample of the opening. Loggers often write a placeholder until a sensor has started."""
+    signals = s.signals
+    for i in range(s.inputs + s.outputs):
+        size = abs(signals.value[i] - signals.wrapped[i]) * (signals.age[i] == 0)
+        # A value that has passed the screen and is larger still vouches for the first ones.
+        vouches = s.counts.samples > _UNSCREENED and size > signals.largest[0, i]
+        for k in range(3):
+            before = signals.largest[k, i]
+            signals.largest[k, i] = max(before, size)
+            size = size if vouches else min(before, size) * (before != size)
+        lone = 0.0 < _GLITCH_FACTOR * signals.largest[2, i] < signals.largest[0, i]
+        if lone and s.counts.samples == OPENING and (i >= s.inputs or signals.modelled[i]):
+            signals.spoiled = True
+            s.counts.invalid += 1
+    return signals.spoiled
 
 
 @rare

@@ -66,6 +66,18 @@ def test_a_prediction_never_depends_on_its_own_or_later_outputs(case):
     assert np.array_equal(new(case).update(U, y, T)[:601], _trained(case)[1][:601])
 
 
+@pytest.mark.parametrize(("signal", "at"), [(0, 0), (0, 3), (1, 0), (1, 3), (1, slice(20))])
+@pytest.mark.parametrize("case", [case for case in CASES if not case[2]], ids=lambda case: "-".join(case[:2]))
+def test_a_placeholder_among_the_first_samples_leaves_no_trace(case, signal, at):
+    results = []
+    for placeholder in (255.0, 65535.0):
+        rows, estimator = np.c_[U + 0.1 * np.sin(T)[:, None], Y], new(case)
+        rows[at, signal] = placeholder
+        results.append(estimator.update(rows[:, :1], rows[:, 1:])[32:])
+        assert estimator.diagnostics().counts.invalid == 1
+    assert np.array_equal(results[0][1:], results[1][1:])
+
+
 def test_reading_changes_nothing(case):
     estimator = new(case)
     for span in np.split(np.arange(len(U)), [0, 5, 40, 500]):
