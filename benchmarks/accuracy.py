@@ -7,6 +7,7 @@ import numpy as np
 from benchmarks.rows import Row
 from tests.datasets import read_columns
 from tests.kernels.models.test_network import cruise_car_errors, real_car_ratios
+from tests.kernels.test_drift import wandering_coverage
 from tests.kernels.test_estimator import positioning_stage, race_car_error
 from tests.kernels.test_scenarios import coverage
 
@@ -30,3 +31,6 @@ def measure() -> Iterator[Row]:
             ours = f"{', '.join(f'{share:.1%}' for share in shares)}; bands {band:.1%}"
             met = all(0.9 <= share <= 0.99 for share in (*shares, band))
             yield Row(f"Truth within 1.96 std in 200 runs: {plant}, noise ×{noise}", ours, "", "90–99%", met)
+    for rate in (0.0003, 0.001, 0.003, 0.01):
+        work = f"Truth within 1.96 std after 50,000 samples: valve whose slope wanders by {rate} a sample"
+        yield Row(work, f"{wandering_coverage('rls', rate):.1%}")

@@ -32,17 +32,22 @@ def test_a_creeping_slope_is_reported_and_followed(seed, learner):
     assert list(estimator.diagnostics().drift) == ["u"]
 
 
-@LEARNERS
-def test_error_bars_hold_a_wandering_slope(learner):
+def wandering_coverage(learner, rate):
+    """The share of times at which the error bar holds the valve's slope, a random walk with this std a sample."""
     inside = []
     for seed in range(20):
         (u, y), steps = valve(seed, 100_000), np.random.default_rng(seed + 100).standard_normal((100_000, 1))
-        slope, estimator = 70 + 0.01 * np.cumsum(steps, axis=0), Estimator(valve_spec(learner={"kind": learner}))
+        slope, estimator = 70 + rate * np.cumsum(steps, axis=0), Estimator(valve_spec(learner={"kind": learner}))
         for part in np.split(np.arange(len(u)), 20):
             estimator.update(u[part], (y + (slope - 70) * u)[part])
             if part[0] >= 50_000:
                 inside.append(abs(estimator.theta[0] - slope[part[-1], 0]) < 1.96 * estimator.std[0])
-    assert 0.9 <= np.mean(inside) <= 0.99
+    return np.mean(inside)
+
+
+@LEARNERS
+def test_error_bars_hold_a_wandering_slope(learner):
+    assert 0.9 <= wandering_coverage(learner, 0.01) <= 0.99
 
 
 @LEARNERS
