@@ -88,6 +88,12 @@ class Binding:
 
         return cls(channels, source.signals(enough))
 
+    def plain_signals(self) -> list[Signal | None]:
+        """The signal that each output and then each input is, or None where it is computed."""
+        by_name = {signal.name: signal for signal in self._signals or ()}
+        terms = self.outputs + self.inputs
+        return [None if term.formula else by_name.get(self.names[min(term.places.values())]) for term in terms]
+
     def rebound(self, channels: Channels) -> "Binding":
         """For other channels on the same signals, in the same order."""
         binding = Binding(channels, self._signals, self.names)

@@ -21,7 +21,7 @@ from thetahat.clients.feeds.source import CALENDAR_TIME, Batch, Floats
 #: As many as fit into a cursor.
 FILES = 30
 SPANS = 25
-FORMULA_BYTES = 700
+FORMULA_BYTES = 580
 #: An opening is counted in changes of the readings, since all drives are alike while the vehicle is parked.
 OPENING_CHANGES = (1, 8, 64)
 MARK_DIGITS = 3
@@ -55,6 +55,7 @@ class Cursor(msgspec.Struct, omit_defaults=True):
     spool: tuple[str, int] | None = None
     #: The signals that the last feed computed, and how.
     formulas: dict[str, str] = {}
+    units: list[str] = []
 
     @classmethod
     def read(cls, stored: Any) -> "Cursor":

@@ -19,6 +19,7 @@ from thetahat.clients.feeds.destination import BLOCK_BYTES, Destination, Stopped
 from thetahat.clients.feeds.ledger import Cursor, Ledger
 from thetahat.clients.feeds.source import Batch, Floats, Source
 from thetahat.clients.feeds.sources import open_source
+from thetahat.clients.feeds.units import agreed_units
 
 TICK_SECONDS = 0.02
 BLOCKS_AHEAD = 4
@@ -53,6 +54,7 @@ def replay(source: Source, session: str, destination: Destination, speed: float 
         ledger.cursor.note_formulas(setup.formulas)
         needs = setup.needs._replace(dt=setup.needs.dt or (ledger.cursor.step if setup.needs.even else None))
         aligner = Aligner(binding.rebound(setup.channels), needs)
+        ledger.cursor.units = agreed_units(ledger.cursor.units, aligner.binding.plain_signals())
         aligner.state.plan = ledger.earlier_plan
         samples = ledger.unseen(aligner.align(source, chain([first], batches)))
         if speed:

@@ -19,6 +19,7 @@ from thetahat.clients.feeds.offline.validation import Validation, validate
 from thetahat.clients.feeds.request import Setup
 from thetahat.clients.feeds.source import Floats, Reading
 from thetahat.clients.feeds.sources import blamed_on, open_source
+from thetahat.clients.feeds.units import agreed_units
 
 if TYPE_CHECKING:
     from thetahat.kernels.estimator import Estimator
@@ -39,6 +40,7 @@ class Records:
     setup: Setup
     needs: Needs
     step: float | None = None
+    units: list[str] = field(default_factory=list)
     accounts: list[Account] = field(default_factory=list)
     #: The one value that each output has had so far, until any of them moves.
     resting: Floats | None = None
@@ -53,7 +55,7 @@ class Records:
                     raise ValueError("a live bus has no end to fit to. Use `thetahat feed`, or record it first.")
                 needs = self.needs._replace(dt=self.needs.dt or (self.step if self.needs.even else None))
                 aligner = Aligner(Binding.of(self.setup.channels, source), needs)
-                done = 0
+                self.units, done = agreed_units(self.units, aligner.binding.plain_signals()), 0
                 for rows in aligner.align(source):
                     if len(self.locations) > 1 and not needs.static:
                         self._check_step(aligner)
@@ -156,7 +158,9 @@ class Fitting:
         step = needs.dt or training.step
         if needs.seconds and not needs.dt and step and (held_out or self.tests):
             step = _simulated_step(estimator, step)
-        testing = Records(self.tests, self.reading, self.setup, needs._replace(even=not needs.static), step)
+        testing = Records(
+            self.tests, self.reading, self.setup, needs._replace(even=not needs.static), step, training.units
+        )
         held_out += _whole(testing)
         validation = validate(estimator, held_out, needs.static, step, self.warm_up) if held_out else None
         return Outcome(estimator, training.accounts + testing.accounts, history, validation, training.moved)

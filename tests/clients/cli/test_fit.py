@@ -171,6 +171,13 @@ def test_thinning_keeps_spikes():
     assert {777, 54_321} <= set(kept[:, 0])
 
 
+@pytest.mark.parametrize("second", [[], ["--test"]])
+def test_files_in_different_units_are_not_mixed(tmp_path, second):
+    first, other = (write(tmp_path / f"{k}.csv", csv_text(lag(), f"t,u,y [{k}]")) for k in ("°C", "degF"))
+    with pytest.raises(ValueError, match="is in degF, but an earlier file had it in degC"):
+        run("fit", first, *second, other, *OE)
+
+
 def test_memory_does_not_grow_with_the_file(tmp_path, monkeypatch):
     monkeypatch.setattr(text, "PIECE_BYTES", 1 << 16)
     rows, peaks = csv_text(lag(10_000)[:, 1:], ""), []

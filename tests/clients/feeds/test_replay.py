@@ -13,7 +13,7 @@ from tests.datasets import dataset_path, read_columns
 from tests.feeding import assert_learned_exactly, feeding, samples_in
 from tests.logs import csv_text, lag, write
 from tests.servers import wait_until
-from thetahat.clients.feeds import ledger, text
+from thetahat.clients.feeds import ledger, text, units
 from thetahat.clients.feeds.request import Request
 from thetahat.clients.feeds.source import Reading
 from thetahat.kernels import Estimator
@@ -127,7 +127,20 @@ def test_the_record_of_many_files_fits_into_a_cursor():
     spans = [ledger.Span("f" * 6, 1.8e9 + 1 / 3, 1.8e9 + 2 / 3)] * ledger.SPANS
     cursor = ledger.Cursor(1, plan.step, files, spans, ("f" * 12, 10**12))
     cursor.note_formulas({f"x{k}": "x*" * k for k in reversed(range(100))})
+    cursor.units = ["rad/s"] * units.MOST_UNITS
     assert len(ledger.msgspec.json.encode(cursor)) < CURSOR_BYTES
+
+
+def test_a_file_in_another_unit_is_refused_until_it_is_converted(feed, client):
+    monday, tuesday, wednesday = (lag(seed=seed) for seed in range(3))
+    feed(csv_text(monday, "t,u,y [km/h]"))
+    feed(csv_text(tuesday, "t,u,y (kph)"))
+    in_mph = csv_text(wednesday * [1, 1, 0.5], "t,u,y [mph]")
+    with pytest.raises(ValueError, match="is in mph, but an earlier file had it in km/h"):
+        feed(in_mph)
+    assert client.theta(feed.session)["samples"] == len(monday) + len(tuesday)
+    feed(in_mph, "--output", "y=y*2")
+    assert client.theta(feed.session)["samples"] == len(monday) + len(tuesday) + len(wednesday)
 
 
 def test_a_signal_that_was_converted_is_not_taken_raw_from_the_next_file(feed, client):
