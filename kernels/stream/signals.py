@@ -97,7 +97,9 @@ def opened_with_glitch(s: "State") -> bool:
             before = signals.largest[k, i]
             signals.largest[k, i] = max(before, size)
             size = size if vouches else min(before, size) * (before != size)
-        lone = 0.0 < _GLITCH_FACTOR * signals.largest[2, i] < signals.largest[0, i]
+        # A value that is still there at the end was a step.
+        usual = max(signals.largest[2, i], abs(signals.value[i] - signals.wrapped[i]))
+        lone = signals.largest[2, i] > 0.0 and _GLITCH_FACTOR * usual < signals.largest[0, i]
         if lone and s.counts.samples == OPENING and (i >= s.inputs or signals.modelled[i]):
             signals.spoiled = True
             s.counts.invalid += 1

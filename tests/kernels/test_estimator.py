@@ -131,6 +131,13 @@ def test_a_gap_does_not_stretch_the_step_but_a_lower_rate_does():
     assert estimator.step == pytest.approx(2, rel=0.1)
 
 
+def test_an_early_step_that_lasts_is_no_placeholder():
+    u = np.r_[0.01, 0.02, 0.015, np.full(37, 10.0)]
+    estimator = Estimator(valve_spec())
+    estimator.update(u, 70 * u - 15 + 0.01 * np.random.default_rng(0).standard_normal(40))
+    assert estimator.theta == pytest.approx([70, -15], abs=0.05)
+
+
 def test_a_full_reset_clears_a_raised_alert():
     estimator = Estimator(car_spec(alerts={"heavy": {"when": "mass > 1400"}}))
     estimator.update(*Car(0).drive(300))
