@@ -10,12 +10,13 @@ from typing import Any
 from msgspec import Raw
 from prometheus_client import generate_latest
 
+from thetahat.service.background import Threads
 from thetahat.service.errors import ServiceError
-from thetahat.service.metrics import Metrics, ShardCollector
+from thetahat.service.metrics import Metrics
 from thetahat.service.protocol.fleet import Batch, read_batch
 from thetahat.service.protocol.messages import encode
 from thetahat.service.settings import Settings
-from thetahat.service.shards.background import Threads
+from thetahat.service.shards.collector import ShardCollector
 from thetahat.service.shards.ports import Frame, Inlet, Opening, Outlet, ShardPort, hang_up
 from thetahat.service.shards.shard import Shard
 from thetahat.service.stores.base import Store, shard_of

@@ -27,7 +27,7 @@ def migrate(
     import asyncio
 
     from thetahat.service.settings import Settings
-    from thetahat.service.stores import migration
+    from thetahat.service.stores import copying
     from thetahat.service.stores.opening import opened
     from thetahat.service.stores.sqlite import SESSIONS_FILE
 
@@ -41,9 +41,9 @@ def migrate(
     if not old.nats and not (old.data_dir / SESSIONS_FILE).exists():
         raise ValueError(f"{source} holds no thetahat store. A cluster is named by a URL, such as nats://host:4222")
 
-    async def run() -> migration.Copied:
+    async def run() -> copying.Copied:
         async with opened(old, create=False) as old_store, opened(new) as new_store:
-            return await migration.migrate(old_store, new_store)
+            return await copying.migrate(old_store, new_store)
 
     copied = asyncio.run(run())
     print(

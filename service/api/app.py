@@ -9,8 +9,8 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect, HTTPConnection
 
-from thetahat.service.api import bodies, models, operations, sessions, sockets
-from thetahat.service.api.guard import HostAndOrigin, error_response
+from thetahat.service.api import bodies, estimates, health, sessions, sockets
+from thetahat.service.api.access import HostAndOrigin, error_response
 from thetahat.service.dashboard import assets, logs
 from thetahat.service.errors import ServiceError
 from thetahat.service.node import Node
@@ -67,7 +67,7 @@ def create_app(node: Node, keyring: Keyring) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.node, app.state.keyring, app.state.summaries = node, keyring, sockets.Summaries(node)
-    for module in (models, sessions, sockets, operations, logs, assets):
+    for module in (estimates, sessions, sockets, health, logs, assets):
         app.include_router(module.router)
     for kind in REFUSALS:
         app.add_exception_handler(kind, refuse)

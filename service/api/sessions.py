@@ -7,8 +7,8 @@ from fastapi import APIRouter, Query, Request, Response
 from thetahat.kernels.spec import Spec
 from thetahat.service import limits
 from thetahat.service.api import bodies
+from thetahat.service.api.access import ADMIN, FEED, READ, SessionId
 from thetahat.service.api.bodies import json_response, read_body, takes
-from thetahat.service.api.guard import ADMIN, FEED, READ, SessionId
 from thetahat.service.errors import ServiceError
 from thetahat.service.node import Node
 from thetahat.service.protocol import requests

@@ -8,8 +8,8 @@ from typing import Annotated
 from fastapi import APIRouter, Query, WebSocket
 
 from thetahat.service import limits
+from thetahat.service.api.access import FEED, READ, SUBPROTOCOL
 from thetahat.service.api.channel import EXTENSION, Channel
-from thetahat.service.api.guard import FEED, READ, SUBPROTOCOL
 from thetahat.service.errors import ServiceError
 from thetahat.service.node import Node
 from thetahat.service.protocol.messages import check_session_id, encode

@@ -6,10 +6,10 @@ from collections.abc import Callable
 
 import msgspec
 
+from thetahat.service.background import Tasks
 from thetahat.service.cluster.forwarding import Forwarder
 from thetahat.service.cluster.hosting import Host
 from thetahat.service.cluster.links import BROKEN, Link, Packet
-from thetahat.service.shards.background import Tasks
 from thetahat.service.shards.ports import ShardPort
 from thetahat.service.stores.nats_connection import ANSWER_SECONDS, Connection
 

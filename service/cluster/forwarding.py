@@ -7,10 +7,10 @@ from typing import Any
 
 import msgspec
 
+from thetahat.service.background import settle
 from thetahat.service.cluster import messages
 from thetahat.service.cluster.links import Link
 from thetahat.service.errors import ServiceError
-from thetahat.service.shards.background import settle
 from thetahat.service.shards.ports import Frame, Inlet, NotHere, Opening, Outlet, hang_up
 
 BACKLOG_SECONDS = 0.05

@@ -6,10 +6,10 @@ from typing import Any
 
 import msgspec
 
+from thetahat.service.background import Tasks
 from thetahat.service.cluster import messages
 from thetahat.service.cluster.links import Link
 from thetahat.service.errors import ServiceError
-from thetahat.service.shards.background import Tasks
 from thetahat.service.shards.ports import Inlet, NotHere, ShardPort, hang_up
 
 logger = logging.getLogger(__name__)

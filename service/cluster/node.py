@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 from prometheus_client import Gauge
 
+from thetahat.service.background import Tasks
 from thetahat.service.cluster.exchange import Exchange
 from thetahat.service.cluster.forwarding import Forwarder
 from thetahat.service.cluster.members import BEATS_PER_LEASE, Beat, Members
@@ -19,7 +20,6 @@ from thetahat.service.cluster.routes import Route
 from thetahat.service.errors import ServiceError
 from thetahat.service.node import Node
 from thetahat.service.settings import Settings
-from thetahat.service.shards.background import Tasks
 from thetahat.service.shards.ports import ShardPort
 from thetahat.service.shards.shard import Shard
 from thetahat.service.stores.base import StoreError

@@ -4,13 +4,12 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
+from thetahat.service.cluster.forwarding import Forwarder
 from thetahat.service.errors import ServiceError
-from thetahat.service.shards.ports import Frame, Inlet, NotHere, Opening, Outlet, hang_up
-
-if TYPE_CHECKING:
-    from thetahat.service.cluster.node import ClusterNode
+from thetahat.service.shards.ports import Frame, Inlet, NotHere, Opening, Outlet, ShardPort, hang_up
+from thetahat.service.stores.nats import NatsStore
 
 WAIT_SECONDS = 12.0
 RECONNECT_SECONDS = 1.0
@@ -18,8 +17,21 @@ LOOK_SECONDS = 0.02
 HELD_BYTES = 1 << 16
 
 
+class Directory(Protocol):
+    """Where shards run, as a node knows it."""
+
+    store: NatsStore
+
+    @property
+    def problem(self) -> str | None: ...
+
+    def serving(self, index: int) -> ShardPort | None: ...
+
+    def link_to_owner(self, index: int) -> Forwarder | None: ...
+
+
 class Route:
-    def __init__(self, node: "ClusterNode", index: int) -> None:
+    def __init__(self, node: Directory, index: int) -> None:
         self._node, self._index = node, index
 
     @property

@@ -16,8 +16,8 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Query, Request
 from pydantic import BaseModel, Field
 
+from thetahat.service.api.access import FEED, SessionId
 from thetahat.service.api.bodies import BINARY
-from thetahat.service.api.guard import FEED, SessionId
 from thetahat.service.errors import ServiceError
 
 logger = logging.getLogger(__name__)

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from thetahat.service.sessions.ageing import survives
+from thetahat.service.sessions.thinning import survives
 
 MOST_PINNED = 16
 AUTOMATIC = ("automatic", "created", "feed connected")

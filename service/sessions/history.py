@@ -10,7 +10,7 @@ import numpy as np
 from msgspec import Struct
 
 from thetahat.service.protocol.rows import Rows
-from thetahat.service.sessions.ageing import survives
+from thetahat.service.sessions.thinning import survives
 
 _LEAD = struct.Struct("<4d")  # number, samples, time, t; then the values and the stds
 THIN_EVERY = 32
@@ -26,7 +26,7 @@ class Stretch(Struct):
         return np.frombuffer(bytes(self.points), "<f8").reshape(-1, 4 + 2 * len(self.names))
 
 
-class History(Struct):
+class ParameterHistory(Struct):
     stretches: list[Stretch] = []
     count: int = 0
     samples: int = 0

@@ -6,7 +6,7 @@ import time
 import zlib
 from collections import deque
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 from msgspec import Raw
@@ -16,13 +16,9 @@ from thetahat.service.errors import ServiceError
 from thetahat.service.protocol.messages import Hello, encode
 from thetahat.service.protocol.rows import Layout, Rows
 from thetahat.service.sessions.checkpoints import Checkpoint, Checkpoints, document_name
-from thetahat.service.sessions.history import History
+from thetahat.service.sessions.history import ParameterHistory
 from thetahat.service.sessions.stored import Command, Entry, Listing, Snapshot
 from thetahat.service.sessions.trace import Trace
-
-if TYPE_CHECKING:
-    from thetahat.service.sessions.lot import Lot
-    from thetahat.service.shards.feed import Feed
 
 MOST_EVENTS = 500
 CHECKPOINT_SECONDS = 300.0
@@ -32,18 +28,40 @@ SLOW_MICROSECONDS = 25
 _shared_layout = functools.lru_cache(256)(Layout)
 
 
+class Writer(Protocol):
+    """The feed that has a session. `name` is what it calls itself, and may be empty."""
+
+    name: str
+    keeps_in_memory: bool
+
+    def acknowledge(self, sessions: list["Session"]) -> None: ...
+
+    def lose(self, session: "Session", reason: ServiceError | None) -> None: ...
+
+    def end(self, reason: ServiceError | None = None) -> None: ...
+
+
+class Parking(Protocol):
+    def give_back(self, session: "Session") -> None: ...
+
+
 class Session:
     # A tick visits thousands of sessions, and its time goes into fetching them from memory.
     __slots__ = (
         "_last_t", "_mark_at", "_rate_from", "_reports", "acked", "applied", "checkpoints", "cost", "created",
         "cursor", "cursor_seq", "ending", "epoch", "estimator", "event_count", "events", "feed", "generation", "gone",
-        "history", "id", "in_thread", "jobs", "last_row", "last_seen", "layout", "learned", "lot", "next_seq",
+        "history", "id", "in_thread", "jobs", "last_row", "last_seen", "layout", "learned", "next_seq", "parked_in",
         "paused", "predicted", "row_bytes", "stale_snapshots", "steady", "step", "told", "trace", "unsaved", "used",
         "waiting_for_rest", "watchers", "writer",
     )  # fmt: skip
 
     def __init__(
-        self, session_id: str, estimator: "kernels.Estimator", snapshot: Snapshot, history: History, trace: bytes = b""
+        self,
+        session_id: str,
+        estimator: "kernels.Estimator",
+        snapshot: Snapshot,
+        history: ParameterHistory,
+        trace: bytes = b"",
     ) -> None:
         self.id = session_id
         self.estimator, spec = estimator, estimator.spec
@@ -79,8 +97,8 @@ class Session:
         self.gone = False
         self.ending: ServiceError | None = None  # why it has gone, unless it only left memory
 
-        self.feed: Feed | None = None
-        self.lot: Lot | None = None  # while it is parked there
+        self.feed: Writer | None = None
+        self.parked_in: Parking | None = None
         self.watchers = 0
         self.jobs: deque[Callable[[], Awaitable[None]]] | None = None
         self.predicted = 0

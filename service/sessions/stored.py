@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import Struct
 
 from thetahat.service.sessions.checkpoints import Checkpoints
-from thetahat.service.sessions.history import History
+from thetahat.service.sessions.history import ParameterHistory
 
 # Snapshots go to these two documents in turn, and the log is kept back to the older one.
 SNAPSHOTS = ("snapshot-0", "snapshot-1")
@@ -87,7 +87,7 @@ class Snapshot(Struct, kw_only=True):
 
 class Download(Struct):
     snapshot: Snapshot
-    history: History
+    history: ParameterHistory
 
 
 class Listing(Struct, kw_only=True):

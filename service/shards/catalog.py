@@ -9,9 +9,10 @@ from concurrent.futures import Executor
 from msgspec.structs import replace
 
 from thetahat import kernels
+from thetahat.service.background import Tasks
 from thetahat.service.errors import ServiceError
-from thetahat.service.sessions.history import History
-from thetahat.service.sessions.sealing import Damaged, seal, unseal
+from thetahat.service.sessions.history import ParameterHistory
+from thetahat.service.sessions.serialization import Damaged, deserialize, serialize
 from thetahat.service.sessions.session import Session
 from thetahat.service.sessions.stored import (
     EPOCH_LENGTH,
@@ -25,7 +26,6 @@ from thetahat.service.sessions.stored import (
 )
 from thetahat.service.settings import Settings
 from thetahat.service.shards import recovery
-from thetahat.service.shards.background import Tasks
 from thetahat.service.stores.base import Document, ShardStore, StoreError
 
 logger = logging.getLogger(__name__)
@@ -38,15 +38,15 @@ def documents_of(session: Session, listing: Listing, *, history: bool, settled: 
     snapshot = session.snapshot()
     session.checkpoint_if_due(snapshot.estimator)
     bodies = {name: body for name, body in session.unsaved.items() if body is not None}
-    bodies[SNAPSHOTS[(session.generation + 1) % 2]] = seal(snapshot)
+    bodies[SNAPSHOTS[(session.generation + 1) % 2]] = serialize(snapshot)
     if history or settled:
-        bodies[HISTORY] = seal(session.history)
+        bodies[HISTORY] = serialize(session.history)
     if settled:
         session.describe(listing)
         session.trace.fold(session.last_seen or 0.0)
-        bodies[TRACE] = seal(session.trace.points.tobytes())
+        bodies[TRACE] = serialize(session.trace.points.tobytes())
         bodies[PARAMETERS] = bytes(session.report("estimate"))
-        bodies[LISTING] = seal(replace(listing, rate=0.0, connected=False))
+        bodies[LISTING] = serialize(replace(listing, rate=0.0, connected=False))
     removed = [Document(session.id, name, None) for name, body in session.unsaved.items() if body is None]
     return [*(Document(session.id, name, body) for name, body in bodies.items()), *removed]
 
@@ -71,9 +71,9 @@ class Catalog:
         records = await self._store.records()
         end = records[-1][0] if records else 0
         tails = await asyncio.to_thread(recovery.tails_by_epoch, records)
-        for session_id, sealed in (await self._store.scan(LISTING)).items():
+        for session_id, data in (await self._store.scan(LISTING)).items():
             try:
-                listing = unseal(sealed, Listing)
+                listing = deserialize(data, Listing)
             except Damaged:
                 listing = await self._list_again(session_id)
             self.listings[session_id] = listing
@@ -140,7 +140,7 @@ class Catalog:
         return self.bytes > 0.8 * self._most_bytes
 
     async def create(
-        self, session_id: str, estimator: "kernels.Estimator", start: Snapshot | None, history: History
+        self, session_id: str, estimator: "kernels.Estimator", start: Snapshot | None, history: ParameterHistory
     ) -> bool:
         """Returns False if the id is taken. `start` gives what is carried over from a downloaded session."""
         fresh = Snapshot(estimator=b"", epoch=secrets.token_hex(EPOCH_LENGTH // 2), created=time.time())
@@ -156,7 +156,7 @@ class Catalog:
             session = Session(session_id, estimator, fresh, history)
             session.checkpoint("created")
             listing = _new_listing(session)
-            documents = [Document(session_id, SNAPSHOTS[0], seal(replace(session.snapshot(), generation=0)))]
+            documents = [Document(session_id, SNAPSHOTS[0], serialize(replace(session.snapshot(), generation=0)))]
             # The listing comes last, and only with it does the session exist.
             await self._store.save(documents + documents_of(session, listing, history=True, settled=True))
             session.generation, session.stale_snapshots, session.unsaved = 1, 0, {}

@@ -6,16 +6,14 @@ import time
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Coroutine, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from thetahat.service import limits
 from thetahat.service.errors import ServiceError
 from thetahat.service.protocol.messages import encode
 from thetahat.service.sessions.session import Session
+from thetahat.service.shards.context import ShardContext
 from thetahat.service.shards.ports import Frame, Opening, Outlet, hang_up
-
-if TYPE_CHECKING:
-    from thetahat.service.shards.shard import Shard
 
 logger = logging.getLogger(__name__)
 TURN_SECONDS = 0.003
@@ -28,8 +26,9 @@ def taken_over(session: Session) -> ServiceError:
 class Feed(ABC):
     keeps_in_memory = True
 
-    def __init__(self, shard: "Shard", opening: Opening, outlet: Outlet) -> None:
+    def __init__(self, shard: ShardContext, opening: Opening, outlet: Outlet) -> None:
         self.shard, self.opening, self.outlet = shard, opening, outlet
+        self.name = opening.writer
         self.waiting: deque[Any] = deque()
         self._held = False
         self._peer_gone = False
@@ -56,16 +55,16 @@ class Feed(ABC):
         """Whether learning lags too far behind what this feed has sent."""
 
     def take(self, session: Session, resume: bool) -> None:
-        if resume and session.writer != self.opening.writer:
+        if resume and session.writer != self.name:
             raise taken_over(session)
         if session.feed is not None and session.feed is not self:
-            if self.opening.writer and session.feed.opening.writer == self.opening.writer:
+            if self.name and session.feed.name == self.name:
                 # Two sockets of one feed. A node that was stalled may bring the older one last, so neither is final.
                 session.feed.end(ServiceError("unavailable", "This feed has connected a second time"))
             else:
                 session.feed.lose(session, taken_over(session))
         session.feed = self
-        self.shard.runner.name_writer(session, self.opening.writer)
+        self.shard.scheduler.name_writer(session, self.name)
 
     def receive(self, frames: Sequence[Frame]) -> None:
         if not self.ended:

@@ -5,7 +5,7 @@ A fault of the frame refuses all of it. A fault in one session's part refuses th
 
 import asyncio
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,16 +14,14 @@ from thetahat.service.errors import ServiceError
 from thetahat.service.protocol.fleet import Batch, Block, read_batch, single_rows
 from thetahat.service.protocol.messages import check_session_id, duplicates, encode, encode_cursor
 from thetahat.service.protocol.rows import Layout
-from thetahat.service.sessions.lot import Lot
+from thetahat.service.sessions.arrays import SessionArrays
 from thetahat.service.sessions.session import Session
+from thetahat.service.shards.context import ShardContext
 from thetahat.service.shards.feed import Feed
 from thetahat.service.shards.fleet_reply import Reply
 from thetahat.service.shards.ports import Opening, Outlet
-from thetahat.service.shards.runner import is_behind
+from thetahat.service.shards.scheduler import is_behind
 from thetahat.service.shards.stream import fresh_rows
-
-if TYPE_CHECKING:
-    from thetahat.service.shards.shard import Shard
 
 PARTS_PER_STEP = 256
 FEWEST_TOGETHER = 16
@@ -33,14 +31,14 @@ LOADS_AT_ONCE = 32
 class Fleet(Feed):
     keeps_in_memory = False
 
-    def __init__(self, shard: "Shard", opening: Opening, outlet: Outlet) -> None:
+    def __init__(self, shard: ShardContext, opening: Opening, outlet: Outlet) -> None:
         super().__init__(shard, opening, outlet)
         self._sessions: dict[str, Session] = {}
         # Sessions that this feed had and may take up again only if no other has written since.
         self._former: dict[str, str] = {}
         self._refused: dict[str, ServiceError] = {}
         self._slow: set[Session] = set()
-        self._lots: dict[Layout, Lot] = {}
+        self._all_arrays: dict[Layout, SessionArrays] = {}
         self._ungreeted: set[str] = set()
 
     def step(self, now: float) -> None:
@@ -81,21 +79,21 @@ class Fleet(Feed):
                 self.take(session, resume or name in self._former)
                 if name not in self._sessions:
                     self._sessions[name] = session
-                    self._lot_of(session).add(session)
+                    self._arrays_of(session).add(session)
         except ServiceError as error:
             if error.passing:
                 self.end(error)
             self._refused[name] = error
 
-    def _lot_of(self, session: Session) -> Lot:
-        if session.layout not in self._lots:
-            self._lots[session.layout] = Lot(session.layout, self._send_acks)
-        return self._lots[session.layout]
+    def _arrays_of(self, session: Session) -> SessionArrays:
+        if session.layout not in self._all_arrays:
+            self._all_arrays[session.layout] = SessionArrays(session.layout, self._send_acks)
+        return self._all_arrays[session.layout]
 
     async def _greet(self, names: list[str]) -> None:
         for name in names:
             if (session := self._sessions.get(name)) and session.jobs is not None:
-                await self.shard.runner.caught_up(session)
+                await self.shard.scheduler.caught_up(session)
         await self.shard.journal.flushed()
         hellos, self._ungreeted = {}, set()
         for name in names:
@@ -117,7 +115,7 @@ class Fleet(Feed):
             # A look at some parts finds the kinds of session that are common enough to be worth learning together.
             some = map(self._sessions.get, batch.sessions[:: max(1, FEWEST_TOGETHER - 1)])
             for layout in dict.fromkeys(session.layout for session in some if session):
-                self._learn_singles(self._lots[layout], batch, left, now, reply)
+                self._learn_singles(self._all_arrays[layout], batch, left, now, reply)
         for k in np.flatnonzero(left).tolist():
             try:
                 self._learn_part(batch, k, now, reply, repeated)
@@ -127,18 +125,20 @@ class Fleet(Feed):
         if repeated:
             self.acknowledge(repeated)
 
-    def _learn_singles(self, lot: Lot, batch: Batch, left: NDArray[np.bool_], now: float, reply: Reply) -> None:
-        """Learns together the parts that are one flawless sample for a session of this lot, and strikes them off."""
-        singles = single_rows(batch, lot.layout, lot.held)
+    def _learn_singles(
+        self, arrays: SessionArrays, batch: Batch, left: NDArray[np.bool_], now: float, reply: Reply
+    ) -> None:
+        """Learns together the parts that are one flawless sample for a session in `arrays`, and strikes them off."""
+        singles = single_rows(batch, arrays.layout, arrays.held)
         if singles is None:
             return
         fit, rows, cursors = singles
-        chosen, slots = lot.choose(batch.sessions, np.array([part.seq for part in batch.parts], np.float64), fit)
+        chosen, slots = arrays.choose(batch.sessions, np.array([part.seq for part in batch.parts], np.float64), fit)
         if len(chosen):
             left[chosen], names = False, batch.sessions
             if len(chosen) < len(names):
                 names, cursors = [names[k] for k in chosen.tolist()], cursors and [cursors[k] for k in chosen.tolist()]
-            reply.add_singles(names, self.shard.runner.submit_each(lot, slots, rows[chosen], cursors, now))
+            reply.add_singles(names, self.shard.scheduler.submit_each(arrays, slots, rows[chosen], cursors, now))
 
     def _learn_part(self, batch: Batch, k: int, now: float, reply: Reply, repeated: list[Session]) -> None:
         session, part = self._sessions.get(batch.sessions[k]), batch.parts[k]
@@ -154,7 +154,7 @@ class Fleet(Feed):
         seq, cursor, later = session.next_seq, encode_cursor(part.cursor), partial(self._reply_later, batch.binary)
         if not len(rows):
             repeated.append(session)
-        elif (yhat := self.shard.runner.submit(session, rows, cursor, now, later, not batch.binary)) is not None:
+        elif (yhat := self.shard.scheduler.submit(session, rows, cursor, now, later, not batch.binary)) is not None:
             reply.add(session, seq, yhat if batch.binary else yhat.tolist())
         else:
             self._slow.add(session)
@@ -185,9 +185,9 @@ class Fleet(Feed):
     def lose(self, session: Session, reason: ServiceError | None) -> None:
         session.feed = None
         del self._sessions[session.id]
-        self._lots[session.layout].remove(session)
-        if not self._lots[session.layout]:
-            del self._lots[session.layout]
+        self._all_arrays[session.layout].remove(session)
+        if not self._all_arrays[session.layout]:
+            del self._all_arrays[session.layout]
         self._former[session.id] = session.epoch if reason is None else ""
         if reason is not None:
             self._refuse_part(session.id, reason)
@@ -196,4 +196,4 @@ class Fleet(Feed):
         for session in self._sessions.values():
             session.feed = None
         self._sessions.clear()
-        self._lots.clear()
+        self._all_arrays.clear()

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from thetahat.service.protocol import frames
 from thetahat.service.protocol.messages import encode
-from thetahat.service.sessions.lot import Learned
+from thetahat.service.sessions.arrays import Learned
 from thetahat.service.sessions.session import Session
 from thetahat.service.shards.ports import Outlet
 

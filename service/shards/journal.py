@@ -8,13 +8,13 @@ from collections.abc import Callable
 import msgspec
 
 from thetahat.service import limits
+from thetahat.service.background import settle
 from thetahat.service.errors import ServiceError
 from thetahat.service.metrics import Metrics
-from thetahat.service.sessions.lot import Lot, Slots
-from thetahat.service.sessions.sealing import add_checksum
+from thetahat.service.sessions.arrays import SessionArrays, Slots
+from thetahat.service.sessions.serialization import add_checksum
 from thetahat.service.sessions.session import Session
 from thetahat.service.sessions.stored import Entry, Record, Singles
-from thetahat.service.shards.background import settle
 from thetahat.service.stores.base import ShardStore, StoreError
 
 logger = logging.getLogger(__name__)
@@ -23,15 +23,17 @@ GATHER_SECONDS, CLUSTER_GATHER_SECONDS = 0.007, 0.010
 RETRY_SECONDS = 0.2
 LARGE_BYTES = 1 << 18
 ENTRY_OVERHEAD = 100
-InLots = list[tuple[Lot, Slots]]
+InArrays = list[tuple[SessionArrays, Slots]]
 
 
 class Journal:
-    def __init__(self, store: ShardStore, metrics: Metrics, on_commit: Callable[[list[Session], InLots], None]) -> None:
+    def __init__(
+        self, store: ShardStore, metrics: Metrics, on_commit: Callable[[list[Session], InArrays], None]
+    ) -> None:
         self._store, self._metrics, self._on_commit = store, metrics, on_commit
         self._entries: list[Entry | Singles] = []
         self._reached: dict[Session, int] = {}  # next_seq after each one's last entry
-        self._lots: list[tuple[Lot, Slots, Slots]] = []  # and the same for parked sessions
+        self._all_arrays: list[tuple[SessionArrays, Slots, Slots]] = []  # and the same for parked sessions
         self._samples = 0
         self._wake = asyncio.Event()
         self._hurry = asyncio.Event()
@@ -50,10 +52,10 @@ class Journal:
         self._samples += entry.count
         self.added_bytes += len(entry.rows) + len(entry.cursor or b"") + ENTRY_OVERHEAD
 
-    def add_singles(self, singles: Singles, lot: Lot, slots: Slots, reached: Slots) -> None:
+    def add_singles(self, singles: Singles, arrays: SessionArrays, slots: Slots, reached: Slots) -> None:
         self._wake.set()
         self._entries.append(singles)
-        self._lots.append((lot, slots, reached))
+        self._all_arrays.append((arrays, slots, reached))
         self._samples += len(slots)
         self.added_bytes += len(singles.rows) + len(singles.epochs) + len(singles.steps) + ENTRY_OVERHEAD
         self.added_bytes += sum(map(len, filter(None, singles.cursors)))
@@ -90,18 +92,18 @@ class Journal:
 
     async def _commit(self) -> None:
         body = msgspec.msgpack.encode(Record(time.time(), self._entries))
-        reached, lots, samples, added = self._reached, self._lots, self._samples, self.added_bytes
-        self._entries, self._reached, self._lots, self._samples = [], {}, [], 0
+        reached, all_arrays, samples, added = self._reached, self._all_arrays, self._samples, self.added_bytes
+        self._entries, self._reached, self._all_arrays, self._samples = [], {}, [], 0
         record = await asyncio.to_thread(add_checksum, body) if len(body) > LARGE_BYTES else add_checksum(body)
         await self._append(record)
         self.committed_bytes = added
         for session, next_seq in reached.items():
             session.acked = next_seq
-        for lot, slots, next_seqs in lots:
-            lot.note_durable(slots, next_seqs)
+        for arrays, slots, next_seqs in all_arrays:
+            arrays.note_durable(slots, next_seqs)
         self._metrics.samples.inc(samples)
         self._release(added)
-        self._on_commit(list(reached), [(lot, slots) for lot, slots, _ in lots])
+        self._on_commit(list(reached), [(arrays, slots) for arrays, slots, _ in all_arrays])
 
     async def _append(self, record: bytes) -> None:
         while True:

@@ -5,7 +5,7 @@ import contextlib
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
@@ -13,24 +13,22 @@ from msgspec import Raw, Struct
 
 from thetahat import kernels
 from thetahat.service import limits
+from thetahat.service.background import Pacer, by_turns
 from thetahat.service.errors import ServiceError, explain
 from thetahat.service.protocol import requests
 from thetahat.service.protocol.long_blocks import LONG_BYTES, read_in_slices
 from thetahat.service.protocol.messages import Predictions, Samples, decode, encode, encode_cursor
 from thetahat.service.protocol.rows import Layout
 from thetahat.service.sessions.checkpoints import document_name
-from thetahat.service.sessions.history import History, as_csv
-from thetahat.service.sessions.sealing import seal, unseal
+from thetahat.service.sessions.history import ParameterHistory, as_csv
+from thetahat.service.sessions.serialization import deserialize, serialize
 from thetahat.service.sessions.session import Session
 from thetahat.service.sessions.specs import read_spec
 from thetahat.service.sessions.stored import PARAMETERS, Command, Download, Listing
-from thetahat.service.shards.background import Pacer, by_turns
+from thetahat.service.shards.context import ShardContext
 from thetahat.service.shards.feed import taken_over
-from thetahat.service.shards.runner import at_rest, is_behind
+from thetahat.service.shards.scheduler import at_rest, is_behind
 from thetahat.service.shards.stream import fresh_rows
-
-if TYPE_CHECKING:
-    from thetahat.service.shards.shard import Shard
 
 T = TypeVar("T")
 FRESH_LISTINGS = 1001
@@ -60,8 +58,13 @@ REPEATABLE |= {"report", "events", "trace", "history", "forecast", "export", "li
 
 
 class Operations:
-    def __init__(self, shard: "Shard") -> None:
-        self._shard, self._catalog, self._runner, self._journal = shard, shard.catalog, shard.runner, shard.journal
+    def __init__(self, shard: ShardContext) -> None:
+        self._shard, self._catalog, self._scheduler, self._journal = (
+            shard,
+            shard.catalog,
+            shard.scheduler,
+            shard.journal,
+        )
 
     async def _off_loop(self, work: Callable[..., T], *arguments: Any) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._shard.threads.errands, work, *arguments)
@@ -73,7 +76,7 @@ class Operations:
     async def _compute(self, session_id: str, work: Callable[[Session], T]) -> T:
         session = await self._catalog.get(session_id)
         with refusing():
-            return await self._runner.in_turn(session, partial(work, session), slow=True)
+            return await self._scheduler.in_turn(session, partial(work, session), slow=True)
 
     async def create(self, session: str, spec: bytes, toml: bool = False, start: bytes | None = None) -> list[Any]:
         """Returns whether it is new, and its description. `start` is a download whose learning it takes over."""
@@ -83,10 +86,10 @@ class Operations:
             if created:
                 estimator = await self._off_loop(kernels.Estimator, wanted)
                 if start is not None:
-                    estimator.adopt(kernels.Estimator.from_bytes(unseal(start, Download).snapshot.estimator))
+                    estimator.adopt(kernels.Estimator.from_bytes(deserialize(start, Download).snapshot.estimator))
         if created:
             self._journal.check()
-            created = await self._catalog.create(session, estimator, None, History())
+            created = await self._catalog.create(session, estimator, None, ParameterHistory())
         if not created and (present := (await self._catalog.get(session)).estimator.spec) != wanted:
             keys = ", ".join(key for key, value in wanted if value != getattr(present, key))
             raise ServiceError(
@@ -109,20 +112,20 @@ class Operations:
         await self._catalog.delete(session)
 
     async def download(self, session: str) -> bytes:
-        """Returns a sealed `Download`."""
+        """Returns a serialized `Download`."""
         loaded = await self._catalog.get(session)
         # Later samples may be accepted while those before are learned, so the bookmark is taken now.
         accepted = {name: getattr(loaded, name) for name in ("last_row", "cursor", "cursor_seq", "paused")}
 
         def take() -> bytes:
             loaded.mark()
-            return seal(Download(msgspec.structs.replace(loaded.snapshot(), **accepted), loaded.history))
+            return serialize(Download(msgspec.structs.replace(loaded.snapshot(), **accepted), loaded.history))
 
-        return await self._runner.in_turn(loaded, take)
+        return await self._scheduler.in_turn(loaded, take)
 
     async def upload(self, session: str, download: bytes) -> bytes:
         with refusing(lead="This is not a whole downloaded session: "):
-            content = unseal(download, Download)
+            content = deserialize(download, Download)
             estimator = await self._off_loop(kernels.Estimator.from_bytes, content.snapshot.estimator)
         self._journal.check()
         if not await self._catalog.create(session, estimator, content.snapshot, content.history):
@@ -133,7 +136,7 @@ class Operations:
         message = await by_turns(read_in_slices(body)) if len(body) > LONG_BYTES else decode(body, Samples)
         loaded = await self._catalog.get(session)
         while is_behind(loaded) or self._journal.overfull:
-            await self._runner.caught_up(loaded)
+            await self._scheduler.caught_up(loaded)
             await self._journal.flushed()
         self._journal.check()
         loaded = await self._catalog.get(session)
@@ -143,9 +146,11 @@ class Operations:
             # A named feed counts on being the only writer: it would take these samples for its own.
             if loaded.writer and loaded.feed is not None:
                 loaded.feed.lose(loaded, taken_over(loaded))
-            self._runner.name_writer(loaded, "")
-            yhat = self._runner.submit(loaded, rows, cursor, time.time(), lambda _, __, late: blocks.append(late), True)
-            await self._runner.caught_up(loaded)
+            self._scheduler.name_writer(loaded, "")
+            yhat = self._scheduler.submit(
+                loaded, rows, cursor, time.time(), lambda _, __, late: blocks.append(late), True
+            )
+            await self._scheduler.caught_up(loaded)
             blocks += [] if yhat is None else [yhat.tolist()]
         await self._durable()
         return encode(Predictions(seq, blocks[0] if blocks else [], loaded.acked))
@@ -206,7 +211,7 @@ class Operations:
         loaded = await self._catalog.get(session)
         self._journal.check()
         with refusing():
-            await self._runner.command(loaded, command)
+            await self._scheduler.command(loaded, command)
         await self._durable()
         return await self.describe(session)
 
@@ -237,14 +242,14 @@ class Operations:
         loaded = await self._catalog.get(session)
         listed = loaded.checkpoints.listed()
         if loaded.unsaved:  # an id that someone has seen must still mean the same after a crash
-            await self._shard.sweeper.save([loaded])
+            await self._shard.snapshotter.save([loaded])
         return encode({"checkpoints": listed})
 
     async def checkpoint(self, session: str) -> bytes:
         loaded = await self._catalog.get(session)
         self._journal.check()
-        checkpoint = await self._runner.in_turn(loaded, partial(loaded.checkpoint, "requested"))
-        await self._shard.sweeper.save([loaded])
+        checkpoint = await self._scheduler.in_turn(loaded, partial(loaded.checkpoint, "requested"))
+        await self._shard.snapshotter.save([loaded])
         return encode(checkpoint)
 
     def _matching(self, prefix: str, tags: list[str]) -> list[Listing]:
@@ -260,7 +265,7 @@ class Operations:
             if listing := self._catalog.listings.get(name):
                 # A longer page shows what the shard's round last noted, which is a second or so old.
                 if len(names) <= FRESH_LISTINGS and (loaded := self._catalog.loaded.get(name)):
-                    self._shard.attend(loaded, partial(loaded.describe, listing))
+                    self._scheduler.attend(loaded, partial(loaded.describe, listing))
                 page.append((name, encode(listing)))
             if index % 100 == 99:
                 await pacer.breathe()

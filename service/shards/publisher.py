@@ -2,20 +2,16 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from thetahat.service.errors import ServiceError
+from thetahat.service.background import Pacer
 from thetahat.service.protocol.messages import encode
 from thetahat.service.sessions.session import Session
-from thetahat.service.shards.background import Pacer
-from thetahat.service.shards.ports import Frame, Opening, Outlet, hang_up
-from thetahat.service.shards.runner import why_gone
-
-if TYPE_CHECKING:
-    from thetahat.service.shards.shard import Shard
+from thetahat.service.shards.catalog import Catalog
+from thetahat.service.shards.ports import Outlet, hang_up
+from thetahat.service.shards.scheduler import Scheduler, why_gone
 
 BEAT_SECONDS = 0.05
 LAGGING_BYTES = 1 << 16
@@ -34,8 +30,8 @@ class Subscription:
 
 
 class Publisher:
-    def __init__(self, shard: "Shard") -> None:
-        self._shard = shard
+    def __init__(self, catalog: Catalog, scheduler: Scheduler) -> None:
+        self._catalog, self._scheduler = catalog, scheduler
         self._subscriptions: dict[Session, set[Subscription]] = {}
 
     def subscribe(self, session: Session, outlet: Outlet, every: float, *, watching: bool) -> Subscription:
@@ -43,7 +39,7 @@ class Publisher:
         self._subscriptions.setdefault(session, set()).add(subscription)
         session.watchers += 1
         if watching:
-            self._shard.attend(session, partial(self._publish, session, [subscription]))
+            self._scheduler.attend(session, partial(self._publish, session, [subscription]))
         else:
             subscription.events_from = session.event_count
         return subscription
@@ -69,7 +65,7 @@ class Publisher:
                     for one in due:
                         # On a common grid, a session's subscribers come to share one message.
                         one.due = (now // one.every + 1) * one.every
-                    self._shard.attend(session, partial(self._publish, session, due))
+                    self._scheduler.attend(session, partial(self._publish, session, due))
                     await pacer.breathe()
 
     def _publish(self, session: Session, due: list[Subscription]) -> None:
@@ -90,41 +86,9 @@ class Publisher:
             "events": session.events_since(subscription.events_from),
         }
         if subscription.watching:
-            listing = self._shard.catalog.listings[session.id]
+            listing = self._catalog.listings[session.id]
             session.describe(listing)
             most = FURTHER_POINTS if subscription.trace_from else FIRST_POINTS
             message["session"] = listing
             message["trace"] = session.trace.columns(session.last_seen or 0.0, subscription.trace_from, most)
         return message
-
-
-class Watch:
-    """The conversation with one watcher of one session. It only listens."""
-
-    def __init__(self, shard: "Shard", opening: Opening, outlet: Outlet) -> None:
-        self._shard, self._outlet = shard, outlet
-        self._subscription: Subscription | None = None
-        shard.conversations.add(self)
-        shard.tasks.start(self._begin(opening))
-
-    async def _begin(self, opening: Opening) -> None:
-        try:
-            session = await self._shard.catalog.get(opening.session)
-        except ServiceError as error:
-            self.end(error)
-            return
-        if self in self._shard.conversations:
-            self._subscription = self._shard.publisher.subscribe(session, self._outlet, opening.every, watching=True)
-
-    def receive(self, frames: Sequence[Frame]) -> None:
-        self.end(ServiceError("bad_message", "A watch socket takes no messages"))
-
-    def close(self) -> None:
-        self.end()
-
-    def end(self, reason: ServiceError | None = None) -> None:
-        self._shard.conversations.discard(self)
-        if self._subscription is not None:
-            self._shard.publisher.unsubscribe(self._subscription)
-        if reason is not None:
-            hang_up(self._outlet, reason)

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from thetahat import kernels
 from thetahat.service.protocol.frames import Columns, widen
-from thetahat.service.sessions.history import History
-from thetahat.service.sessions.sealing import Damaged, unseal
+from thetahat.service.sessions.history import ParameterHistory
+from thetahat.service.sessions.serialization import Damaged, deserialize
 from thetahat.service.sessions.session import Session
 from thetahat.service.sessions.stored import HISTORY, SET_ASIDE, SNAPSHOTS, TRACE, Entry, Record, Snapshot
 
@@ -24,9 +24,9 @@ def tails_by_epoch(records: list[tuple[int, bytes]]) -> dict[str, Tail]:
     tails: dict[str, Tail] = defaultdict(list)
     records.reverse()
     while records:
-        position, sealed = records.pop()
+        position, data = records.pop()
         try:
-            record = unseal(sealed, Record)
+            record = deserialize(data, Record)
         except Damaged as error:
             logger.error("A record of the log is lost", extra={"position": position, "error": str(error)})
             continue
@@ -53,24 +53,27 @@ def _adjoins(last: Entry, entry: Entry) -> bool:
 
 def rebuild(session_id: str, documents: list[bytes | None], tail: Tail) -> Session:
     """`documents` are those named in DOCUMENTS."""
-    *sealed_snapshots, history, trace, set_aside = documents
+    *stored_snapshots, history, trace, set_aside = documents
     snapshots = []
-    for sealed in sealed_snapshots:
+    for data in stored_snapshots:
         try:
-            snapshots.append(unseal(sealed or b"", Snapshot))
+            snapshots.append(deserialize(data or b"", Snapshot))
         except Damaged as error:
             logger.warning("A snapshot is damaged", extra={"session": session_id, "error": str(error)})
     if not snapshots:
         raise Damaged("both of its snapshots are damaged")
     newest = max(snapshots, key=lambda snapshot: snapshot.generation)
     try:
-        extras = unseal(history, History) if history else History(), unseal(trace, bytes) if trace else b""
+        extras = (
+            deserialize(history, ParameterHistory) if history else ParameterHistory(),
+            deserialize(trace, bytes) if trace else b"",
+        )
     except Damaged as error:
         logger.warning("A history is lost", extra={"session": session_id, "error": str(error)})
-        extras = History(), b""
+        extras = ParameterHistory(), b""
     session = Session(session_id, kernels.Estimator.from_bytes(newest.estimator), newest, *extras)
     if set_aside:
-        tail = [item for item in unseal(set_aside, Tail) if item[1].epoch == session.epoch] + tail
+        tail = [item for item in deserialize(set_aside, Tail) if item[1].epoch == session.epoch] + tail
         session.unsaved[SET_ASIDE] = None
     if tail or len(snapshots) < 2 or snapshots[0].step != snapshots[1].step:
         session.stale_snapshots = 2

@@ -9,21 +9,22 @@ from itertools import groupby
 from operator import attrgetter
 from typing import Any
 
+from thetahat.service.background import Pacer, Tasks, Threads
 from thetahat.service.errors import ServiceError
 from thetahat.service.metrics import Metrics
 from thetahat.service.sessions.session import Session
 from thetahat.service.settings import Settings
-from thetahat.service.shards.background import Pacer, Tasks, Threads
 from thetahat.service.shards.catalog import Catalog
-from thetahat.service.shards.feed import Feed
+from thetahat.service.shards.context import Conversation
 from thetahat.service.shards.fleet import Fleet
-from thetahat.service.shards.journal import CLUSTER_GATHER_SECONDS, InLots, Journal
+from thetahat.service.shards.journal import CLUSTER_GATHER_SECONDS, InArrays, Journal
 from thetahat.service.shards.operations import REPEATABLE, Operations
 from thetahat.service.shards.ports import Inlet, NotHere, Opening, Outlet
-from thetahat.service.shards.publisher import Publisher, Watch
-from thetahat.service.shards.runner import Runner, when_at_rest
+from thetahat.service.shards.publisher import Publisher
+from thetahat.service.shards.scheduler import Scheduler
+from thetahat.service.shards.snapshotter import Snapshotter
 from thetahat.service.shards.stream import Stream
-from thetahat.service.shards.sweeper import Sweeper
+from thetahat.service.shards.watch import Watch
 from thetahat.service.stores.base import ShardStore, StoreError
 
 logger = logging.getLogger(__name__)
@@ -43,14 +44,14 @@ class Shard:
     ) -> None:
         self.store, self.metrics, self.threads, self._share = store, metrics, threads, share
         self.tasks = Tasks()
-        self.conversations: set[Feed | Watch] = set()
+        self.conversations: set[Conversation] = set()
         self.catalog = Catalog(store, settings, threads.errands, self.tasks, share)
         self.journal = Journal(store, metrics, self._committed)
         if settings.nats:
             self.journal.gather_seconds = CLUSTER_GATHER_SECONDS
-        self.runner = Runner(self.journal, threads, self.tasks, self.catalog.fail)
-        self.sweeper = Sweeper(store, self.catalog, self.journal, self.runner, settings)
-        self.publisher = Publisher(self)
+        self.scheduler = Scheduler(self.journal, threads, self.tasks, self.catalog.fail)
+        self.snapshotter = Snapshotter(store, self.catalog, self.journal, self.scheduler, settings)
+        self.publisher = Publisher(self.catalog, self.scheduler)
         self._operations = Operations(self)
         self._sweeping = Tasks()
         self._stopping = False
@@ -59,7 +60,7 @@ class Shard:
         self.journal.position = await self.catalog.read()
         for work in (self.journal.run, self.publisher.run, self._tend):
             self.tasks.start(work())
-        self._sweeping.start(self.sweeper.run())
+        self._sweeping.start(self.snapshotter.run())
 
     async def stop(self, *, drain: bool = True) -> None:
         """Draining commits all that was accepted and snapshots every session, which leaves the log empty."""
@@ -72,8 +73,8 @@ class Shard:
                     await self.journal.flushed()
                     async with self.catalog.filing:
                         await self._sweeping.cancel()
-                    await self.sweeper.sweep(share=1.0)
-                    await self.sweeper.sweep(share=1.0)
+                    await self.snapshotter.sweep(share=1.0)
+                    await self.snapshotter.sweep(share=1.0)
         except (StoreError, ServiceError, TimeoutError) as error:
             logger.warning("Not all was snapshotted; the next start replays the log", extra={"error": repr(error)})
         finally:
@@ -86,7 +87,7 @@ class Shard:
 
     @property
     def problem(self) -> str | None:
-        return self.journal.problem or self.sweeper.problem
+        return self.journal.problem or self.snapshotter.problem
 
     async def call(self, operation: str, arguments: dict[str, Any]) -> Any:
         if self._stopping:
@@ -120,21 +121,9 @@ class Shard:
             raise self._leaving()
         return CONVERSATIONS[opening.kind](self, opening, outlet)
 
-    def attend(self, session: Session, action: Callable[[], object]) -> None:
-        """Does a chore as soon as the estimator is at rest. If it raises, only that session suffers."""
-
-        def guarded() -> None:
-            try:
-                if not session.gone:
-                    action()
-            except Exception as error:
-                self.catalog.fail(session, error)
-
-        when_at_rest(session, guarded)
-
-    def _committed(self, sessions: list[Session], lots: InLots) -> None:
-        for lot, slots in lots:
-            sessions += lot.acknowledge(slots)
+    def _committed(self, sessions: list[Session], all_arrays: InArrays) -> None:
+        for arrays, slots in all_arrays:
+            sessions += arrays.acknowledge(slots)
         # A reply in the meantime carries the acknowledgement for free, but a feed that sends much is waiting for it.
         delay = 0 if any(session.acked - session.told > 1000 for session in sessions[:8]) else ACK_SECONDS
         asyncio.get_running_loop().call_later(delay, self._acknowledge, sessions)
@@ -153,7 +142,7 @@ class Shard:
             capacity = max(200, min(2000, int(TRACE_POINTS * self._share) // max(1, len(self.catalog.loaded))))
             for session in list(self.catalog.loaded.values()):
                 session.trace.capacity = capacity
-                self.attend(session, partial(self._refresh, session))
+                self.scheduler.attend(session, partial(self._refresh, session))
                 await pacer.breathe()
 
     def _refresh(self, session: Session) -> None:

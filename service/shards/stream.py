@@ -1,11 +1,12 @@
 """The conversation on a session's stream socket."""
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 import numpy as np
 
+from thetahat.service.background import by_turns
 from thetahat.service.errors import ServiceError
 from thetahat.service.protocol import frames
 from thetahat.service.protocol.long_blocks import LONG_BYTES, read_in_slices
@@ -21,14 +22,11 @@ from thetahat.service.protocol.messages import (
 )
 from thetahat.service.protocol.rows import Rows
 from thetahat.service.sessions.session import Session
-from thetahat.service.shards.background import by_turns
+from thetahat.service.shards.context import ShardContext
 from thetahat.service.shards.feed import Feed
 from thetahat.service.shards.ports import Opening, Outlet
 from thetahat.service.shards.publisher import Subscription
-from thetahat.service.shards.runner import is_behind
-
-if TYPE_CHECKING:
-    from thetahat.service.shards.shard import Shard
+from thetahat.service.shards.scheduler import is_behind
 
 MOST_JOINED = 1024
 _decode_plain = msgspec.json.Decoder(PlainSample).decode
@@ -41,7 +39,7 @@ def fresh_rows(session: Session, message: Samples | PlainSample) -> Rows:
 
 
 class Stream(Feed):
-    def __init__(self, shard: "Shard", opening: Opening, outlet: Outlet) -> None:
+    def __init__(self, shard: ShardContext, opening: Opening, outlet: Outlet) -> None:
         super().__init__(shard, opening, outlet)
         self._session: Session | None = None
         self._subscription: Subscription | None = None
@@ -56,12 +54,12 @@ class Stream(Feed):
         self.take(session, self.opening.resume)
         self._session = session
         # The feed builds on next_seq and the cursor, so they have to be durable before it hears them.
-        await self.shard.runner.caught_up(session)
+        await self.shard.scheduler.caught_up(session)
         await self.shard.journal.flushed()
         if self.ended:
             return
         if not self.opening.resume and session.learned > session.checkpoints.automatic[-1][1].samples:
-            self.shard.attend(session, partial(session.checkpoint, "feed connected"))
+            self.shard.scheduler.attend(session, partial(session.checkpoint, "feed connected"))
         session.told = session.acked
         self._greeted = True
         self.outlet.send(encode(session.hello()))
@@ -101,7 +99,7 @@ class Stream(Feed):
             self.acknowledge([session])
             return
         seq, reply = session.next_seq, self._reply_binary if binary else self._reply
-        yhat = self.shard.runner.submit(session, rows, cursor, now, reply, not binary, bare)
+        yhat = self.shard.scheduler.submit(session, rows, cursor, now, reply, not binary, bare)
         if yhat is not None:
             reply(session, seq, yhat if binary else yhat.tolist())
 

@@ -4,11 +4,11 @@ import json
 import numpy as np
 import pytest
 
+from thetahat.service.background import by_turns
 from thetahat.service.errors import ServiceError
 from thetahat.service.protocol.long_blocks import read_in_slices
 from thetahat.service.protocol.messages import Samples, decode
 from thetahat.service.protocol.rows import Layout
-from thetahat.service.shards.background import by_turns
 
 COLUMN = [None, *np.random.default_rng(0).standard_normal(8000).tolist()]
 ROWS, FLAGS = [[value, 1] for value in COLUMN], [k % 3 > 0 for k in range(len(COLUMN))]

@@ -203,7 +203,7 @@ class Protocol(RuleBasedStateMachine):
 
     @rule()
     def snapshot(self):
-        self.run(self.shard.sweeper.sweep(share=1.0))
+        self.run(self.shard.snapshotter.sweep(share=1.0))
 
     @rule(how=st.sampled_from(["drain", "crash", "crash", "crash and damage"]), slot=st.sampled_from(SNAPSHOTS))
     def restart(self, how, slot):

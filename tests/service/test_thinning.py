@@ -3,12 +3,12 @@ import pytest
 
 from thetahat.service.protocol.rows import Layout
 from thetahat.service.sessions.checkpoints import Checkpoints
-from thetahat.service.sessions.history import History, as_csv
+from thetahat.service.sessions.history import ParameterHistory, as_csv
 from thetahat.service.sessions.trace import Trace
 
 
 def test_history_is_bounded_dense_lately_and_has_no_hole_larger_than_its_age():
-    history, count = History(), 50_000
+    history, count = ParameterHistory(), 50_000
     for k in range(count):
         history.add(k, 0.0, 0.0, ["a"], np.array([float(k)]), np.ones(1))
     samples = np.array(history.columns()["samples"])
@@ -19,7 +19,7 @@ def test_history_is_bounded_dense_lately_and_has_no_hole_larger_than_its_age():
 
 
 def test_history_follows_parameters_by_name_and_keeps_them_text_in_a_spreadsheet():
-    history = History()
+    history = ParameterHistory()
     history.add(1, 0.0, np.nan, ["a", "=b"], np.array([1.0, 2.0]), np.array([0.1, np.nan]))
     history.add(2, 0.0, np.nan, ["=b"], np.array([3.0]), np.array([0.3]))
     assert as_csv(history.columns()).splitlines() == [

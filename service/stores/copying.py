@@ -4,7 +4,7 @@ import asyncio
 from collections import defaultdict
 from typing import NamedTuple
 
-from thetahat.service.sessions.sealing import Damaged, seal, unseal
+from thetahat.service.sessions.serialization import Damaged, deserialize, serialize
 from thetahat.service.sessions.stored import LISTING, SNAPSHOTS, Entry, Listing, Record, Snapshot
 from thetahat.service.stores.base import Document, ShardStore, Store, shard_of
 
@@ -50,16 +50,18 @@ async def _copy_shard(source: ShardStore, sessions: list[str], targets: list[Sha
 
     for start in range(0, len(sessions), SESSIONS_AT_ONCE):
         await asyncio.gather(*map(copy, sessions[start : start + SESSIONS_AT_ONCE]))
-    for position, sealed in await source.records():
+    for position, data in await source.records():
         try:
-            record = unseal(sealed, Record)
+            record = deserialize(data, Record)
         except Damaged as error:
             raise Damaged(f"Record {position} of the log cannot be read: {error}. Serve the source once") from None
         parts: dict[int, list[Entry]] = defaultdict(list)
         for entry in record.entries:
             if entry.epoch in shard_of_epoch:
                 parts[shard_of_epoch[entry.epoch]].append(entry)
-        await asyncio.gather(*(targets[index].append(seal(Record(record.time, part))) for index, part in parts.items()))
+        await asyncio.gather(
+            *(targets[index].append(serialize(Record(record.time, part))) for index, part in parts.items())
+        )
 
 
 def _epoch(documents: dict[str, bytes | None]) -> str:
@@ -67,7 +69,7 @@ def _epoch(documents: dict[str, bytes | None]) -> str:
     for name in (LISTING, *SNAPSHOTS):
         try:
             body = documents.get(name) or b""
-            return (unseal(body, Listing) if name == LISTING else unseal(body, Snapshot)).epoch
+            return (deserialize(body, Listing) if name == LISTING else deserialize(body, Snapshot)).epoch
         except Damaged:
             continue
     return ""

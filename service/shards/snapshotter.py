@@ -10,16 +10,16 @@ import logging
 import time
 from functools import partial
 
+from thetahat.service.background import Pacer
 from thetahat.service.errors import ServiceError
-from thetahat.service.sessions.sealing import seal, unseal
+from thetahat.service.sessions.serialization import deserialize, serialize
 from thetahat.service.sessions.session import Session
 from thetahat.service.sessions.stored import SET_ASIDE
 from thetahat.service.settings import Settings
-from thetahat.service.shards.background import Pacer
 from thetahat.service.shards.catalog import Catalog, documents_of
 from thetahat.service.shards.journal import Journal
 from thetahat.service.shards.recovery import Tail, tails_by_epoch
-from thetahat.service.shards.runner import Runner, at_rest
+from thetahat.service.shards.scheduler import Scheduler, at_rest
 from thetahat.service.stores.base import Document, ShardStore, StoreError
 
 logger = logging.getLogger(__name__)
@@ -28,9 +28,9 @@ BATCH_SESSIONS = 32
 HISTORIES_PER_SWEEP = 500
 
 
-class Sweeper:
-    def __init__(self, store: ShardStore, catalog: Catalog, journal: Journal, runner: Runner, settings: Settings):
-        self._store, self._catalog, self._journal, self._runner = store, catalog, journal, runner
+class Snapshotter:
+    def __init__(self, store: ShardStore, catalog: Catalog, journal: Journal, scheduler: Scheduler, settings: Settings):
+        self._store, self._catalog, self._journal, self._scheduler = store, catalog, journal, scheduler
         self._settings = settings
         self._trim_to = self._trimmed = 0
         self._saved_bytes = 0
@@ -84,7 +84,7 @@ class Sweeper:
             batch = changed[start : start + BATCH_SESSIONS]
             for session in batch:
                 with contextlib.suppress(ServiceError):
-                    await self._runner.caught_up(session)
+                    await self._scheduler.caught_up(session)
             await self.save(batch, history_every, pacer)
         await self._set_failed_aside()
         if self._trim_to > self._trimmed:
@@ -139,8 +139,8 @@ class Sweeper:
                     (earlier,) = await self._store.load(listing.id, [SET_ASIDE])
                     tail = tails[listing.epoch]
                     with contextlib.suppress(ValueError):
-                        tail = unseal(earlier or b"", Tail) + tail
-                    await self._store.save([Document(listing.id, SET_ASIDE, seal(tail))])
+                        tail = deserialize(earlier or b"", Tail) + tail
+                    await self._store.save([Document(listing.id, SET_ASIDE, serialize(tail))])
                 self._catalog.tails.pop(listing.id, None)
                 self._set_aside.add(listing.epoch)
 

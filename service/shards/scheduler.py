@@ -9,13 +9,13 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from thetahat.service import limits
+from thetahat.service.background import Tasks, Threads, settle
 from thetahat.service.errors import ServiceError
 from thetahat.service.protocol.long_blocks import join_rows, write_rows
 from thetahat.service.protocol.rows import Rows
-from thetahat.service.sessions.lot import Learned, Lot, Slots
+from thetahat.service.sessions.arrays import Learned, SessionArrays, Slots
 from thetahat.service.sessions.session import SLOW_MICROSECONDS, Session
 from thetahat.service.sessions.stored import Command, Entry
-from thetahat.service.shards.background import Tasks, Threads, settle
 from thetahat.service.shards.journal import Journal
 
 T = TypeVar("T")
@@ -59,7 +59,7 @@ async def at_rest(session: Session, read: Callable[[], T]) -> T:
     return await result
 
 
-class Runner:
+class Scheduler:
     def __init__(
         self, journal: Journal, threads: Threads, tasks: Tasks, on_failure: Callable[[Session, Exception], None]
     ) -> None:
@@ -101,11 +101,13 @@ class Runner:
         self._enqueue(session, lambda: self._learn(session, rows, later, text))
         return None
 
-    def submit_each(self, lot: Lot, slots: Slots, rows: Rows, cursors: list[bytes | None], now: float) -> Learned:
+    def submit_each(
+        self, arrays: SessionArrays, slots: Slots, rows: Rows, cursors: list[bytes | None], now: float
+    ) -> Learned:
         """Row k is for the session in `slots[k]`."""
-        entry = lot.entry(slots, rows, cursors)
-        learned = lot.learn(slots, rows, cursors, now)
-        self._journal.add_singles(entry, lot, slots, learned.reached)
+        entry = arrays.entry(slots, rows, cursors)
+        learned = arrays.learn(slots, rows, cursors, now)
+        self._journal.add_singles(entry, arrays, slots, learned.reached)
         for session, error in learned.failures:
             self._on_failure(session, error)
         return learned
@@ -153,6 +155,18 @@ class Runner:
         else:
             settle(result, act())
         return result
+
+    def attend(self, session: Session, action: Callable[[], object]) -> None:
+        """Does a chore as soon as the estimator is at rest. If it raises, only that session suffers."""
+
+        def guarded() -> None:
+            try:
+                if not session.gone:
+                    action()
+            except Exception as error:
+                self._on_failure(session, error)
+
+        when_at_rest(session, guarded)
 
     async def caught_up(self, session: Session) -> None:
         if session.jobs is not None or session.gone:

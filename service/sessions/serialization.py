@@ -16,7 +16,7 @@ class Damaged(ValueError):
     pass
 
 
-def seal(value: Any) -> bytes:
+def serialize(value: Any) -> bytes:
     return add_checksum(msgspec.msgpack.encode(value))
 
 
@@ -24,13 +24,13 @@ def add_checksum(body: bytes) -> bytes:
     return _HEAD.pack(_MAGIC, FORMAT, zlib.crc32(body)) + body
 
 
-def unseal(sealed: bytes, kind: type[T]) -> T:
-    if not isinstance(sealed, bytes) or len(sealed) < _HEAD.size or not sealed.startswith(_MAGIC):
+def deserialize(data: bytes, kind: type[T]) -> T:
+    if not isinstance(data, bytes) or len(data) < _HEAD.size or not data.startswith(_MAGIC):
         raise Damaged("it was not written by a thetahat server")
-    _, found, checksum = _HEAD.unpack_from(sealed)
+    _, found, checksum = _HEAD.unpack_from(data)
     if found != FORMAT:
         raise Damaged(f"it has format {found}, and this version reads format {FORMAT}")
-    body = memoryview(sealed)[_HEAD.size :]
+    body = memoryview(data)[_HEAD.size :]
     if zlib.crc32(body) != checksum:
         raise Damaged("its checksum is wrong")
     try:

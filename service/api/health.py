@@ -6,7 +6,7 @@ from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.responses import PlainTextResponse
 
-from thetahat.service.api.guard import READ
+from thetahat.service.api.access import READ
 from thetahat.service.api.sessions import node_of
 from thetahat.service.errors import ServiceError
 from thetahat.service.tokens import Grant

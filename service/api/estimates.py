@@ -8,8 +8,8 @@ from fastapi.responses import PlainTextResponse
 from thetahat.kernels import reports
 from thetahat.kernels.presets import preset_names, preset_text
 from thetahat.service.api import bodies
+from thetahat.service.api.access import READ, SessionId
 from thetahat.service.api.bodies import json_response, read_body, takes
-from thetahat.service.api.guard import READ, SessionId
 from thetahat.service.api.sessions import Tags, answer, node_of
 from thetahat.service.errors import ServiceError
 from thetahat.service.protocol import requests

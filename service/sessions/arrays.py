@@ -18,7 +18,7 @@ from thetahat.service.sessions.stored import EPOCH, Singles
 
 Slots = NDArray[np.int64]
 _WAITING_BYTES = 2560
-_NOBODY = 0  # the slot of sessions that are not in the lot; it is never parked
+_NOBODY = 0  # the slot of sessions that are not in these arrays; it is never parked
 
 
 def _unparking(name: str) -> property:
@@ -48,12 +48,12 @@ class _Parked(Session):
 
 
 def unpark(session: Session) -> None:
-    if type(session) is _Parked and session.lot is not None:
+    if type(session) is _Parked and session.parked_in is not None:
         object.__setattr__(session, "__class__", Session)
-        session.lot.give_back(session)
+        session.parked_in.give_back(session)
 
 
-class Lot:
+class SessionArrays:
     def __init__(self, layout: Layout, send_acks: Callable[[dict[str, int]], None]) -> None:
         self.layout, self._send_acks = layout, send_acks
         self._bank = kernels.Bank(layout.n_inputs, layout.n_outputs)
@@ -72,7 +72,7 @@ class Lot:
         return len(self._slots)
 
     def held(self, name: str) -> list[float]:
-        """The inputs of a session's last sample; none if it is not of this lot."""
+        """The inputs of a session's last sample; none if it is not of these arrays."""
         slot = self._slots.get(name, _NOBODY)
         if self._parked[slot]:
             return self._waiting[slot, self._count.item(slot) - 1, : self.layout.n_inputs].tolist()
@@ -116,11 +116,11 @@ class Lot:
         # Sessions that are fed in step must not all run out of room in the same tick.
         self._parked[slot], self._count[slot], self._room[slot] = True, 0, self._depth - slot % (self._depth // 2)
         self._bank.put(slot, session.estimator)
-        session.lot, session.__class__ = self, _Parked
+        session.parked_in, session.__class__ = self, _Parked
 
     def give_back(self, session: Session) -> None:
         slot = self._slots[session.id]
-        self._parked[slot], session.lot = False, None
+        self._parked[slot], session.parked_in = False, None
         session.acked, session.told = self._acked.item(slot), self._told.item(slot)
         if count := self._count.item(slot):
             samples, last_seen = self._waiting[slot, :count], self._last_seen.item(slot)

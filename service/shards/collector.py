@@ -1,0 +1,31 @@
+"""Prometheus gauges that are read off the shards at each scrape."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from thetahat.service.shards.context import ShardContext
+
+
+class ShardCollector(Collector):
+    def __init__(self, shards: Callable[[], Iterable[ShardContext]], ready: Callable[[], bool]) -> None:
+        self._shards, self._ready = shards, ready
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        shards = list(self._shards())
+        listings = [listing for shard in shards for listing in shard.catalog.listings.values()]
+        loaded = sum(len(shard.catalog.loaded) for shard in shards)
+        failed = sum(listing.failure is not None for listing in listings)
+        sessions = GaugeMetricFamily("thetahat_sessions", "Sessions, by where they are", labels=["state"])
+        for state, count in (("loaded", loaded), ("stored", len(listings) - loaded - failed), ("failed", failed)):
+            sessions.add_metric([state], count)
+        yield sessions
+        backlog = sum(shard.journal.added_bytes - shard.journal.committed_bytes for shard in shards)
+        yield GaugeMetricFamily("thetahat_uncommitted_bytes", "Accepted and not yet durable", backlog)
+        yield GaugeMetricFamily("thetahat_ready", "1 if the store works", self._ready())
+        alerts = GaugeMetricFamily("thetahat_alert", "1 while a spec's alert is raised", labels=["session", "alert"])
+        for listing in listings:
+            for name, raised in listing.alerts.items():
+                alerts.add_metric([listing.id, name], raised)
+        yield alerts
