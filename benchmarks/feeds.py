@@ -16,8 +16,8 @@ from tests.feeding import feeding, samples_in
 from tests.logs import lag
 from tests.servers import Server, wait_until
 from thetahat.clients import Client
-from thetahat.clients.feeds.request import Request
-from thetahat.clients.feeds.source import Reading
+from thetahat.clients.reading.request import Request
+from thetahat.clients.reading.source import ReadOptions
 
 OPTIONS = ("--input", "u", "--output", "y", "--model", "arx")
 DBC = 'BO_ 256 CAR: 8 X\n SG_ u : 0|32@1- (0.0001,0) [0|0] "" X\n SG_ y : 32|32@1- (0.0001,0) [0|0] "" X\n'
@@ -66,7 +66,7 @@ def buses(folder: Path, client: Client) -> Iterator[Row]:
                 f"can://virtual/{session}",
                 session,
                 Request(["u"], ["y"], model="arx"),
-                Reading(dbc=dbc),
+                ReadOptions(dbc=dbc),
                 spool=folder,
             ),
             can.Bus(session, "virtual", preserve_timestamps=True),

@@ -14,8 +14,8 @@ from websockets.exceptions import WebSocketException
 
 from thetahat.clients.address import Address
 from thetahat.clients.calls import Calls
-from thetahat.clients.dialects import FleetLink, FleetState, StreamLink, StreamState
 from thetahat.clients.link import PENDING_BYTES, Link
+from thetahat.clients.socket_links import FleetLink, FleetState, StreamLink, StreamState
 from thetahat.service.errors import ServiceError
 from thetahat.service.protocol.rows import Rows
 

@@ -17,7 +17,7 @@ from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import WebSocketException
 
 from thetahat.clients.address import Address
-from thetahat.clients.awaited import Awaited
+from thetahat.clients.pending_predictions import Awaited
 from thetahat.service.errors import ServiceError
 from thetahat.service.protocol.messages import Hello
 from thetahat.service.protocol.outbox import Block, Outbox

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from thetahat.clients import ServiceError
 from thetahat.clients.feeds.destination import Destination
 from thetahat.clients.feeds.feeding import feed
-from thetahat.clients.feeds.source import Reading
+from thetahat.clients.reading.source import ReadOptions
 from thetahat.kernels import Estimator
 
 
@@ -17,7 +17,7 @@ def feeding(client, location, session, request, reading=None, speed=0, spool=Non
     notices, stop = [], threading.Event()
     destination = Destination(client, request, notices.append, stop=stop, **options)
     with ThreadPoolExecutor(1) as pool:
-        account = pool.submit(feed, str(location), session, reading or Reading(), destination, speed, spool)
+        account = pool.submit(feed, str(location), session, reading or ReadOptions(), destination, speed, spool)
         try:
             yield notices, account
         finally:

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from thetahat.clients.feeds.alignment.aligner import Aligner, Needs
-from thetahat.clients.feeds.binding import Binding, Channels
-from thetahat.clients.feeds.source import Reading
-from thetahat.clients.feeds.sources import open_source
+from thetahat.clients.reading.alignment.aligner import Aligner, Needs
+from thetahat.clients.reading.binding import Binding, Channels
+from thetahat.clients.reading.formats import open_source
+from thetahat.clients.reading.source import ReadOptions
 
 
 def lag(samples=300, seed=0, start=0.0, dt=0.1):
@@ -30,6 +30,6 @@ def write(path, text):
 
 def aligned(path, inputs=("u",), outputs=("y",), condition=None, needs=None, **reading):
     """The samples (u…, y…, t, learn), and the source that they came from."""
-    source = open_source(str(path), Reading(**reading))
+    source = open_source(str(path), ReadOptions(**reading))
     aligner = Aligner(Binding.of(Channels(inputs, outputs, condition), source), needs or Needs())
     return np.concatenate(list(aligner.align(source))), source

@@ -14,11 +14,11 @@ from pathlib import Path
 import numpy as np
 from rich.console import Group
 
-from thetahat.clients import Client
+from thetahat.clients import Client, wording
 from thetahat.clients.cli import terminal
 from thetahat.clients.cli.interruption import stop_on_signal
-from thetahat.clients.feeds import car, wording
-from thetahat.clients.feeds.demo_fleet import STORY_SECONDS, Vehicle, demo_fleet
+from thetahat.clients.demo import car
+from thetahat.clients.demo.fleet import STORY_SECONDS, Vehicle, demo_fleet
 
 #: Simulated seconds to a real one. A short demo runs faster, so that its story is told.
 SPEED, TOP_SPEED = 40, 200

@@ -40,12 +40,12 @@ def feed(
     from thetahat.clients.cli.interruption import stop_on_signal
     from thetahat.clients.feeds import feeding
     from thetahat.clients.feeds.destination import Destination
-    from thetahat.clients.feeds.request import Request
-    from thetahat.clients.feeds.source import Reading
-    from thetahat.clients.feeds.sources import is_can_bus, is_mqtt
+    from thetahat.clients.reading.formats import is_can_bus, is_mqtt
+    from thetahat.clients.reading.request import Request
+    from thetahat.clients.reading.source import ReadOptions
 
     request = Request(inputs or (), outputs or (), spec, model, learn_when, dt, stale)
-    reading = Reading(time, time_unit, dates, decimal, encoding, dbc, follow, ignore or ())
+    reading = ReadOptions(time, time_unit, dates, decimal, encoding, dbc, follow, ignore or ())
     with Client(url) as client:
         with stop_on_signal() as stop, terminal.progress_bar("Feeding") as progress:
             destination = Destination(client, request, terminal.notice, progress, stop, int(spool_limit * 1e6))

@@ -35,23 +35,23 @@ def fit(
     encoding: options.Encoding = "utf-8-sig",
 ) -> None:
     """Fit a model to log files, with no server."""
+    from thetahat.clients import wording
     from thetahat.clients.cli import terminal
-    from thetahat.clients.feeds import wording
-    from thetahat.clients.feeds.offline.fitting import Fitting
-    from thetahat.clients.feeds.request import Request
-    from thetahat.clients.feeds.source import Reading
+    from thetahat.clients.fitting.fit import Fitting
+    from thetahat.clients.reading.request import Request
+    from thetahat.clients.reading.source import ReadOptions
 
     for target in filter(None, (report, save)):
         _check_target(target, [Path(name) for name in (*files, *(test or ()), spec, dbc) if name])
     setup = Request(inputs or (), outputs or (), spec, model, learn_when, dt, stale).resolve()
-    reading = Reading(time, time_unit, dates, decimal, encoding, dbc, ignore=ignore or ())
+    reading = ReadOptions(time, time_unit, dates, decimal, encoding, dbc, ignore=ignore or ())
     with terminal.progress_bar("Fitting") as progress:
         fitting = Fitting(setup, reading, passes, test or (), holdout, warm_up, bool(report), progress, terminal.notice)
         outcome = fitting.run(files)
     if save:
         save.write_bytes(outcome.estimator.to_bytes())
     if report:
-        from thetahat.clients.feeds.offline.report import report as page
+        from thetahat.clients.fitting.report import report as page
 
         report.write_text(page(outcome), encoding="utf-8")
 

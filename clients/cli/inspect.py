@@ -19,12 +19,15 @@ def inspect(
 ) -> None:
     """Show a source's signals, with their units, rates and ranges."""
     from thetahat.clients.cli import terminal
-    from thetahat.clients.feeds.source import Reading
-    from thetahat.clients.feeds.survey import survey
-    from thetahat.clients.feeds.wording import figure
+    from thetahat.clients.reading.source import ReadOptions
+    from thetahat.clients.reading.survey import survey
+    from thetahat.clients.wording import figure
 
     found = survey(
-        source, Reading(time, time_unit, dates, decimal, encoding, dbc, ignore=ignore or ()), seconds, terminal.notice
+        source,
+        ReadOptions(time, time_unit, dates, decimal, encoding, dbc, ignore=ignore or ()),
+        seconds,
+        terminal.notice,
     )
     if as_json:
         terminal.show_json(found.model_dump(mode="json"))

@@ -14,8 +14,8 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
+from thetahat.clients import wording
 from thetahat.clients.cli.errors import printable
-from thetahat.clients.feeds import wording
 
 STYLES = {"trusted": "green", "still learning": "cyan", "not excited": "yellow", "invalid": "red"}
 SHOWN_PARAMETERS = 24

@@ -1,1 +1,1 @@
-"""Sources of signals (files, CAN, MQTT, a simulated car), and their way to an estimator or a server."""
+"""Delivery of samples to a server: what it has had, spools, relays and the MQTT bridge."""

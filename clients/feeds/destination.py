@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from thetahat.clients import Client, ServiceError
-from thetahat.clients.feeds.background import QUIET_SECONDS, Worker
-from thetahat.clients.feeds.ledger import Cursor
-from thetahat.clients.feeds.request import Request, Setup
-from thetahat.clients.feeds.source import Floats
+from thetahat.clients.feeds.deduplication import Cursor
+from thetahat.clients.feeds.pipe_buffer import QUIET_SECONDS
+from thetahat.clients.reading.request import Request, Setup
+from thetahat.clients.reading.source import Floats
+from thetahat.clients.reading.threads import Worker
 from thetahat.kernels.spec import Spec
 
 #: Small enough for one message, which the server takes whole or not at all, together with its cursor.

@@ -8,20 +8,20 @@ from pathlib import Path
 
 import platformdirs
 
-from thetahat.clients.feeds.accounts import Account
-from thetahat.clients.feeds.binding import Binding
 from thetahat.clients.feeds.destination import Destination, Stopped
+from thetahat.clients.feeds.file_feed import replay
 from thetahat.clients.feeds.relay import Receiver, Relay, bus_receiver
-from thetahat.clients.feeds.replay import replay
-from thetahat.clients.feeds.source import Reading, Source
-from thetahat.clients.feeds.sources import blamed_on, extra, is_can_bus, is_mqtt, open_source
 from thetahat.clients.feeds.spool import Spool
+from thetahat.clients.reading.accounts import Account
+from thetahat.clients.reading.binding import Binding
+from thetahat.clients.reading.formats import blamed_on, extra, is_can_bus, is_mqtt, open_source
+from thetahat.clients.reading.source import ReadOptions, Source
 
 
 def feed(
     location: str,
     session: str | None,
-    reading: Reading,
+    reading: ReadOptions,
     destination: Destination,
     speed: float = 0,
     spool_folder: Path | None = None,
@@ -50,11 +50,11 @@ def feed(
 
 
 def _feed_mqtt(
-    url: str, session: str | None, reading: Reading, destination: Destination, folder: Path | None
+    url: str, session: str | None, reading: ReadOptions, destination: Destination, folder: Path | None
 ) -> Account:
     with extra("mqtt"):
-        from thetahat.clients.feeds.sources.mqtt.bridge import Mqtt, has_wildcard
-    source = Mqtt(url, reading, destination.notice)
+        from thetahat.clients.feeds.mqtt_bridge import MqttBridge, has_wildcard
+    source = MqttBridge(url, reading, destination.notice)
     if has_wildcard(source.address.topic):
         setup = destination.request.resolve()
     elif session is None:

@@ -18,14 +18,15 @@ import numpy as np
 
 from thetahat.clients import ServiceError
 from thetahat.clients.blocking import Fleet
-from thetahat.clients.feeds.alignment.aligner import Aligner, State
-from thetahat.clients.feeds.background import HEAD_SECONDS, Worker
-from thetahat.clients.feeds.binding import Binding
+from thetahat.clients.feeds.deduplication import Cursor
 from thetahat.clients.feeds.destination import Destination, Stopped, blocks, parts
-from thetahat.clients.feeds.ledger import Cursor
-from thetahat.clients.feeds.request import Setup
-from thetahat.clients.feeds.source import Batch, Source, joined, quiet
+from thetahat.clients.feeds.pipe_buffer import HEAD_SECONDS
 from thetahat.clients.feeds.spool import Record, Spool
+from thetahat.clients.reading.alignment.aligner import Aligner, State
+from thetahat.clients.reading.binding import Binding
+from thetahat.clients.reading.request import Setup
+from thetahat.clients.reading.source import Batch, Source, joined, quiet
+from thetahat.clients.reading.threads import Worker
 
 TICK_SECONDS = 0.1
 #: After this long without a reading, a session's last sample is not held back any longer.

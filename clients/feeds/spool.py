@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from thetahat.clients.feeds.source import Batch
+from thetahat.clients.reading.source import Batch
 
 FORMAT = 1
 #: How many messages back a repeated one is recognised.

@@ -10,16 +10,16 @@ from typing import Any
 from thetahat.clients import Client
 from thetahat.clients.feeds import feeding
 from thetahat.clients.feeds.destination import Destination
-from thetahat.clients.feeds.request import Request
-from thetahat.clients.feeds.source import Reading
-from thetahat.clients.feeds.survey import survey
+from thetahat.clients.reading.request import Request
+from thetahat.clients.reading.source import ReadOptions
+from thetahat.clients.reading.survey import survey
 from thetahat.service.errors import explain
 
 
 def feed_upload(job: dict[str, Any]) -> dict[str, Any]:
     request = Request(job["input"], job["output"], learn_when=job["learn_when"])
     options = {key: job[key] for key in ("time", "time_unit", "dates", "decimal", "encoding", "ignore")}
-    reading = Reading(**options, dbc=job["dbc"] and Path(job["dbc"]))
+    reading = ReadOptions(**options, dbc=job["dbc"] and Path(job["dbc"]))
     notices: list[str] = []
     try:
         # The server is this process's parent, at an address that its certificate does not name.

@@ -7,8 +7,8 @@ import pytest
 from tests.commands import run, run_apart, run_json
 from tests.datasets import dataset_path
 from tests.logs import csv_text, lag, write
-from thetahat.clients.feeds import text
-from thetahat.clients.feeds.offline.history import thinned
+from thetahat.clients.fitting.learning_curves import thinned
+from thetahat.clients.reading import text
 from thetahat.kernels import Estimator
 
 SIGNALS = ("--input", "u", "--output", "y")

@@ -7,10 +7,10 @@ from tests.datasets import dataset_path
 from tests.feeding import feeding, samples_in
 from tests.logs import aligned, write
 from tests.servers import wait_until
-from thetahat.clients.feeds.alignment.aligner import Needs
-from thetahat.clients.feeds.request import Request
-from thetahat.clients.feeds.source import Reading
-from thetahat.clients.feeds.survey import survey
+from thetahat.clients.reading.alignment.aligner import Needs
+from thetahat.clients.reading.request import Request
+from thetahat.clients.reading.source import ReadOptions
+from thetahat.clients.reading.survey import survey
 from thetahat.kernels import Estimator
 
 RAV4 = Request(["accel=ACC_CONTROL.ACCEL_CMD"], ["speed=SPEED.SPEED/3.6"], learn_when="PCM_CRUISE.CRUISE_ACTIVE")
@@ -50,7 +50,7 @@ def test_the_rav4_on_a_live_bus_forecasts_two_seconds_better_than_holding_its_sp
     ahead = round(2 / step)
     errors, sent = [], 0
     with (
-        feeding(client, "can://virtual/rav4", "rav4", RAV4, Reading(dbc=dbc), spool=tmp_path),
+        feeding(client, "can://virtual/rav4", "rav4", RAV4, ReadOptions(dbc=dbc), spool=tmp_path),
         can.Bus("rav4", "virtual", preserve_timestamps=True) as bus,
     ):
         wait_until(lambda: len(can.interfaces.virtual.channels["rav4"]) == 2)
@@ -78,7 +78,7 @@ def test_a_bus_loses_nothing_while_the_server_is_away_and_the_feed_restarts(serv
     rows = rav4_samples(log, dbc)
     server.kill()
     with (
-        feeding(client, "can://virtual/away", "away", RAV4, Reading(dbc=dbc), spool=tmp_path),
+        feeding(client, "can://virtual/away", "away", RAV4, ReadOptions(dbc=dbc), spool=tmp_path),
         can.Bus("away", "virtual", preserve_timestamps=True) as bus,
     ):
         wait_until(lambda: len(can.interfaces.virtual.channels["away"]) == 2)
@@ -86,7 +86,7 @@ def test_a_bus_loses_nothing_while_the_server_is_away_and_the_feed_restarts(serv
             bus.send(frame)
         wait_until(lambda: all(queue.empty() for queue in can.interfaces.virtual.channels["away"]))
     server.start()
-    with feeding(client, "can://virtual/away", "away", RAV4, Reading(dbc=dbc), spool=tmp_path):
+    with feeding(client, "can://virtual/away", "away", RAV4, ReadOptions(dbc=dbc), spool=tmp_path):
         wait_until(lambda: samples_in(client, "away") == len(rows))
     estimator = Estimator(RAV4.resolve().spec)
     estimator.update_rows(rows)
@@ -165,7 +165,7 @@ def test_a_signal_is_never_mixed_from_two_buses_or_senders(tmp_path, bus, sender
     assert beside(lambda rpm: rpm) == beside(lambda _: None) == speeds
     with pytest.raises(ValueError, match=f"EngineSpeed' has other values .* or --ignore {word}"):
         beside(lambda _: 700)
-    assert len(survey(str(tmp_path / "lorry.log"), Reading(dbc=tmp_path / "j1939.dbc"), 0, print).signals) == 4
+    assert len(survey(str(tmp_path / "lorry.log"), ReadOptions(dbc=tmp_path / "j1939.dbc"), 0, print).signals) == 4
     assert beside(lambda _: 700, ignore=[word.upper()]) == speeds
 
 

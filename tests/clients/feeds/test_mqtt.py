@@ -17,10 +17,10 @@ from tests.feeding import assert_learned_exactly, feeding, samples_in
 from tests.logs import lag
 from tests.nats_servers import free_ports
 from tests.servers import wait_until
-from thetahat.clients.feeds.request import Request
-from thetahat.clients.feeds.source import Reading
-from thetahat.clients.feeds.sources.mqtt.bridge import session_of
-from thetahat.clients.feeds.survey import survey
+from thetahat.clients.feeds.mqtt_bridge import session_of
+from thetahat.clients.reading.request import Request
+from thetahat.clients.reading.source import ReadOptions
+from thetahat.clients.reading.survey import survey
 
 REQUEST = Request(["u"], ["y"], model="arx")
 
@@ -182,7 +182,7 @@ def test_a_second_bridge_on_the_same_spool_is_refused(client, port, tmp_path):
 def test_a_topics_signals_can_be_surveyed(port):
     with publisher(port) as publish:
         publish([("kept", payload(1.0, 2.0, 3.0))], retain=True)
-    found = survey(f"mqtt://127.0.0.1:{port}/kept", Reading(), 1, print)
+    found = survey(f"mqtt://127.0.0.1:{port}/kept", ReadOptions(), 1, print)
     assert [(signal.name, signal.max) for signal in found.signals] == [("u", 2), ("y", 3)]
 
 
@@ -200,13 +200,13 @@ def test_a_broker_that_refuses_mqtt_5_is_spoken_to_in_3_1_1(port, publish):
     with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor(1) as pool:
         listener.settimeout(30)
         served = pool.submit(old_broker, listener)
-        assert survey(f"mqtt://127.0.0.1:{listener.getsockname()[1]}/old", Reading(), 1, print).rows.used == 1
+        assert survey(f"mqtt://127.0.0.1:{listener.getsockname()[1]}/old", ReadOptions(), 1, print).rows.used == 1
         served.result()
 
 
 def test_a_refused_login_is_explained_without_the_password(tmp_path):
     with mosquitto(tmp_path, anonymous=False) as port, pytest.raises(ValueError, match="Not authorized") as refusal:
-        survey(f"mqtt://me:hunter2@127.0.0.1:{port}/x", Reading(), 1, print)
+        survey(f"mqtt://me:hunter2@127.0.0.1:{port}/x", ReadOptions(), 1, print)
     assert "hunter2" not in str(refusal.value)
 
 
@@ -218,10 +218,10 @@ def test_tls_is_spoken_only_to_a_broker_whose_certificate_is_trusted_and_names_i
     more = f"user {getpass.getuser()}\nlistener {secure} 127.0.0.1\ncertfile {own}\nkeyfile {own}\n"
     with mosquitto(tmp_path, more=more) as plain, publisher(plain) as publish:
         with pytest.raises(ValueError, match="certificate verify failed"):
-            survey(f"mqtts://127.0.0.1:{secure}/secure", Reading(), 1, print)
+            survey(f"mqtts://127.0.0.1:{secure}/secure", ReadOptions(), 1, print)
         monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
         with pytest.raises(ValueError, match="not valid for 'localhost'"):
-            survey(f"mqtts://localhost:{secure}/secure", Reading(), 1, print)
+            survey(f"mqtts://localhost:{secure}/secure", ReadOptions(), 1, print)
         gc.collect()
         with feeding(client, f"mqtts://127.0.0.1:{secure}/secure", "secure", REQUEST, spool=tmp_path) as (told, end):
             wait_until(lambda: told or end.done())

@@ -1,0 +1,37 @@
+"""Finds a message's timestamp. Unlike a file's columns, one message cannot show which key runs forward."""
+
+import re
+from typing import Any
+
+from thetahat.clients.reading import names
+from thetahat.clients.reading.source import CALENDAR_TIME
+from thetahat.clients.reading.tables.clock import surely_time
+
+_OF_THE_MESSAGE = re.compile(
+    r"tst|stamp|date|(device|gps|utc|unix|epoch|local|event|sample|measurement)(date)?time(stamp)?"
+    r"|(created|received|recorded|measured|observed|published|sampled)at"
+)
+
+
+def time_keys(record: dict[str, Any]) -> list[str]:
+    """The keys that may hold it, the likeliest first. A nested one may be a part's own, such as the last GPS fix."""
+    found = [key for key, value in record.items() if _sure(key) or (_likely(key) and _is_calendar(value))]
+    found.sort(key=lambda key: (key.count("."), not _sure(key)))
+    if found[:1] == ["t"] and not _is_calendar(record["t"]):
+        # Beside a timestamp, it is a temperature.
+        found.sort(key=lambda key: "." in key or not (_sure(key) and _is_calendar(record[key])))
+    return found
+
+
+def _sure(key: str) -> bool:
+    return key != "T" and surely_time(key.rpartition(".")[2])
+
+
+def _likely(key: str) -> bool:
+    return _OF_THE_MESSAGE.fullmatch(names.key(key.rpartition(".")[2])) is not None
+
+
+def _is_calendar(value: Any) -> bool:
+    if isinstance(value, str):
+        return re.match(r"\d{4}-\d\d-\d\d[T ]\d\d:|[1-9]\d{9}", value) is not None
+    return isinstance(value, int | float) and value > CALENDAR_TIME

@@ -1,0 +1,138 @@
+"""From a spec and the options beside it to a model, and the signals that go into it."""
+
+import re
+import tomllib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from thetahat.clients.reading import names
+from thetahat.clients.reading.alignment.aligner import Needs
+from thetahat.clients.reading.binding import Channels, identifier, is_name, rename
+from thetahat.clients.reading.source import Signal
+from thetahat.kernels.spec import Spec, read_fields
+
+_NAMED = re.compile(r"\s*([^\W\d][\w .]*?)\s*=(?!=)\s*(.+)", re.DOTALL)
+
+
+class Setup(NamedTuple):
+    spec: Spec
+    channels: Channels
+    needs: Needs
+    #: The signal or expression for each of the spec's names that has an option.
+    given: dict[str, str]
+
+    @property
+    def formulas(self) -> dict[str, str]:
+        return {name: text for name, text in self.given.items() if text != name and not is_name(text)}
+
+
+@dataclass(frozen=True)
+class Request:
+    """Each input and output is COLUMN, EXPRESSION, or NAME=either."""
+
+    inputs: Sequence[str] = ()
+    outputs: Sequence[str] = ()
+    #: A file, or the name of a preset.
+    spec: str | None = None
+    model: str | None = None
+    learn_when: str | None = None
+    dt: float | None = None
+    stale: float | None = None
+
+    def resolve(self, existing: Spec | None = None) -> Setup:
+        """`existing` is the spec of a session that is there already. It stands in for one that is not given."""
+        if self.spec and self.model:
+            raise ValueError("give --spec or --model, not both.")
+        if self.spec:
+            fields = _read_spec(self.spec)
+        elif existing and self.model in (None, existing.model.kind):
+            fields = existing.model_dump()
+        else:
+            fields = {"model": {"kind": self.model or "auto"}}
+        if self.dt is not None:
+            fields["dt"] = self.dt
+        for role, options in (("inputs", self.inputs), ("outputs", self.outputs)):
+            fields.setdefault(role, [_split(option)[0] or option.strip() for option in options])
+        if not fields["outputs"]:
+            raise ValueError("say which signal to predict: --output COLUMN. `thetahat inspect` lists the signals.")
+        spec = Spec.model_validate(fields)
+
+        given = _assign("output", spec.outputs, self.outputs, ())
+        spec, extra = _with_condition_signals(spec)
+        given |= _assign("input", spec.inputs, self.inputs, spec.auxiliary)
+        inputs, outputs = ({name: given.get(name, name) for name in role} for role in (spec.inputs, spec.outputs))
+        inputs = {name: extra.get(name, name) if text == name else text for name, text in inputs.items()}
+        texts = {name: f"`{text}`" if is_name(text) else f"({text})" for name, text in (inputs | outputs).items()}
+        condition = self.learn_when and rename(self.learn_when, texts.get)
+        channels = Channels(list(inputs.values()), list(outputs.values()), condition)
+        return Setup(spec, channels, self._needs(spec), given)
+
+    def _needs(self, spec: Spec) -> Needs:
+        model = spec.model.model_dump()
+        if model["kind"] == "equations":
+            static = not model["states"] and not model["delays"]
+            return Needs(static, False, spec.dt, self.stale, seconds=not static)
+        static = model["kind"] == "regression" or (model.get("order") == 0 and not model.get("input_derivatives"))
+        return Needs(static, not static, spec.dt, self.stale)
+
+
+def _read_spec(location: str) -> dict[str, Any]:
+    """As a plain table, since the options may have to supply its inputs and outputs."""
+    path = Path(location)
+    if not path.exists() and not path.suffix and path.name == location:
+        from thetahat.kernels.presets import preset_text
+
+        return tomllib.loads(preset_text(location))
+    return read_fields(path)
+
+
+def _split(option: str) -> tuple[str | None, str]:
+    match = _NAMED.fullmatch(option)
+    return (match[1], match[2].strip()) if match else (None, option.strip())
+
+
+def _assign(role: str, wanted: Sequence[str], options: Sequence[str], optional: Sequence[str]) -> dict[str, str]:
+    """Gives each option to one of the spec's names: by name, and then in order."""
+    signals = [Signal(name) for name in wanted]
+    given: dict[str, str] = {}
+    unnamed = []
+    for name, text in map(_split, options):
+        found = [signal.name for signal in names.matches(name or text, signals)]
+        if name and len(found) != 1:
+            raise ValueError(f"the spec has no {role} named {name!r}. Its {role}s are: {names.listed(signals)}.")
+        if len(found) == 1 and found[0] not in given:
+            given[found[0]] = text
+        elif name:
+            raise ValueError(f"the {role} {name!r} is given twice.")
+        else:
+            unnamed.append(text)
+    left = [name for name in wanted if name not in given]
+    if len(unnamed) < len(left):
+        left = [name for name in left if name not in optional]
+    if unnamed and len(unnamed) != len(left):
+        raise ValueError(
+            f"it is not clear which of the spec's {role}s ({names.listed(signals)}) {unnamed[-1]!r} is. "
+            f"Give one --{role} for each, or name it: --{role} NAME=COLUMN."
+        )
+    given.update(zip(left, unnamed, strict=False))
+    return given
+
+
+def _with_condition_signals(spec: Spec) -> tuple[Spec, dict[str, str]]:
+    """Signals that only `learn_when` names become auxiliary inputs."""
+    model = spec.model.model_dump()
+    known = {*spec.inputs, *spec.outputs, "t"}.union(*(part for part in model.values() if isinstance(part, dict)))
+    extra: dict[str, str] = {}
+
+    def adopt(name: str) -> str | None:
+        if name not in known:
+            extra[identifier(name)] = name
+        return None if name in known else identifier(name)
+
+    condition = rename(spec.learn_when or "", adopt)
+    if not extra:
+        return spec, extra
+    changes = {"learn_when": condition, "inputs": [*spec.inputs, *extra], "auxiliary": [*spec.auxiliary, *extra]}
+    return Spec.model_validate(spec.model_dump() | changes), extra

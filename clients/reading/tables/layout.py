@@ -1,0 +1,170 @@
+"""Finds the table in the first lines of a delimited file: its separator, header, units and first row."""
+
+import csv
+import io
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from thetahat.clients.reading import names
+from thetahat.clients.reading.source import Signal
+from thetahat.clients.reading.tables.clock import surely_time
+from thetahat.clients.reading.tables.numbers import is_blank, readings
+
+SEPARATORS = ",;\t|"
+#: How far down the header may stand.
+HEAD_LINES = 1000
+
+
+class Layout(NamedTuple):
+    #: A space stands for any run of white space.
+    separator: str
+    columns: list[str]
+    units: dict[str, str]
+    lines_before_data: int
+
+
+def split_cells(text: str, separator: str, strict: bool = False) -> "csv._reader":  # type: ignore[name-defined]
+    return csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=strict)
+
+
+def squeezed(text: str) -> str:
+    return re.sub(r"(?m)^ | $", "", re.sub(r"[ \t]+", " ", text))
+
+
+def without_loose_cells(cells: list[str], separator: str, width: int) -> list[str]:
+    """Where spaces separate the cells, a header's comment mark and its units in brackets are no columns."""
+    if separator != " " or len(cells) <= width:
+        return cells
+    cells = cells[1:] if not cells[0].strip("#%/") else cells
+    return re.split(r" (?![(\[])", " ".join(cells)) if len(cells) > width else cells
+
+
+def column_names(cells: Sequence[str]) -> list[str]:
+    seen: Counter[str] = Counter()
+    columns = []
+    for place, cell in enumerate(cells):
+        name = (cell.lstrip("#% \ufeff") if place == 0 else cell).strip() or f"column{place + 1}"
+        seen[name] += 1
+        columns.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
+    return columns
+
+
+def find_separator(lines: Sequence[str]) -> str:
+    sample = [line[:2000].replace("\0", "") for line in lines if re.search(r"\w", line)][-20:]
+    present = [mark for mark in SEPARATORS if 3 * sum(mark in line for line in sample) > len(sample)]
+    if len(present) > 1:
+        import clevercsv
+
+        dialect = clevercsv.Detector().detect("\n".join(sample), delimiters=present)
+        if dialect and dialect.delimiter:
+            return dialect.delimiter
+    return present[0] if present else " "
+
+
+def find_layout(head: str, earlier: Sequence[Signal] = ()) -> Layout:
+    """The `earlier` columns name those of a file that has no header."""
+    lines = head.split("\n")[: HEAD_LINES + 100]
+    if not any(line.strip() for line in lines):
+        raise ValueError("the file is empty.")
+    separator = find_separator(lines)
+    text = "\n".join(lines)
+    reader = split_cells(squeezed(text) if separator == " " else text, separator)
+    rows, ends = [], []
+    for row in reader:
+        if any(cell.strip() for cell in row):
+            rows.append(row)
+            ends.append(reader.line_num)
+    # LabVIEW's details hold numbers for each channel, as a row of data does.
+    details = next((place for place, row in enumerate(rows) if row[0] == "X_Value"), 0)
+    del rows[:details], ends[:details]
+    start = _first_data_row(rows)
+    width = Counter(len(row) for row in rows[start : start + 50]).most_common(1)[0][0]
+    rows[:start] = [without_loose_cells(row, separator, width) for row in rows[:start]]
+    above = [place for place in range(start) if 2 * len(rows[place]) > width or place == start - 1]
+    if not above:
+        # A separator at the end of each row adds no column.
+        if len(earlier) == width or (len(earlier) == width - 1 and not rows[start][-1]):
+            return Layout(separator, [column.name for column in earlier], dict(earlier), 0)
+        return Layout(separator, column_names([""] * width), {}, 0)
+    header = max(above[-10:], key=lambda place: (*_likeness_to_header(rows[place], width), place))
+    columns = column_names(rows[header])
+    if len(rows[header]) < width and any(any(row[len(columns) :]) for row in rows[start : start + 50]):
+        filled = [row for row in rows[start : start + 50] if any(row[len(columns) :])]
+        if len(columns) == width - 1 and _have_names(rows[start : start + 50], lines[ends[start] - 1], columns[0]):
+            columns = column_names(["", *rows[header]])
+        elif 2 * len(filled) > len(rows[start : start + 50]):
+            raise ValueError(
+                f"the header on line {ends[header]} names {len(columns)} columns, but the rows have {width} cells. "
+                "Give each column a name, or if the numbers have decimal commas, save the file with semicolons "
+                "between the cells."
+            )
+    if separator == " " and len(columns) > max(map(len, rows[start:])):
+        raise ValueError(
+            f"the header on line {ends[header]} has {len(columns)} words, but the rows have {width} cells. "
+            "Take the spaces out of the columns' names, or save the file with commas or tabs between the cells."
+        )
+    below = [place for place in range(header + 1, start) if _is_units(rows[place])]
+    units = dict(zip(columns, (cell.strip(" ()[]") for cell in rows[below[0]]), strict=False)) if below else {}
+    # A row between the header and the data that holds a number is a row of data with a stray word in it.
+    last = next(
+        (place for place in range(header + 1, start) if _counts(rows[place])[0] > _is_units(rows[place])), start
+    )
+    return Layout(
+        separator, columns, {name: unit for name, unit in units.items() if not is_blank(unit)}, ends[last - 1]
+    )
+
+
+def _have_names(rows: list[list[str]], first_line: str, first_column: str) -> bool:
+    """Whether the rows begin with a name that the header has no cell for, as R writes them."""
+    if re.match(r'"\d+"', first_line) and first_line.count('"') < 2 * len(rows[0]):
+        return True
+    # Bare, they are a count before a time. Without that time, the count may be the first column and the last unnamed.
+    counted = [row[0] for row in rows] == [str(k + 1) for k in range(len(rows))]
+    times = [readings(cell).get(".", math.nan) for row in rows for cell in row[1:2]]
+    return counted and surely_time(first_column) and all(a < b for a, b in pairwise(times))
+
+
+def _counts(cells: Sequence[str]) -> tuple[int, int]:
+    """How many of the cells are numbers, and how many are words."""
+    filled = [cell for cell in cells if not is_blank(cell)]
+    numbers = sum(bool(readings(cell)) or bool(re.search(r"\d:\d\d", cell)) for cell in filled)
+    return numbers, len(filled) - numbers
+
+
+def _first_data_row(rows: list[list[str]]) -> int:
+    """The first row from which on the columns that end up holding numbers hold them."""
+    tail = rows[-20:]
+    places = range(max(map(len, tail)))
+    numeric = [place for place in places if any(_counts(row[place : place + 1])[0] for row in tail[-10:])][:50]
+
+    def is_data(row: list[str]) -> bool:
+        numbers, words = _counts([row[place] for place in numeric if place < len(row)])
+        return numbers > words
+
+    def is_header(row: list[str]) -> bool:
+        numbers, words = _counts(row)
+        return words >= max(2, len(numeric)) and not numbers
+
+    for start, row in enumerate(rows[:HEAD_LINES]):
+        following = rows[start + 1 : start + 6]
+        if is_data(row) and not row[0].startswith("#") and 2 * sum(map(is_data, following)) >= len(following) - 1:
+            titled = any(is_header(earlier) for earlier in rows[:start])
+            if titled or not any(is_header(later) for later in rows[start : start + 50]):
+                return start
+    raise ValueError("no rows of numbers were found.")
+
+
+def _is_units(cells: Sequence[str]) -> bool:
+    filled = [cell.strip() for cell in cells if cell.strip()]
+    units = [cell for cell in filled if is_blank(cell) or names.is_unit(cell) or re.fullmatch(r"[(\[].*[)\]]|1", cell)]
+    return 2 * len(units) >= len(filled)
+
+
+def _likeness_to_header(cells: Sequence[str], width: int) -> tuple[bool, bool, bool, int]:
+    words = {cell.strip() for cell in cells if not is_blank(cell) and not readings(cell)}
+    timed = any(surely_time(word) and not names.is_unit(word) for word in words)
+    return 2 * len(words) > width, timed, not _is_units(cells), len(words)

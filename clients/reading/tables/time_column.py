@@ -1,0 +1,123 @@
+"""Chooses which of a table's columns is its time, by their names and by how their first rows run."""
+
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from thetahat.clients.reading import names
+from thetahat.clients.reading.source import CALENDAR_TIME, Floats, Signal
+from thetahat.clients.reading.tables.clock import holds_moments, surely_time, time_candidates
+from thetahat.clients.reading.tables.numbers import is_blank
+
+if TYPE_CHECKING:
+    from thetahat.clients.reading.tables.table import Table
+
+_LAP = re.compile(r"(?<!e)lap|sector|split|stint|runde")
+
+
+def time_column(table: "Table") -> str | None:
+    candidates = time_candidates([Signal(column, table.unit(column)) for column in table.first_rows], table.reading)
+    if table.reading.time is not None:
+        return candidates[0].name if candidates else None
+    found = _running_forward(table, candidates)
+    if found is None or not np.ptp(table.head_times(found)):
+        found = _in_any_order(table, candidates) or found
+    found = found or _rising_duration(table)
+    twin = f"{found} (2)"
+    if (
+        found
+        and twin in table.first_rows
+        and not table.surveyed
+        and not table.first_rows[twin].equals(table.first_rows[found])
+    ):
+        raise ValueError(
+            f"the time columns {found!r} and {twin!r} differ. Export the signals on one time axis, "
+            "or name the column that the chosen signals share with --time."
+        )
+    return found
+
+
+def _rising_duration(table: "Table") -> str | None:
+    """Under any name, as pandas writes an index of them."""
+    for column in filter(table.holds_durations, table.first_rows):
+        forward, backward = directions(table.head_times(column))
+        if forward > 10 * backward + 1:
+            return column
+    return None
+
+
+def _in_any_order(table: "Table", candidates: Sequence[Signal]) -> str | None:
+    """A column that is a time beyond doubt, wherever it runs and, if it holds dates, whatever its name."""
+    named = [candidate.name for candidate in candidates]
+    for column in named + [column for column, cells in table.first_rows.items() if holds_moments(cells)]:
+        times = table.head_times(column)
+        forward, backward = directions(times)
+        if 3 * (forward + backward) <= len(times) or (forward < 2 * backward and not table.can_sort(len(times))):
+            continue
+        if np.median(times) > CALENDAR_TIME or (_sure(column) and backward > 10 * forward):
+            return column
+        if _sure(column) and _is_shuffled_clock(table, column, times):
+            return column
+    return None
+
+
+def _is_shuffled_clock(table: "Table", column: str, times: Floats) -> bool:
+    """Bare numbers in no order may be a duration or a temperature, unless they sort into even steps."""
+    if len(times) < 10 or len(np.unique(times)) * table.rows_per_sample < 0.9 * len(times):
+        return False
+    if not table.live:
+        clock = table.new_clock(column)
+        times = np.concatenate([clock.read(frame) for frame in table.frames(clock.columns, (), last_pass=False)])
+        times = times[np.isfinite(times)]
+    steps = np.diff(np.unique(times))
+    if len(steps) > 1 and np.mean(np.abs(steps / np.median(steps) - 1) < 0.25) >= 0.9:
+        return True
+    if np.median(np.abs(np.diff(times))) > np.sum(steps) / 10 or "time" in names.key(column):
+        table.unordered_time = table.unordered_time or column
+    return False
+
+
+def _running_forward(table: "Table", candidates: Sequence[Signal]) -> str | None:
+    """The fullest of the columns that are named like a time and run forward."""
+    best, most, doubt = None, 0.0, None
+    ticks, resets = 0, 0
+    for candidate in candidates:
+        clock = table.new_clock(candidate.name)
+        try:
+            times = clock.read(table.first_rows)
+        except ValueError as error:
+            doubt = doubt or error
+            continue
+        known = times[np.isfinite(times)]
+        forward, backward = directions(known)
+        sure = _sure(candidate.name)
+        if sure and not known.size and not all(is_blank(str(cell)) for cell in table.first_rows[candidate.name]):
+            cell = table.first_rows[candidate.name].drop_nulls()[0]
+            doubt = doubt or ValueError(
+                f"{cell!r} in column {candidate.name!r} is not a time. Name the time column with --time, "
+                "or give --time none."
+            )
+        # Another signal may rise too, so a number under a vaguer name must rise in most rows.
+        vague = clock.numeric and not sure
+        if (forward > max(10 * backward, (known.size - 1) / 2) if vague else forward >= 2 * backward) and known.size:
+            fullness = known.size * (1 if sure or not clock.numeric else 0.5) * (1 if forward else 0.5)
+            # A stopwatch for each lap may not have been reset yet, so its name counts too.
+            fullness *= 0.25 if _LAP.search(names.key(candidate.name)) else 1
+            steadier = resets and not backward and forward > ticks
+            if fullness > (0.9 if steadier else 1.1) * most:
+                best, most, ticks, resets = candidate.name, fullness, forward, backward
+    if best is None and doubt:
+        raise doubt
+    return best
+
+
+def _sure(column: str) -> bool:
+    return surely_time(column.rpartition(".")[2]) and column != "T"
+
+
+def directions(times: Floats) -> tuple[int, int]:
+    """How many steps go forward, and how many backward."""
+    steps = np.diff(times)
+    return int((steps > 0).sum()), int((steps < 0).sum())
