@@ -17,6 +17,7 @@ from thetahat.clients.reading.alignment.aligner import Aligner, Needs, stamped
 from thetahat.clients.reading.binding import Binding, is_name
 from thetahat.clients.reading.formats import blamed_on, open_source
 from thetahat.clients.reading.request import Setup
+from thetahat.clients.reading.rounding import significant
 from thetahat.clients.reading.source import Floats, ReadOptions
 from thetahat.clients.reading.threads import Prefetched
 from thetahat.clients.reading.units import agreed_units
@@ -181,7 +182,7 @@ class Fitting:
 def _simulated_step(estimator: "Estimator", usual: float) -> float:
     """Equations without `dt` are simulated at the mean of their latest steps, which need not be the usual one."""
     # Any nearer, and the aligner resamples nothing.
-    return float(f"{estimator.step:.3g}") if abs(estimator.step / usual - 1) > 0.1 else usual
+    return significant(estimator.step) if abs(estimator.step / usual - 1) > 0.1 else usual
 
 
 def _split(records: list[Floats], share: float) -> tuple[list[Floats], list[Floats]]:

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from thetahat.clients.reading.accounts import Account
 from thetahat.clients.reading.formats import blamed_on, extra, is_mqtt, open_source
+from thetahat.clients.reading.rounding import significant
 from thetahat.clients.reading.source import Floats, ReadOptions, Source
 
 #: A signal's rate is judged from its first intervals.
@@ -56,7 +57,7 @@ class _Extent:
         if not (steps > 0).any():
             return None
         steps = steps[(steps >= 0) & (steps <= 10 * np.quantile(steps[steps > 0], 0.8, method="lower"))]
-        return float(f"{1 / steps.mean():.3g}")
+        return significant(1 / steps.mean())
 
 
 def survey(location: str, reading: ReadOptions, seconds: float, notice: Callable[[str], None]) -> Survey:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from thetahat.clients.reading.alignment.grouping import Grid, SameTime
 from thetahat.clients.reading.alignment.holding import Hold
 from thetahat.clients.reading.binding import Binding
+from thetahat.clients.reading.rounding import significant
 from thetahat.clients.reading.source import Batch, Floats, Source, joined
 
 #: The spacing is judged from this many measurements of the output, or from this many rows if those come first.
@@ -175,7 +176,7 @@ class Aligner:
             else:
                 # An output that comes irregularly gets steps long enough for most of them to hold a measurement.
                 middle, long = (_typical(np.diff(measured), share) or usual or 1.0 for share in (0.5, 0.8))
-                self.state.plan = Plan(dt or float(f"{middle if long < 1.25 * middle else long:.3g}"), True)
+                self.state.plan = Plan(dt or significant(middle if long < 1.25 * middle else long), True)
         if self.state.plan.resampled and (step := self.state.plan.step):
             fill = min(max(math.ceil(5 * (usual or step) / step), 5), 10_000)
             self.state.grid = Grid(step=step, origin=float((measured if len(measured) else t)[0]), longest_fill=fill)
@@ -237,7 +238,7 @@ def stamped(rows: Floats, first: int, dt: float | None) -> Floats:
 
 def _typical(steps: Floats, share: float) -> float | None:
     forward = steps[steps > 0]
-    return float(f"{np.quantile(forward, share, method='lower'):.5g}") if len(forward) else None
+    return significant(np.quantile(forward, share, method="lower"), 5) if len(forward) else None
 
 
 def _may_be_ticks(t: Floats, usual: float, dt: float | None) -> bool:

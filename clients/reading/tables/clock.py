@@ -56,6 +56,11 @@ def surely_time(name: str) -> bool:
     return bool(_SURE_NAME.fullmatch(names.key(stem))) and not (names.is_unit(unit) and not time_unit(name, unit))
 
 
+def is_time_key(key: str) -> bool:
+    """Whether its last part is named as only a time is. A bare T may be a temperature."""
+    return key != "T" and surely_time(key.rpartition(".")[2])
+
+
 class Clock:
     """Reads the time column, in order: it remembers midnights and which of day and month comes first."""
 

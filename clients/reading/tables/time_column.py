@@ -8,7 +8,7 @@ import numpy as np
 
 from thetahat.clients.reading import names
 from thetahat.clients.reading.source import CALENDAR_TIME, Floats, Signal
-from thetahat.clients.reading.tables.clock import holds_moments, surely_time, time_candidates
+from thetahat.clients.reading.tables.clock import holds_moments, is_time_key, time_candidates
 from thetahat.clients.reading.tables.numbers import is_blank
 
 if TYPE_CHECKING:
@@ -56,9 +56,9 @@ def _in_any_order(table: "Table", candidates: Sequence[Signal]) -> str | None:
         forward, backward = directions(times)
         if 3 * (forward + backward) <= len(times) or (forward < 2 * backward and not table.can_sort(len(times))):
             continue
-        if np.median(times) > CALENDAR_TIME or (_sure(column) and backward > 10 * forward):
+        if np.median(times) > CALENDAR_TIME or (is_time_key(column) and backward > 10 * forward):
             return column
-        if _sure(column) and _is_shuffled_clock(table, column, times):
+        if is_time_key(column) and _is_shuffled_clock(table, column, times):
             return column
     return None
 
@@ -92,7 +92,7 @@ def _running_forward(table: "Table", candidates: Sequence[Signal]) -> str | None
             continue
         known = times[np.isfinite(times)]
         forward, backward = directions(known)
-        sure = _sure(candidate.name)
+        sure = is_time_key(candidate.name)
         if sure and not known.size and not all(is_blank(str(cell)) for cell in table.first_rows[candidate.name]):
             cell = table.first_rows[candidate.name].drop_nulls()[0]
             doubt = doubt or ValueError(
@@ -111,10 +111,6 @@ def _running_forward(table: "Table", candidates: Sequence[Signal]) -> str | None
     if best is None and doubt:
         raise doubt
     return best
-
-
-def _sure(column: str) -> bool:
-    return surely_time(column.rpartition(".")[2]) and column != "T"
 
 
 def directions(times: Floats) -> tuple[int, int]:

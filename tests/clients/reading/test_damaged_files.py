@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from tests.clients.feeds.test_tables import CLEAN, RECORDS, SAVED_OTHERWISE, TABLE, dated
+from tests.clients.reading.test_tables import CLEAN, RECORDS, SAVED_OTHERWISE, TABLE, dated
 from tests.logs import aligned, write
 from thetahat.clients.reading.alignment.aligner import Needs
 from thetahat.clients.reading.source import ReadOptions

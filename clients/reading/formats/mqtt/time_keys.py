@@ -5,7 +5,7 @@ from typing import Any
 
 from thetahat.clients.reading import names
 from thetahat.clients.reading.source import CALENDAR_TIME
-from thetahat.clients.reading.tables.clock import surely_time
+from thetahat.clients.reading.tables.clock import is_time_key
 
 _OF_THE_MESSAGE = re.compile(
     r"tst|stamp|date|(device|gps|utc|unix|epoch|local|event|sample|measurement)(date)?time(stamp)?"
@@ -15,16 +15,12 @@ _OF_THE_MESSAGE = re.compile(
 
 def time_keys(record: dict[str, Any]) -> list[str]:
     """The keys that may hold it, the likeliest first. A nested one may be a part's own, such as the last GPS fix."""
-    found = [key for key, value in record.items() if _sure(key) or (_likely(key) and _is_calendar(value))]
-    found.sort(key=lambda key: (key.count("."), not _sure(key)))
+    found = [key for key, value in record.items() if is_time_key(key) or (_likely(key) and _is_calendar(value))]
+    found.sort(key=lambda key: (key.count("."), not is_time_key(key)))
     if found[:1] == ["t"] and not _is_calendar(record["t"]):
         # Beside a timestamp, it is a temperature.
-        found.sort(key=lambda key: "." in key or not (_sure(key) and _is_calendar(record[key])))
+        found.sort(key=lambda key: "." in key or not (is_time_key(key) and _is_calendar(record[key])))
     return found
-
-
-def _sure(key: str) -> bool:
-    return key != "T" and surely_time(key.rpartition(".")[2])
 
 
 def _likely(key: str) -> bool:
