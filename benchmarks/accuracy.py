@@ -7,7 +7,7 @@ import numpy as np
 from benchmarks.rows import Row
 from tests.datasets import read_columns
 from tests.kernels.models.test_network import cruise_car_errors, real_car_ratios
-from tests.kernels.test_drift import wandering_coverage
+from tests.kernels.monitors.test_drift import wandering_coverage
 from tests.kernels.test_estimator import positioning_stage, race_car_error
 from tests.kernels.test_scenarios import coverage
 

@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.integrate import solve_ivp
 
-from thetahat.kernels.assembly import Assembly
-from thetahat.kernels.loop import Task, perform, run
+from thetahat.kernels.engine.assembly import Assembly
+from thetahat.kernels.engine.loop import Task, perform, run
 from thetahat.kernels.spec import AdamSpec, Spec
 
 

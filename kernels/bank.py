@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from thetahat.kernels.driver.recursion import Recursion
+from thetahat.kernels.engine.loop import run
 from thetahat.kernels.estimator import Estimator
-from thetahat.kernels.loop import run
-from thetahat.kernels.recursion import Recursion
 from thetahat.kernels.state import State
 
 

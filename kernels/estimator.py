@@ -6,12 +6,12 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from thetahat.kernels import snapshot
 from thetahat.kernels.arrays import as_signals, check_seconds
 from thetahat.kernels.auto.race import Race
-from thetahat.kernels.diagnostics import reading
-from thetahat.kernels.linearization import linearize
-from thetahat.kernels.recursion import Recursion
+from thetahat.kernels.driver.recursion import Recursion
+from thetahat.kernels.engine import snapshot
+from thetahat.kernels.readout import reading
+from thetahat.kernels.readout.linearization import linearize
 from thetahat.kernels.reports import Diagnostics, Estimate, Event, Export, Linearization, Summary
 from thetahat.kernels.spec import Spec
 
@@ -178,7 +178,7 @@ class Estimator:
         x = s.x if x is None else np.asarray(x, np.float64)
         if u.shape != (self._inputs,) or x.shape != (s.states,) or not (np.abs(np.r_[u, x]) < 1e30).all():
             raise ValueError(f"the operating point needs {self._inputs} finite inputs and {s.states} finite states")
-        return linearize(self._engine, u, x)
+        return linearize(self._engine.assembly, s, u, x)
 
     def reset(self, parameters: Iterable[str] | None = None) -> None:
         """Forget everything learned, or only what is known of the named parameters."""

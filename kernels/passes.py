@@ -7,14 +7,14 @@ import numpy as np
 
 from thetahat.kernels.auto.offline import refine
 from thetahat.kernels.auto.race import Race
+from thetahat.kernels.driver.recursion import Recursion
+from thetahat.kernels.engine.copies import carry, started
 from thetahat.kernels.estimator import Estimator
 from thetahat.kernels.expressions import Formula
-from thetahat.kernels.recursion import Recursion
-from thetahat.kernels.replay import carry, started
+from thetahat.kernels.screening.archive import archived_rows
+from thetahat.kernels.screening.signals import ABSURD
 from thetahat.kernels.spec import Spec
 from thetahat.kernels.state import State
-from thetahat.kernels.stream.archive import archived_rows
-from thetahat.kernels.stream.signals import ABSURD
 
 MOST_PASSES = 1000
 _BLOCK = 256

@@ -8,9 +8,10 @@ from numpy.typing import ArrayLike
 from thetahat.kernels.auto.candidates import FORECASTER
 from thetahat.kernels.auto.ledger import Entry, Ledger
 from thetahat.kernels.auto.rating import merit
+from thetahat.kernels.engine.copies import frozen
 from thetahat.kernels.models.batch import filled, products
-from thetahat.kernels.replay import FreeRuns, frozen
-from thetahat.kernels.stream.archive import archived_rows
+from thetahat.kernels.refit.replay import FreeRuns
+from thetahat.kernels.screening.archive import archived_rows
 
 _LEAD_IN, _HORIZON = 8, 32
 _RECENT = 4 * (_LEAD_IN + _HORIZON)

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.kernels.assembly import Assembly
-from thetahat.kernels.replay import carry, extents, frozen
+from thetahat.kernels.engine.assembly import Assembly
+from thetahat.kernels.engine.copies import carry, extents, frozen
 from thetahat.kernels.spec import AutoSpec, KalmanSpec, Spec
 from thetahat.kernels.state import State
 

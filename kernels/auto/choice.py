@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from thetahat.kernels.auto.candidates import FORECASTER, SEGMENT, Kind
 from thetahat.kernels.auto.ledger import Entry, Ledger
 from thetahat.kernels.auto.rating import HOPELESS, POOR, WHITE, merit
-from thetahat.kernels.replay import FreeRuns
-from thetahat.kernels.stream.archive import SEGMENTS
+from thetahat.kernels.refit.replay import FreeRuns
+from thetahat.kernels.state.screening import SEGMENTS
 
 _PATIENCE = 2.0
 # A kind whose last offer was within this factor of the best is the first to be renewed.

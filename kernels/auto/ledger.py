@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import msgspec
 import numpy as np
 
-from thetahat.kernels import snapshot
 from thetahat.kernels.auto.candidates import ESSENCE, MAX_DELAY, Kind
+from thetahat.kernels.engine import snapshot
 from thetahat.kernels.state import State
 
 Count = Annotated[int, msgspec.Meta(ge=0, lt=2**62)]

@@ -17,10 +17,10 @@ from thetahat.kernels.auto.blend import weigh
 from thetahat.kernels.auto.candidates import FORECASTER, SEGMENT, Kind
 from thetahat.kernels.auto.ledger import Entry
 from thetahat.kernels.auto.race import Race
-from thetahat.kernels.descent import FIRST_DAMPING, descend, persistence
 from thetahat.kernels.models.stops import find_stops
-from thetahat.kernels.replay import FreeRuns, replay
-from thetahat.kernels.stream.archive import archived_rows
+from thetahat.kernels.refit.descent import FIRST_DAMPING, descend, persistence
+from thetahat.kernels.refit.replay import FreeRuns, replay
+from thetahat.kernels.screening.archive import archived_rows
 
 # The work of a pass, in microseconds a row. A short record gets that of a longer one.
 _PASS_COST, _FEWEST_ROWS = 26.0, 4096

@@ -11,17 +11,18 @@ from thetahat.kernels.auto.candidates import SEGMENT, candidate_spec, kinds_for
 from thetahat.kernels.auto.ledger import Entry, Ledger
 from thetahat.kernels.auto.pace import OLD_RATE, earning_rate, wait_for_round
 from thetahat.kernels.auto.rounds import Round, open_round
-from thetahat.kernels.diagnostics.events import Happening
-from thetahat.kernels.diagnostics.reading import step_seconds
-from thetahat.kernels.linearization import local_behaviour
+from thetahat.kernels.driver.recursion import Recursion, note_event
+from thetahat.kernels.engine.copies import carry, frozen, started
+from thetahat.kernels.journal.events import Happening
 from thetahat.kernels.models.stops import set_stops
-from thetahat.kernels.recursion import Recursion, note_event
-from thetahat.kernels.replay import carry, frozen, replay, started
+from thetahat.kernels.readout.linearization import local_behaviour
+from thetahat.kernels.readout.reading import step_seconds
+from thetahat.kernels.refit.replay import replay
 from thetahat.kernels.reports import Candidate, Diagnostics, Estimate, Export, Standings
+from thetahat.kernels.screening.archive import archived_rows
+from thetahat.kernels.screening.signals import ABSURD
 from thetahat.kernels.spec import AutoSpec, Spec
 from thetahat.kernels.state import State
-from thetahat.kernels.stream.archive import archived_rows
-from thetahat.kernels.stream.signals import ABSURD
 
 _PAUSED_WAIT = 16
 # How far past the outputs' range a simulation may go, in spans. A curved model knows nothing out there.
@@ -93,7 +94,7 @@ class Race(Recursion):
 
     def estimate(self) -> Estimate:
         estimate = super().estimate()
-        estimate.derived = local_behaviour(self) if self.state.built else None
+        estimate.derived = local_behaviour(self.assembly, self.state) if self.state.built else None
         return estimate
 
     def diagnostics(self) -> Diagnostics:

@@ -8,9 +8,9 @@ import numpy as np
 
 from thetahat.kernels.auto.candidates import Kind
 from thetahat.kernels.auto.ledger import Entry
-from thetahat.kernels.descent import persistence
 from thetahat.kernels.models.stops import set_stops
-from thetahat.kernels.replay import FreeRuns, replay
+from thetahat.kernels.refit.descent import persistence
+from thetahat.kernels.refit.replay import FreeRuns, replay
 from thetahat.kernels.state import State
 
 CHAMPIONS = 6

@@ -10,10 +10,11 @@ from thetahat.kernels.auto import pace
 from thetahat.kernels.auto.candidates import ESSENCE, FORECASTER, Kind
 from thetahat.kernels.auto.ledger import Entry, Ledger
 from thetahat.kernels.auto.rating import HOPELESS, merit, packed_copy
+from thetahat.kernels.driver.recursion import hand_over
+from thetahat.kernels.engine.copies import carry, started
 from thetahat.kernels.models.chain import ChainModel
-from thetahat.kernels.recursion import hand_over
-from thetahat.kernels.replay import build, carry, replay, started
-from thetahat.kernels.stream.archive import archived_rows
+from thetahat.kernels.refit.replay import build, replay
+from thetahat.kernels.screening.archive import archived_rows
 
 # What the runners of a settled race may take together.
 _SETTLED_COST, _SETTLED_BYTES = 6.0, 400_000

@@ -16,12 +16,13 @@ from thetahat.kernels.auto.choice import affordable, choose, course, known_delay
 from thetahat.kernels.auto.delays import find_delay
 from thetahat.kernels.auto.ledger import Entry, Ledger, Step
 from thetahat.kernels.auto.watch import look_for_change
-from thetahat.kernels.descent import FIRST_DAMPING, descend
+from thetahat.kernels.driver.recursion import has_grown
 from thetahat.kernels.models.stops import find_stops
-from thetahat.kernels.recursion import has_grown
-from thetahat.kernels.replay import FreeRuns, replay
+from thetahat.kernels.refit.descent import FIRST_DAMPING, descend
+from thetahat.kernels.refit.replay import FreeRuns, replay
+from thetahat.kernels.screening.archive import archived_rows, forget_before
 from thetahat.kernels.state import State
-from thetahat.kernels.stream.archive import SEGMENTS, archived_rows, forget_before
+from thetahat.kernels.state.screening import SEGMENTS
 
 # A sample takes up steps until they have cost this much. A long one has a sample to itself.
 _SAMPLE_COST = 2000.0

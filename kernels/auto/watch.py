@@ -13,11 +13,11 @@ from thetahat.kernels.auto import pace
 from thetahat.kernels.auto.candidates import SEGMENT, Kind
 from thetahat.kernels.auto.ledger import Ledger
 from thetahat.kernels.auto.rating import BLOCK, WHITE
-from thetahat.kernels.diagnostics.events import Happening
-from thetahat.kernels.loop import Task, perform
-from thetahat.kernels.recursion import note_event
-from thetahat.kernels.replay import FreeRuns
-from thetahat.kernels.stream.archive import archived_rows, forget_before
+from thetahat.kernels.driver.recursion import note_event
+from thetahat.kernels.engine.loop import Task, perform
+from thetahat.kernels.journal.events import Happening
+from thetahat.kernels.refit.replay import FreeRuns
+from thetahat.kernels.screening.archive import archived_rows, forget_before
 
 _LEAD_IN = 32
 _MARGIN = 1.3

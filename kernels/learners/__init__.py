@@ -1,15 +1,12 @@
 """The learners, and the branches by which the loop reaches them. Each is enrolled in the conformance suite."""
 
 import math
-from typing import TYPE_CHECKING
 
 from thetahat.kernels.learners import adam, gradient, kalman, rls
 from thetahat.kernels.learners.base import Learner
 from thetahat.kernels.learners.projection import project_step
 from thetahat.kernels.native import Vector, inline, kernel
-
-if TYPE_CHECKING:
-    from thetahat.kernels.state import State
+from thetahat.kernels.state import State
 
 LEARNERS: dict[str, type[Learner]] = {
     "adam": adam.AdamLearner,
@@ -21,7 +18,7 @@ ADAM, KALMAN, RLS, GRADIENT = range(len(LEARNERS))
 
 
 @kernel
-def start(s: "State") -> None:
+def start(s: State) -> None:
     """Forget all but θ and its prior."""
     if s.learner == ADAM:
         adam.start(s)
@@ -34,25 +31,25 @@ def start(s: "State") -> None:
 
 
 @inline
-def predicts(s: "State") -> bool:
+def predicts(s: State) -> bool:
     """Whether the learner leaves θ behind, and so has to `predict` in the model's place."""
     return s.learner == RLS and rls.defers(s)
 
 
 @inline
-def predict(s: "State") -> None:
+def predict(s: State) -> None:
     s.prediction[0] = rls.predict(s, s.D[0])
 
 
 @inline
-def catch_up(s: "State") -> None:
+def catch_up(s: State) -> None:
     """Call this before θ is read anywhere but in a sample's own steps."""
     if s.rls.deferred:
         rls.catch_up(s)
 
 
 @inline
-def doubt(s: "State", j: int, psi: Vector) -> float:
+def doubt(s: State, j: int, psi: Vector) -> float:
     """The variance that doubt about θ adds to a prediction. `absorb` may rely on this call coming first."""
     if s.learner == KALMAN:
         return kalman.doubt(s, psi)
@@ -62,7 +59,7 @@ def doubt(s: "State", j: int, psi: Vector) -> float:
 
 
 @inline
-def absorb(s: "State", j: int, psi: Vector, measured: float, predicted: float, variance: float, doubt: float) -> None:
+def absorb(s: State, j: int, psi: Vector, measured: float, predicted: float, variance: float, doubt: float) -> None:
     """Learn from output j."""
     if s.learner == ADAM:
         adam.absorb(s, j, psi, measured - predicted, variance)
@@ -75,7 +72,7 @@ def absorb(s: "State", j: int, psi: Vector, measured: float, predicted: float, v
 
 
 @inline
-def finish(s: "State") -> None:
+def finish(s: State) -> None:
     """End a sample from which something was absorbed."""
     if s.learner == ADAM and s.outputs > 1:
         adam.finish(s)
@@ -90,7 +87,7 @@ def finish(s: "State") -> None:
 
 
 @kernel
-def accept_theta(s: "State") -> None:
+def accept_theta(s: State) -> None:
     """θ was set from outside."""
     if s.learner == RLS:
         rls.accept_theta(s)
@@ -99,7 +96,7 @@ def accept_theta(s: "State") -> None:
 
 
 @kernel
-def reopen(s: "State") -> None:
+def reopen(s: State) -> None:
     """The plant has changed."""
     if s.learner == ADAM:
         adam.start(s)
@@ -112,7 +109,7 @@ def reopen(s: "State") -> None:
 
 
 @kernel
-def widen(s: "State", i: int, variance: float) -> None:
+def widen(s: State, i: int, variance: float) -> None:
     """Add to Pᵢᵢ."""
     if s.learner == KALMAN:
         s.kalman.covariance[i, i] += min(variance, s.prior_std[i] ** 2)
@@ -121,7 +118,7 @@ def widen(s: "State", i: int, variance: float) -> None:
 
 
 @kernel
-def tidy(s: "State") -> bool:
+def tidy(s: State) -> bool:
     """Once a window, and after a guard. False if the learner's own numbers have gone bad."""
     if s.learner == ADAM:
         return adam.tidy(s)
@@ -131,7 +128,7 @@ def tidy(s: "State") -> bool:
 
 
 @kernel
-def variance(s: "State", i: int) -> float:
+def variance(s: State, i: int) -> float:
     """Pᵢᵢ, which `covariance_scale` turns into θᵢ's variance. NaN for a learner without a covariance."""
     if s.learner == KALMAN:
         return s.kalman.covariance[i, i]
@@ -141,12 +138,12 @@ def variance(s: "State", i: int) -> float:
 
 
 @kernel
-def covariance_scale(s: "State", i: int) -> float:
+def covariance_scale(s: State, i: int) -> float:
     return rls.level(s, i) if s.learner == RLS else 1.0
 
 
 @kernel
-def covariance_column(s: "State", i: int, column: Vector) -> bool:
+def covariance_column(s: State, i: int, column: Vector) -> bool:
     """Column i of P, if the learner knows it."""
     if s.learner == KALMAN:
         for j in range(s.parameters):

@@ -7,34 +7,17 @@ and 0/0 is 0. Outside `literal`, θ and y are measured in their own scales.
 """
 
 import math
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
-from thetahat.kernels.diagnostics.symmetry import MEMORY, average_gradient
+from thetahat.kernels.filter.noise import usual_variance
 from thetahat.kernels.learners.base import Learner
 from thetahat.kernels.learners.projection import configure_projection
-from thetahat.kernels.native import Block, Vector, add_scaled, clear, inline, kernel, lanes, scratch, setting, stored
+from thetahat.kernels.learners.symmetry import MEMORY, average_gradient
+from thetahat.kernels.native import Vector, add_scaled, clear, inline, kernel, lanes
 from thetahat.kernels.native.lanes import broadcast, rough_inverse_root, square_root, total, where_less
 from thetahat.kernels.native.vectors import flush_tiny
-from thetahat.kernels.noise import usual_variance
 from thetahat.kernels.spec import AdamSpec
-
-if TYPE_CHECKING:
-    from thetahat.kernels.state import State
-
-
-class Adam(Block):
-    alpha: float = setting()
-    beta1: float = setting()
-    beta2: float = setting()
-    epsilon: float = setting()
-    decay: float = setting()  # 1/N of the gain α N/(N + k − 1)
-    steps: int = stored()
-    beta1_power: float = stored()
-    beta2_power: float = stored()
-    mean: Vector = stored("d")
-    square: Vector = stored("d")
-    gradient: Vector = scratch("d")
-    roots: Vector = scratch("d")
+from thetahat.kernels.state import State
 
 
 class AdamLearner(Learner):
@@ -47,7 +30,7 @@ class AdamLearner(Learner):
         spec = cast(AdamSpec, self.spec.learner)
         return {"symmetry"} if spec.beta1 == spec.beta2 == 0 else set()
 
-    def configure(self, s: "State") -> None:
+    def configure(self, s: State) -> None:
         spec, adam = cast(AdamSpec, self.spec.learner), s.adam
         adam.alpha, adam.beta1, adam.beta2, adam.epsilon = spec.alpha, spec.beta1, spec.beta2, spec.epsilon
         adam.decay = 1.0 / spec.decay if spec.decay else 0.0
@@ -56,7 +39,7 @@ class AdamLearner(Learner):
 
 
 @kernel
-def start(s: "State") -> None:
+def start(s: State) -> None:
     adam = s.adam
     adam.steps, adam.beta1_power, adam.beta2_power = 0, 1.0, 1.0
     clear(adam.mean, s.groups)
@@ -65,7 +48,7 @@ def start(s: "State") -> None:
 
 
 @inline
-def absorb(s: "State", j: int, psi: Vector, error: float, variance: float) -> None:
+def absorb(s: State, j: int, psi: Vector, error: float, variance: float) -> None:
     weight = 1.0 if s.literal else usual_variance(s, j) / (variance * s.output_scale[j] ** 2)
     if s.outputs == 1:
         _step(s, -error * weight, psi)
@@ -74,13 +57,13 @@ def absorb(s: "State", j: int, psi: Vector, error: float, variance: float) -> No
 
 
 @kernel
-def finish(s: "State") -> None:
+def finish(s: State) -> None:
     _step(s, 1.0, s.adam.gradient)
     clear(s.adam.gradient, s.groups)
 
 
 @inline
-def _step(s: "State", factor: float, direction: Vector) -> None:
+def _step(s: State, factor: float, direction: Vector) -> None:
     """One step, with g = factor · direction."""
     adam = s.adam
     if s.symmetry.active:
@@ -118,7 +101,7 @@ def _root(x: Any, inverse_root: Any) -> Any:
 
 
 @inline
-def _move(s: "State", factor: float, direction: Vector, gain: float, epsilon: float, with_units: bool) -> None:
+def _move(s: State, factor: float, direction: Vector, gain: float, epsilon: float, with_units: bool) -> None:
     beta1, beta2, unit, roots = s.adam.beta1, s.adam.beta2, lanes(s.unit), lanes(s.adam.roots)
     along, mean, square, theta = lanes(direction), lanes(s.adam.mean), lanes(s.adam.square), lanes(s.theta)
     of_slope, of_square = (1.0 - beta1) * factor, (1.0 - beta2) * factor * factor
@@ -143,7 +126,7 @@ def _move(s: "State", factor: float, direction: Vector, gain: float, epsilon: fl
 
 
 @kernel
-def tidy(s: "State") -> bool:
+def tidy(s: State) -> bool:
     flush_tiny(s.adam.mean, s.groups)
     square, size = lanes(s.adam.square), broadcast(0.0)
     for g in range(s.groups):

@@ -1,14 +1,12 @@
 """What every learner tells the estimator about itself."""
 
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
 from thetahat.kernels.models.base import Model
 from thetahat.kernels.spec import Spec
-
-if TYPE_CHECKING:
-    from thetahat.kernels.state import State
+from thetahat.kernels.state import State
 
 
 class Learner:
@@ -34,12 +32,12 @@ class Learner:
         """Whether it has a covariance, and the user has not said how fast that is to forget."""
         return False
 
-    def configure(self, s: "State") -> None:
+    def configure(self, s: State) -> None:
         raise NotImplementedError
 
-    def reopen(self, s: "State", chosen: list[int]) -> None:
+    def reopen(self, s: State, chosen: list[int]) -> None:
         """Forget what is known of these parameters, which have been set back in θ."""
 
-    def covariance(self, s: "State") -> np.ndarray | None:
+    def covariance(self, s: State) -> np.ndarray | None:
         """θ's covariance, up to a factor."""
         return None

@@ -10,36 +10,17 @@ users see. On others, outside `literal`, θ and y are measured in their own scal
 """
 
 import math
-from typing import TYPE_CHECKING, cast, get_args
+from typing import cast, get_args
 
-from thetahat.kernels.diagnostics.contraction import add_step, end_sample, interrupt, window_of
+from thetahat.kernels.filter.noise import usual_variance
 from thetahat.kernels.learners.base import Learner
+from thetahat.kernels.learners.contraction import add_step, end_sample, interrupt, window_of
 from thetahat.kernels.learners.projection import configure_projection
-from thetahat.kernels.native import Block, Vector, dot, kernel, scratch, setting, stored
-from thetahat.kernels.noise import usual_variance
+from thetahat.kernels.native import Vector, dot, kernel
 from thetahat.kernels.spec import GradientSpec, Normalization
-
-if TYPE_CHECKING:
-    from thetahat.kernels.state import State
+from thetahat.kernels.state import State
 
 _UNIT, _FILTERED, _CUMULATIVE, _NONE = range(len(get_args(Normalization)))
-
-
-class Gradient(Block):
-    gain: float = setting()  # γ²
-    decay: float = setting()  # 1/N of the factor N/(N + k − 1) on γ²
-    normalization: int = setting()
-    regularization: float = setting()
-    filter_rate: float = setting()
-    continuous: bool = setting()
-    steps: int = stored()
-    evidence: Vector = stored("outputs")  # the noise's, at the last step
-    power: Vector = stored("outputs")  # r
-    # An arx model's regressor is made of measurements alone only after a run of them that were taken whole.
-    run: int = stored()
-    run_end: int = stored()  # in the history's count of steps
-    waited: int = stored()
-    regressor: Vector = scratch("d")
 
 
 class GradientLearner(Learner):
@@ -55,10 +36,10 @@ class GradientLearner(Learner):
     def diagnostic_parts(self) -> set[str]:
         return {"contraction"} if self.model.linear else set()
 
-    def reopen(self, s: "State", chosen: list[int]) -> None:
+    def reopen(self, s: State, chosen: list[int]) -> None:
         s.gradient.power[:], s.gradient.steps, s.contraction.running = s.gradient.regularization, 0, False
 
-    def configure(self, s: "State") -> None:
+    def configure(self, s: State) -> None:
         spec, gradient, contraction = cast(GradientSpec, self.spec.learner), s.gradient, s.contraction
         gradient.gain, gradient.decay = spec.gain**2, 1.0 / spec.decay if spec.decay else 0.0
         gradient.normalization = get_args(Normalization).index(spec.normalization)
@@ -74,14 +55,14 @@ class GradientLearner(Learner):
 
 
 @kernel
-def start(s: "State") -> None:
+def start(s: State) -> None:
     for j in range(s.outputs):
         s.gradient.power[j] = s.gradient.regularization
     s.gradient.steps, s.contraction.running = 0, False
 
 
 @kernel
-def _normalizer(s: "State", j: int, square: float) -> float:
+def _normalizer(s: State, j: int, square: float) -> float:
     gradient, step = s.gradient, s.clock.step
     if gradient.normalization == _UNIT:
         return gradient.regularization + square
@@ -96,7 +77,7 @@ def _normalizer(s: "State", j: int, square: float) -> float:
 
 
 @kernel
-def _may_step(s: "State", weight: float) -> bool:
+def _may_step(s: State, weight: float) -> bool:
     """For arx. While predictions stand in for missing outputs the error is not linear in θ: wait, if briefly."""
     gradient = s.gradient
     if s.history.newest != gradient.run_end + 1 and s.counts.samples:
@@ -111,7 +92,7 @@ def _may_step(s: "State", weight: float) -> bool:
 
 
 @kernel
-def absorb(s: "State", j: int, psi: Vector, error: float, variance: float) -> None:
+def absorb(s: State, j: int, psi: Vector, error: float, variance: float) -> None:
     gradient, regressor, raw = s.gradient, s.gradient.regressor, s.literal or s.linear
     weight = min((s.noise.level[j] if s.linear else usual_variance(s, j)) / variance, 1.0)
     if s.linear and s.states and not _may_step(s, weight):
@@ -143,14 +124,14 @@ def absorb(s: "State", j: int, psi: Vector, error: float, variance: float) -> No
 
 
 @kernel
-def finish(s: "State") -> None:
+def finish(s: State) -> None:
     s.gradient.steps += 1
     if s.contraction.active:
         end_sample(s)
 
 
 @kernel
-def accept_theta(s: "State") -> None:
+def accept_theta(s: State) -> None:
     if s.guards.recent >= 2:
         # The guards may have gone back to an earlier θ.
         s.contraction.running = False

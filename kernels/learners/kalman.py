@@ -8,15 +8,14 @@ forgets those samples as well, and `noise_floor` keeps clean data from being bel
 """
 
 import math
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 import numpy as np
 
+from thetahat.kernels.filter.noise import set_ratio
 from thetahat.kernels.learners.base import Learner
 from thetahat.kernels.native import (
     LANES,
-    Block,
-    Matrix,
     Vector,
     add_scaled,
     broadcast,
@@ -25,37 +24,18 @@ from thetahat.kernels.native import (
     kernel,
     lanes,
     rescale,
-    scratch,
-    setting,
-    stored,
     total,
 )
 from thetahat.kernels.native.lanes import totals
 from thetahat.kernels.native.vectors import add_outer
-from thetahat.kernels.noise import set_ratio
 from thetahat.kernels.spec import KalmanSpec
-
-if TYPE_CHECKING:
-    from thetahat.kernels.state import State
-
+from thetahat.kernels.state import State
+from thetahat.kernels.state.learners import Kalman
 
 _FADE_EVERY, _FADE_START = 16, 200.0
 _RATIO_STD = 0.3
 # The share of θ's squared relative move that goes into each variance. Much more would keep θ moving by itself.
 _CURVATURE, _SAMPLED_CURVATURE = 0.25, 0.03
-
-
-class Kalman(Block):
-    groups: int = setting()
-    drifts: bool = setting()
-    relative_drift: float = setting()
-    fading: float = setting()
-    floor: float = setting()  # a variance, in units of each output's scale
-    updates: int = stored()
-    drift: Vector = setting("d")  # negative where `relative_drift` applies
-    # Of P, only the 4×4 tiles on and below the diagonal are kept.
-    covariance: Matrix = stored("estimated_rows", "estimated")
-    spread: Vector = scratch("estimated")  # Pψ
 
 
 def _for_each(given: float | list[float], count: int, key: str, what: str) -> np.ndarray:
@@ -72,7 +52,7 @@ class KalmanLearner(Learner):
         spec = cast(KalmanSpec, self.spec.learner)
         return spec.drift is None and not spec.fading
 
-    def configure(self, s: "State") -> None:
+    def configure(self, s: State) -> None:
         spec, kalman, noise = cast(KalmanSpec, self.spec.learner), s.kalman, s.noise
         kalman.relative_drift = spec.drift or 0.0
         kalman.drift[:] = -1.0
@@ -98,12 +78,12 @@ class KalmanLearner(Learner):
         noise.joint = s.identifiable and s.observer.active and bool(noise.adaptive.any())
         kalman.groups = s.observer.groups if noise.joint else s.groups
 
-    def reopen(self, s: "State", chosen: list[int]) -> None:
+    def reopen(self, s: State, chosen: list[int]) -> None:
         covariance = s.kalman.covariance
         covariance[chosen, :] = covariance[:, chosen] = 0.0
         covariance[chosen, chosen] = (s.prior_std * s.free)[chosen] ** 2
 
-    def covariance(self, s: "State") -> np.ndarray:
+    def covariance(self, s: State) -> np.ndarray:
         lower = np.tril(s.kalman.covariance[: s.parameters, : s.parameters])
         return lower + np.tril(lower, -1).T
 
@@ -114,14 +94,14 @@ def entry_of(kalman: Kalman, i: int, j: int) -> float:
 
 
 @kernel
-def start(s: "State") -> None:
+def start(s: State) -> None:
     for i in range(LANES * s.kalman.groups):
         clear(s.kalman.covariance[i], s.kalman.groups)
     widen(s, 1.0)
 
 
 @kernel
-def widen(s: "State", share: float) -> None:
+def widen(s: State, share: float) -> None:
     for i in range(s.parameters):
         s.kalman.covariance[i, i] += (share * s.prior_std[i] * s.free[i]) ** 2
     for c in range(s.noise.channels if s.noise.joint else 0):
@@ -131,7 +111,7 @@ def widen(s: "State", share: float) -> None:
 
 
 @inline
-def doubt(s: "State", psi: Vector) -> float:
+def doubt(s: State, psi: Vector) -> float:
     """ψᵀPψ, leaving Pψ in `spread`. A tile below the diagonal also serves as its mirror image."""
     covariance, spread = s.kalman.covariance, s.kalman.spread
     source, target, result = lanes(psi), lanes(spread), 0.0
@@ -153,7 +133,7 @@ def doubt(s: "State", psi: Vector) -> float:
 
 
 @inline
-def _allow_for_curvature(s: "State", step: float) -> None:
+def _allow_for_curvature(s: State, step: float) -> None:
     """As θ moves, what earlier samples fixed turns with it, so the wide directions' doubt reaches the narrow."""
     kalman, turn = s.kalman, 0.0
     for i in range(s.parameters):
@@ -164,7 +144,7 @@ def _allow_for_curvature(s: "State", step: float) -> None:
 
 
 @inline
-def _move_ratios(s: "State", step: float) -> None:
+def _move_ratios(s: State, step: float) -> None:
     kalman, noise = s.kalman, s.noise
     for c in range(noise.channels):
         i = LANES * s.groups + c
@@ -180,7 +160,7 @@ def _move_ratios(s: "State", step: float) -> None:
 
 
 @inline
-def absorb(s: "State", j: int, error: float, variance: float, doubt: float) -> None:
+def absorb(s: State, j: int, error: float, variance: float, doubt: float) -> None:
     kalman, curved = s.kalman, not (s.linear or s.literal)
     if kalman.floor > 0.0:
         variance *= max(kalman.floor * s.output_scale[j] ** 2 / s.noise.level[j], 1.0)
@@ -198,7 +178,7 @@ def absorb(s: "State", j: int, error: float, variance: float, doubt: float) -> N
 
 
 @kernel
-def finish(s: "State") -> None:
+def finish(s: State) -> None:
     kalman = s.kalman
     for i in range(s.parameters):
         drift = kalman.drift[i] if kalman.drift[i] >= 0.0 else kalman.relative_drift * s.prior_std[i]
@@ -208,7 +188,7 @@ def finish(s: "State") -> None:
 
 
 @kernel
-def fade(s: "State") -> None:
+def fade(s: State) -> None:
     """P grows by fading/k a sample, so that sample i of k weighs (i/k) ** fading. No variance passes its prior."""
     kalman, factor = s.kalman, s.kalman.spread
     kalman.updates += 1
@@ -224,7 +204,7 @@ def fade(s: "State") -> None:
 
 
 @kernel
-def tidy(s: "State") -> bool:
+def tidy(s: State) -> bool:
     """Whether rounding has left every variance positive."""
     positive = True
     for i in range(s.parameters):

@@ -9,16 +9,12 @@ That is Jury's test for the linearised model. In a longer chain each kᵢ is kep
 not follow from. Then θ is clipped to a box.
 """
 
-from typing import TYPE_CHECKING
-
 from thetahat.kernels import models
 from thetahat.kernels.models.base import Model
 from thetahat.kernels.models.chain import ChainModel, gradient_row
-from thetahat.kernels.native import Block, Vector, add_scaled, copy, kernel, lanes, scratch, setting
+from thetahat.kernels.native import add_scaled, copy, kernel, lanes
 from thetahat.kernels.native.lanes import where_less
-
-if TYPE_CHECKING:
-    from thetahat.kernels.state import State
+from thetahat.kernels.state import State
 
 # The box reaches this many of a parameter's own sizes from its initial value.
 _REACH = 30.0
@@ -26,14 +22,7 @@ _INSIDE = 0.95
 _NUDGE = 1e-5  # of a scaled state
 
 
-class Projection(Block):
-    active: bool = setting()
-    length: int = setting()  # of the chain that is kept stable, or 0
-    centre: Vector = setting("d")
-    normal: Vector = scratch("d")
-
-
-def configure_projection(s: "State", model: Model, stable: bool) -> None:
+def configure_projection(s: State, model: Model, stable: bool) -> None:
     if isinstance(model, ChainModel) and not (model.linear or model.spec.literal):
         s.projection.active, s.projection.centre = True, s.theta
         # Among coupled chains, one may well be stable only through the others.
@@ -41,7 +30,7 @@ def configure_projection(s: "State", model: Model, stable: bool) -> None:
 
 
 @kernel
-def _limit_slope(s: "State", i: int, lowest: float) -> None:
+def _limit_slope(s: State, i: int, lowest: float) -> None:
     """Bring ∂f/∂xᵢ between `lowest` and 0, along its gradient by θ. That is the difference of ∂f/∂θ across xᵢ."""
     normal, gradient, x = s.projection.normal, gradient_row(s, 0), s.x[i]
     s.x[i] = x + _NUDGE
@@ -58,7 +47,7 @@ def _limit_slope(s: "State", i: int, lowest: float) -> None:
 
 
 @kernel
-def project_step(s: "State") -> None:
+def project_step(s: State) -> None:
     projection, chain, reach, above = s.projection, s.chain, 1.0, 0.0
     for i in range(projection.length - 1 if s.advanced else -1, -1, -1):
         reach *= chain.coupling[i]

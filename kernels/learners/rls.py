@@ -11,14 +11,13 @@ A plain regression predicts (U⁻ᵀψ)ᵀz, which is ψᵀθ. It then solves fo
 """
 
 import math
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import numpy as np
 
+from thetahat.kernels.filter.noise import output_of, weighing_output
 from thetahat.kernels.learners.base import Learner
 from thetahat.kernels.native import (
-    Block,
-    Matrix,
     Vector,
     add_scaled,
     clear,
@@ -27,40 +26,15 @@ from thetahat.kernels.native import (
     kernel,
     lanes,
     rare,
-    scratch,
-    setting,
-    stored,
 )
 from thetahat.kernels.native.lanes import LANES, broadcast, group_of, lane, total, totals, where_less
-from thetahat.kernels.noise import output_of, weighing_output
 from thetahat.kernels.spec import RlsSpec
-
-if TYPE_CHECKING:
-    from thetahat.kernels.state import State
+from thetahat.kernels.state import State
+from thetahat.kernels.state.learners import Rls
 
 _LITERAL_COVARIANCE = 1e4
 # What is left of a regressor after elimination is rounding if it is this small a part of its largest value, squared.
 _ROUNDING = 1e-19
-
-
-class Rls(Block):
-    forgetting: float = setting()
-    memory: float = setting()
-    prior_information: float = setting()
-    may_defer: bool = setting()
-    deferred: bool = scratch()  # θ is behind U and z
-    leverage: float = scratch()  # ψᵀPψ of this sample
-    upper: Matrix = stored("padded", "d")  # U without its diagonal
-    information: Vector = stored("d")  # D
-    solution: Vector = stored("d")  # z
-    peak: Vector = stored("d")  # each regressor's largest square
-    residual: Vector = stored("outputs")  # the weighted sum of squares
-    freedom: Vector = stored("outputs")  # and its degrees of freedom
-    rest: Vector = scratch("d")  # U⁻ᵀψ
-    shares: Vector = scratch("d")  # its squares over D, which add up to ψᵀPψ
-    keeps: Vector = scratch("d")  # a rotation makes each row of U this much of itself
-    takes: Vector = scratch("d")  # and this much of the incoming row
-    row: Vector = scratch("d")
 
 
 class RlsLearner(Learner):
@@ -75,14 +49,14 @@ class RlsLearner(Learner):
         spec = cast(RlsSpec, self.spec.learner)
         return spec.forgetting == 1 and spec.memory is None
 
-    def configure(self, s: "State") -> None:
+    def configure(self, s: State) -> None:
         spec = cast(RlsSpec, self.spec.learner)
         covariance = spec.initial_covariance or (_LITERAL_COVARIANCE if self.spec.literal else math.inf)
         s.rls.forgetting, s.rls.memory, s.rls.prior_information = spec.forgetting, spec.memory or 0.0, 1 / covariance
         s.rls.may_defer = self.spec.model.kind == "regression" and s.outputs == 1 and not s.guards.constrained
         s.noise.warms_up &= spec.initial_covariance is None and bool(s.prior_std.any())
 
-    def reopen(self, s: "State", chosen: list[int]) -> None:
+    def reopen(self, s: State, chosen: list[int]) -> None:
         rls, identity = s.rls, np.eye(s.parameters)
         upper = identity + rls.upper[: s.parameters]
         information = upper.T @ (rls.information[:, None] * upper)
@@ -99,7 +73,7 @@ class RlsLearner(Learner):
                 rls.upper[i, i + 1 :] = _take_pivot(information, i)[i + 1 :]
         rls.solution[:] = (identity + rls.upper[: s.parameters]) @ s.theta
 
-    def covariance(self, s: "State") -> np.ndarray:
+    def covariance(self, s: State) -> np.ndarray:
         inverse = np.linalg.inv(np.eye(s.parameters) + s.rls.upper[: s.parameters])
         known = s.rls.information > 0
         return (inverse[:, known] / s.rls.information[known]) @ inverse[:, known].T
@@ -113,20 +87,20 @@ def _take_pivot(information: np.ndarray, i: int) -> np.ndarray:
 
 
 @inline
-def reference(s: "State", j: int) -> float:
+def reference(s: State, j: int) -> float:
     """The variance of a row of weight 1. Where ψ depends on θ, the first guesses' large errors must weigh less."""
     return s.noise.level[j] if s.linear or s.literal else 1.0
 
 
 @kernel
-def _fade_sums(s: "State", factor: float) -> None:
+def _fade_sums(s: State, factor: float) -> None:
     for j in range(s.outputs):
         s.rls.residual[j] *= factor
         s.rls.freedom[j] *= factor
 
 
 @kernel
-def start(s: "State") -> None:
+def start(s: State) -> None:
     rls = s.rls
     for i in range(s.parameters):
         clear(rls.upper[i], s.groups)
@@ -143,7 +117,7 @@ def _band(rls: Rls, band: int) -> tuple[Any, Any, Any, Any]:
 
 
 @inline
-def _eliminate(s: "State", psi: Vector) -> float:
+def _eliminate(s: State, psi: Vector) -> float:
     """Fill `rest` and `shares`, and return ψᵀPψ."""
     rls, leverage = s.rls, broadcast(0.0)
     left, rest = lanes(psi), lanes(rls.rest)
@@ -170,19 +144,19 @@ def _eliminate(s: "State", psi: Vector) -> float:
 
 
 @inline
-def defers(s: "State") -> bool:
+def defers(s: State) -> bool:
     return s.rls.may_defer and s.live
 
 
 @inline
-def predict(s: "State", psi: Vector) -> float:
+def predict(s: State, psi: Vector) -> float:
     """For a sample's one ψ, where θ is deferred."""
     _take_in(s, psi)
     return dot(s.rls.rest, s.rls.solution, s.groups)
 
 
 @inline
-def doubt(s: "State", j: int, psi: Vector) -> float:
+def doubt(s: State, j: int, psi: Vector) -> float:
     """σ² ψᵀPψ: infinite in a direction that no sample has shown yet."""
     if not defers(s):
         _take_in(s, psi)
@@ -190,7 +164,7 @@ def doubt(s: "State", j: int, psi: Vector) -> float:
 
 
 @inline
-def _take_in(s: "State", psi: Vector) -> None:
+def _take_in(s: State, psi: Vector) -> None:
     peak, regressor = lanes(s.rls.peak), lanes(psi)
     for g in range(s.groups):
         square = regressor[g] * regressor[g]
@@ -199,7 +173,7 @@ def _take_in(s: "State", psi: Vector) -> None:
 
 
 @inline
-def _rotate_in(s: "State", psi: Vector, target: float, spread: float) -> float:
+def _rotate_in(s: State, psi: Vector, target: float, spread: float) -> float:
     """Add the row that `_eliminate` has seen last, with a weight of 1/spread.
 
     Returns its part of the sum of squares, or −1 if it adds rank.
@@ -250,7 +224,7 @@ def _rotate(upper: Any, g: int, incoming: Any, value: Any, keep: Any, take: Any,
 
 
 @inline
-def _substitute(s: "State", target: Vector, source: Vector) -> None:
+def _substitute(s: State, target: Vector, source: Vector) -> None:
     """target = U⁻¹ source"""
     upper, known = s.rls.upper, lanes(target)
     for band in range(s.groups - 1, -1, -1):
@@ -271,7 +245,7 @@ def _substitute(s: "State", target: Vector, source: Vector) -> None:
 
 
 @kernel
-def _forget(s: "State", j: int, psi: Vector, fitted: float, leverage: float) -> None:
+def _forget(s: State, j: int, psi: Vector, fitted: float, leverage: float) -> None:
     rls = s.rls
     forgetting = math.exp(-s.clock.step / rls.memory) if rls.memory > 0.0 else rls.forgetting
     forgetting = max(forgetting, 1e-3)
@@ -287,7 +261,7 @@ def _forget(s: "State", j: int, psi: Vector, fitted: float, leverage: float) -> 
 
 
 @inline
-def absorb(s: "State", j: int, psi: Vector, measured: float, predicted: float, variance: float, doubt: float) -> None:
+def absorb(s: State, j: int, psi: Vector, measured: float, predicted: float, variance: float, doubt: float) -> None:
     rls, fitted = s.rls, predicted if defers(s) else dot(psi, s.theta, s.groups)
     if rls.forgetting < 1.0 or rls.memory > 0.0:
         _forget(s, j, psi, fitted, doubt / reference(s, j))
@@ -307,26 +281,26 @@ def absorb(s: "State", j: int, psi: Vector, measured: float, predicted: float, v
 
 
 @rare
-def catch_up(s: "State") -> None:
+def catch_up(s: State) -> None:
     _substitute(s, s.theta, s.rls.solution)
     s.rls.deferred = False
 
 
 @kernel
-def accept_theta(s: "State") -> None:
+def accept_theta(s: State) -> None:
     for i in range(s.parameters):
         s.rls.solution[i] = s.theta[i] + dot(s.rls.upper[i], s.theta, s.groups)
 
 
 @kernel
-def level(s: "State", i: int) -> float:
+def level(s: State, i: int) -> float:
     """σ², from the sum of squares."""
     j = output_of(s, i)
     return s.rls.residual[j] / s.rls.freedom[j] if s.rls.freedom[j] >= 1.0 else math.inf
 
 
 @kernel
-def variance(s: "State", i: int) -> float:
+def variance(s: State, i: int) -> float:
     """Pᵢᵢ, leaving U⁻ᵀeᵢ in `rest`."""
     rls = s.rls
     clear(rls.rest, s.groups)
@@ -340,7 +314,7 @@ def variance(s: "State", i: int) -> float:
 
 
 @kernel
-def covariance_column(s: "State", i: int, column: Vector) -> bool:
+def covariance_column(s: State, i: int, column: Vector) -> bool:
     rls = s.rls
     known = 0.0 < variance(s, i) < math.inf
     for j in range(s.parameters):
@@ -350,7 +324,7 @@ def covariance_column(s: "State", i: int, column: Vector) -> bool:
 
 
 @kernel
-def widen(s: "State", i: int, added: float) -> None:
+def widen(s: State, i: int, added: float) -> None:
     """P + q eᵢeᵢᵀ is a row Λeᵢ of weight −1/(1/q + Λᵢᵢ), with Λ the information matrix."""
     rls = s.rls
     clear(s.column, s.groups)
@@ -365,7 +339,7 @@ def widen(s: "State", i: int, added: float) -> None:
 
 
 @kernel
-def reopen(s: "State") -> None:
+def reopen(s: State) -> None:
     """Keep what is known, but let it weigh as a hundredth of a sample."""
     rls = s.rls
     if not s.linear:

@@ -3,14 +3,10 @@
 A model keeps no state of its own. `advance` gives x_next with A and B, and `observe` gives the prediction with C and D.
 """
 
-from typing import TYPE_CHECKING
-
 from thetahat.kernels.models import chain, equations, network, polynomial, regression, stops, transfer
 from thetahat.kernels.models.base import Model
 from thetahat.kernels.native import inline
-
-if TYPE_CHECKING:
-    from thetahat.kernels.state import State
+from thetahat.kernels.state import State
 
 CLASSES = (
     network.NeuralModel,
@@ -30,7 +26,7 @@ MODELS: dict[str, type[Model]] = {
 
 
 @inline
-def evaluate_f(s: "State", step: float) -> None:
+def evaluate_f(s: State, step: float) -> None:
     chain.prepare(s, step)
     if s.model == POLYNOMIAL:
         polynomial.evaluate(s)
@@ -39,7 +35,7 @@ def evaluate_f(s: "State", step: float) -> None:
 
 
 @inline
-def _drive_chain(s: "State", step: float) -> None:
+def _drive_chain(s: State, step: float) -> None:
     evaluate_f(s, step)
     if s.states:
         chain.integrate(s, step)
@@ -48,7 +44,7 @@ def _drive_chain(s: "State", step: float) -> None:
 
 
 @inline
-def advance(s: "State", step: float) -> None:
+def advance(s: State, step: float) -> None:
     if s.model == EQUATIONS:
         equations.advance(s, step)
     elif s.model == TRANSFER:
@@ -58,7 +54,7 @@ def advance(s: "State", step: float) -> None:
 
 
 @inline
-def observe(s: "State", predicts: bool) -> None:
+def observe(s: State, predicts: bool) -> None:
     """Only a regression is ever asked for D alone."""
     if s.model == REGRESSION:
         regression.observe(s, predicts)
@@ -73,7 +69,7 @@ def observe(s: "State", predicts: bool) -> None:
 
 
 @inline
-def restart(s: "State") -> None:
+def restart(s: State) -> None:
     """The state has been forgotten."""
     if s.model == TRANSFER:
         transfer.restart(s)
@@ -82,6 +78,6 @@ def restart(s: "State") -> None:
 
 
 @inline
-def is_stable(s: "State") -> bool:
+def is_stable(s: State) -> bool:
     """Whether the predictor is stable at this θ."""
     return s.model != TRANSFER or s.literal or transfer.is_stable(s)

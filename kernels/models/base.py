@@ -1,16 +1,14 @@
 """What every model tells the estimator about itself."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from thetahat.kernels.expressions.compiler import Tape
 from thetahat.kernels.reports import Derived
 from thetahat.kernels.spec import Parameter, Spec, unknown_name
-
-if TYPE_CHECKING:
-    from thetahat.kernels.state import State
+from thetahat.kernels.state import State
 
 
 class Model:
@@ -58,17 +56,17 @@ class Model:
                 raise ValueError(f"parameters: {unknown_name(name, places, 'parameter')}")
             self.described[places[name]] = parameter
 
-    def configure(self, s: "State") -> None:
+    def configure(self, s: State) -> None:
         raise NotImplementedError
 
-    def build(self, s: "State", rows: np.ndarray, variant: Any) -> None:
+    def build(self, s: State, rows: np.ndarray, variant: Any) -> None:
         """Set the scales, θ and its prior from the archive's rows."""
         raise NotImplementedError
 
-    def derived(self, s: "State", period: float) -> Derived | None:
+    def derived(self, s: State, period: float) -> Derived | None:
         return None
 
-    def scaling(self, s: "State") -> dict[str, list[float]]:
+    def scaling(self, s: State) -> dict[str, list[float]]:
         return {}
 
     def signals_of(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

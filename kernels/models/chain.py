@@ -10,7 +10,7 @@ The full form is a set of chains of one state each, of which the first are the o
 """
 
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -19,34 +19,13 @@ from thetahat.kernels.models.base import Model, centres_and_scales, or_size
 from thetahat.kernels.models.batch import filled
 from thetahat.kernels.models.guesses import chain_guess, full_guess
 from thetahat.kernels.models.stops import find_stops, set_stops
-from thetahat.kernels.native import Block, Indices, Matrix, Table, Vector, inline, rescale, scratch, setting, stored
+from thetahat.kernels.native import Vector, inline, rescale
+from thetahat.kernels.screening.history import lagged
 from thetahat.kernels.spec import ChainSpec, Spec
-from thetahat.kernels.stream.history import lagged
-
-if TYPE_CHECKING:
-    from thetahat.kernels.state import State
+from thetahat.kernels.state import State
 
 # A scaled state this far out has left everything that the model was made for.
 _STATE_LIMIT = 100.0
-
-
-class Chain(Block):
-    length: int = setting()
-    count: int = setting()  # of chains, and so of f's outputs
-    features: int = setting()
-    explicit: bool = setting()
-    tap_ends: Indices = setting("features")
-    tap_sources: Table = setting("taps", 2)  # input, lag
-    delay: Indices = stored("model_inputs")  # added to each of an input's lags
-    tap_weights: Vector = stored("taps")
-    feature_offset: Vector = stored("features")
-    coupling: Vector = stored("states")  # what a period adds to each state, per unit of what drives it
-    observation: Matrix = stored("outputs", "states")
-    centre: Vector = stored("outputs")
-    z: Vector = scratch("arguments")
-    factor: Vector = scratch("chains")  # by which each output of f counts
-    f: Vector = scratch("chains")
-    slope: Matrix = scratch("chains", "states")  # ∂f/∂x
 
 
 class Feature(NamedTuple):
@@ -126,7 +105,7 @@ class ChainModel(Model):
             "chains": self.count,
         }
 
-    def configure(self, s: "State") -> None:
+    def configure(self, s: State) -> None:
         chain, literal = s.chain, self.spec.literal
         chain.length, chain.count, chain.features, chain.explicit = self.length, self.count, len(self.features), literal
         chain.tap_ends[:] = np.cumsum([len(feature.taps) for feature in self.features])
@@ -144,11 +123,11 @@ class ChainModel(Model):
         else:
             s.observer.start_variance[:] = 1.0
 
-    def _weigh_taps(self, s: "State", gains: Any) -> None:
+    def _weigh_taps(self, s: State, gains: Any) -> None:
         pairs = zip(self.features, gains, strict=True)
         s.chain.tap_weights[:] = [gain * weight for feature, gain in pairs for weight in feature.taps.values()]
 
-    def _aim_noise(self, s: "State") -> None:
+    def _aim_noise(self, s: State) -> None:
         """Process noise enters where f does."""
         for c in range(self.channels):
             own, direction = slice(c * self.length, (c + 1) * self.length), s.noise.direction[c]
@@ -166,7 +145,7 @@ class ChainModel(Model):
                 if (ratio := getattr(self.spec.learner, "noise_ratio", None)) is not None:
                     s.noise.ratio[c] = (ratio * effect / s.output_scale[owner]) ** 2
 
-    def build(self, s: "State", rows: np.ndarray, variant: Any) -> None:
+    def build(self, s: State, rows: np.ndarray, variant: Any) -> None:
         u, y = self.signals_of(rows)
         s.chain.delay[:] = variant
         features = self._scale_features(s, u)
@@ -192,13 +171,13 @@ class ChainModel(Model):
         if chain.saturation:
             set_stops(s.stops, find_stops(y))
 
-    def draw(self, s: "State", seed: int) -> None:
+    def draw(self, s: State, seed: int) -> None:
         """Set θ and its prior, with this seed for what is random in them."""
 
-    def start_linear(self, s: "State", guess: np.ndarray) -> None:
+    def start_linear(self, s: State, guess: np.ndarray) -> None:
         """Start f as guess · [z; 1]."""
 
-    def _scale_features(self, s: "State", u: np.ndarray) -> np.ndarray:
+    def _scale_features(self, s: State, u: np.ndarray) -> np.ndarray:
         """Returns their scaled values."""
         past = np.vstack([np.repeat(u[:1], self.lags, axis=0), u]).T.copy()
         values, delay = np.zeros((len(self.features), len(u))), s.chain.delay.tolist()
@@ -213,7 +192,7 @@ class ChainModel(Model):
         s.chain.feature_offset[:] = -centres * gains
         return (values.T - centres) * gains
 
-    def _scale_states(self, s: "State", y: np.ndarray, clean: np.ndarray) -> None:
+    def _scale_states(self, s: State, y: np.ndarray, clean: np.ndarray) -> None:
         """Each state is sized like the difference of the output that it stands for, in units per period."""
         seconds = np.tile(s.period ** np.arange(self.length), self.count)
         sizes = []
@@ -230,7 +209,7 @@ class ChainModel(Model):
         first = self.measurement[:, :: self.length]
         s.chain.centre[:] = first @ np.linalg.pinv(first / s.output_scale[:, None]) @ (s.chain.centre / s.output_scale)
 
-    def scaling(self, s: "State") -> dict[str, list[float]]:
+    def scaling(self, s: State) -> dict[str, list[float]]:
         names = ("delay", "tap_weights", "feature_offset", "coupling", "observation", "centre")
         return {name: getattr(s.chain, name).ravel().tolist() for name in names} | {
             "output_scale": s.output_scale.tolist(),
@@ -240,7 +219,7 @@ class ChainModel(Model):
 
 
 @inline
-def prepare(s: "State", step: float) -> None:
+def prepare(s: State, step: float) -> None:
     """Fill z and `factor` for f."""
     chain, n = s.chain, s.states
     for i in range(n):
@@ -261,13 +240,13 @@ def prepare(s: "State", step: float) -> None:
 
 
 @inline
-def gradient_row(s: "State", q: int) -> Vector:
+def gradient_row(s: State, q: int) -> Vector:
     """Where f is to write factor · ∂f/∂θ for its output q."""
     return s.B[(q + 1) * s.chain.length - 1] if s.states else s.D[q]
 
 
 @inline
-def integrate(s: "State", step: float) -> None:
+def integrate(s: State, step: float) -> None:
     chain, x, x_next, A = s.chain, s.x, s.x_next, s.A
     for q in range(chain.count):
         top = (q + 1) * chain.length - 1
@@ -294,7 +273,7 @@ def integrate(s: "State", step: float) -> None:
 
 
 @inline
-def observe(s: "State") -> None:
+def observe(s: State) -> None:
     chain = s.chain
     for j in range(s.outputs):
         value = chain.centre[j] + (0.0 if s.states else chain.factor[j] * chain.f[j])

@@ -5,7 +5,7 @@ The tape's first registers are θ, x and u. A tangent has a column for each of �
 
 import math
 from collections import Counter
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 import numpy as np
 
@@ -13,24 +13,14 @@ from thetahat.kernels.expressions.compiler import Program, Tape
 from thetahat.kernels.expressions.evaluation import Operation, execute
 from thetahat.kernels.models.base import Model
 from thetahat.kernels.models.integration import integrate, seed_states
-from thetahat.kernels.native import Block, Indices, Vector, inline, kernel, setting
+from thetahat.kernels.native import inline, kernel
+from thetahat.kernels.screening.history import delayed, lagged
 from thetahat.kernels.spec import EquationsSpec, Spec, unknown_name
-from thetahat.kernels.stream.history import delayed, lagged
-
-if TYPE_CHECKING:
-    from thetahat.kernels.state import State
+from thetahat.kernels.state import State
 
 _LONGEST_DELAY = 16_000  # samples
 # Without dt, the history has room for samples at this rate, in Hz, and for this many at least.
 _FASTEST_RATE, _FEWEST_LAGS = 1000, 2000
-
-
-class Equations(Block):
-    start: int = setting()  # of the outputs' program
-    stop: int = setting()
-    results: Indices = setting("outputs")
-    longest_delay: float = setting()
-    delay: Vector = setting("model_inputs")
 
 
 def _check_names(spec: Spec, model: EquationsSpec) -> None:
@@ -106,7 +96,7 @@ class EquationsModel(Model):
     def names(self) -> list[str]:
         return list(self.equations.parameters)
 
-    def configure(self, s: "State") -> None:
+    def configure(self, s: State) -> None:
         model, equations, integration, d = self.equations, s.equations, s.integration, self.size
         equations.start, equations.stop = self.readings.start, self.readings.stop
         integration.start, integration.stop = self.rates.start, self.rates.stop
@@ -133,7 +123,7 @@ class EquationsModel(Model):
 
 
 @inline
-def _load(s: "State", step: float) -> None:
+def _load(s: State, step: float) -> None:
     """θ, and the inputs as they act over the last `step` seconds."""
     values = s.tape.values
     for i in range(s.parameters):
@@ -147,7 +137,7 @@ def _load(s: "State", step: float) -> None:
 
 
 @kernel
-def restart(s: "State") -> None:
+def restart(s: State) -> None:
     """Nothing is learned until the delayed inputs are ones that were seen."""
     if s.equations.longest_delay > 0.0 and not s.frozen:
         samples = int(min(s.equations.longest_delay / s.clock.usual, s.history.mask)) + 1
@@ -155,13 +145,13 @@ def restart(s: "State") -> None:
 
 
 @inline
-def advance(s: "State", step: float) -> None:
+def advance(s: State, step: float) -> None:
     _load(s, step)
     integrate(s, step)
 
 
 @inline
-def observe(s: "State") -> None:
+def observe(s: State) -> None:
     tape, equations, d = s.tape, s.equations, s.parameters
     if not s.direct:
         for j in range(s.outputs):

@@ -6,13 +6,9 @@ Either halves a substep whose estimated error is too large, as it is where f ben
 """
 
 import math
-from typing import TYPE_CHECKING
 
 from thetahat.kernels.expressions.evaluation import execute
 from thetahat.kernels.native import (
-    Block,
-    Indices,
-    Matrix,
     Vector,
     add_scaled,
     clear,
@@ -21,12 +17,8 @@ from thetahat.kernels.native import (
     kernel,
     lanes,
     rescale,
-    scratch,
-    setting,
 )
-
-if TYPE_CHECKING:
-    from thetahat.kernels.state import State
+from thetahat.kernels.state import State
 
 # In time constants of the fastest mode.
 _LONGEST_SUBSTEP = 0.5
@@ -46,25 +38,8 @@ _SDIRK = (
 )
 
 
-class Integration(Block):
-    start: int = setting()  # of f's program
-    stop: int = setting()
-    groups: int = setting()  # of a tangent
-    results: Indices = setting("states")
-    tangent: Matrix = scratch("states", "tangents")  # of x_next
-    start_state: Vector = scratch("states")  # of the substep
-    start_tangent: Matrix = scratch("states", "tangents")
-    rates: Matrix = scratch(4, "states")  # of Runge-Kutta's stages
-    # Four rows for each state: SDIRK's three stages, and the base of the one that is being solved.
-    stages: Vector = scratch("stage_rows")
-    stage_tangents: Matrix = scratch("stage_rows", "tangents")
-    system: Matrix = scratch("states", "states")
-    point: Vector = scratch("states")
-    residual: Vector = scratch("states")
-
-
 @inline
-def seed_states(s: "State", x: Vector) -> None:
+def seed_states(s: State, x: Vector) -> None:
     """Load x, as the variables that tangents are taken by."""
     for i in range(s.states):
         register = s.parameters + i
@@ -74,18 +49,18 @@ def seed_states(s: "State", x: Vector) -> None:
 
 
 @inline
-def _evaluate(s: "State") -> None:
+def _evaluate(s: State) -> None:
     tape, work = s.tape, s.integration
     execute(tape.code, work.start, work.stop, tape.values, tape.points, tape.tangents, work.groups)
 
 
 @inline
-def _jacobian(s: "State", i: int, j: int) -> float:
+def _jacobian(s: State, i: int, j: int) -> float:
     return s.tape.tangents[s.integration.results[i], s.parameters + j]
 
 
 @kernel
-def _fastest_rate(s: "State") -> float:
+def _fastest_rate(s: State) -> float:
     """About the spectral radius of |∂f/∂x|, by power iteration, which the states' units do not change."""
     n, vector, product = s.states, s.integration.point, s.integration.residual
     if n == 1:
@@ -109,7 +84,7 @@ def _fastest_rate(s: "State") -> float:
 
 
 @inline
-def _excess(s: "State", i: int, error: float, travel: float) -> float:
+def _excess(s: State, i: int, error: float, travel: float) -> float:
     """State i's error over what is allowed: a share of how far it moves in this sample, or rounding."""
     start, end = s.x[i], s.x_next[i]
     excess = abs(error) / (_TOLERANCE * max(travel, abs(end - start)) + 1e-9 * abs(start) + 1e-100)
@@ -117,7 +92,7 @@ def _excess(s: "State", i: int, error: float, travel: float) -> float:
 
 
 @kernel
-def _explicit_error(s: "State", step: float) -> float:
+def _explicit_error(s: State, step: float) -> float:
     """By the third-order result that the rates at the end give. That evaluation also leaves ∂f/∂x there."""
     work, k, worst = s.integration, s.integration.rates, 0.0
     seed_states(s, s.x_next)
@@ -132,7 +107,7 @@ def _explicit_error(s: "State", step: float) -> float:
 
 
 @inline
-def _runge_kutta(s: "State", step: float, evaluated: bool) -> float:
+def _runge_kutta(s: State, step: float, evaluated: bool) -> float:
     """Returns the error, over what is allowed."""
     work, tape, n, groups = s.integration, s.tape, s.states, s.integration.groups
     for i in range(n):
@@ -164,7 +139,7 @@ def _runge_kutta(s: "State", step: float, evaluated: bool) -> float:
 
 
 @kernel
-def _solve(s: "State", first_row: int) -> None:
+def _solve(s: State, first_row: int) -> None:
     """Apply the inverse of `system` to `residual` and to n rows of `stage_tangents`, by Gauss-Jordan elimination."""
     work, n, groups = s.integration, s.states, s.integration.groups
     system, residual, rows = work.system, work.residual, work.stage_tangents
@@ -188,14 +163,14 @@ def _solve(s: "State", first_row: int) -> None:
 
 
 @kernel
-def _fill_system(s: "State", step: float) -> None:
+def _fill_system(s: State, step: float) -> None:
     for i in range(s.states):
         for j in range(s.states):
             s.integration.system[i, j] = (i == j) - step * _jacobian(s, i, j)
 
 
 @kernel
-def _implicit_stage(s: "State", step: float, own: int) -> bool:
+def _implicit_stage(s: State, step: float, own: int) -> bool:
     """Solve Y = base + step · f(Y) by Newton's method, into `point`, with Y's tangents in the rows from `own`."""
     work, n, base = s.integration, s.states, 3 * s.states
     for _ in range(_NEWTON_STEPS):
@@ -218,7 +193,7 @@ def _implicit_stage(s: "State", step: float, own: int) -> bool:
 
 
 @kernel
-def _sdirk(s: "State", step: float, last_resort: bool) -> float:
+def _sdirk(s: State, step: float, last_resort: bool) -> float:
     """Returns the error, over what is allowed."""
     work, n, groups, base = s.integration, s.states, s.integration.groups, 3 * s.states
     stages, tangents, worst = work.stages, work.stage_tangents, 0.0
@@ -250,7 +225,7 @@ def _sdirk(s: "State", step: float, last_resort: bool) -> float:
 
 
 @inline
-def integrate(s: "State", step: float) -> None:
+def integrate(s: State, step: float) -> None:
     """Fill x_next, A and B. θ and u are in their registers."""
     work, n, d = s.integration, s.states, s.parameters
     seed_states(s, s.x)

@@ -6,34 +6,19 @@ weights, its bias, then its linear path.
 """
 
 from itertools import pairwise
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 import numpy as np
 
 from thetahat.kernels.expressions.compiler import Tape
 from thetahat.kernels.models.activations import ACTIVATIONS, activate
 from thetahat.kernels.models.chain import ChainModel, gradient_row, lag_features
-from thetahat.kernels.native import Block, Indices, Matrix, dot, inline, lanes, rescale, scratch, setting
+from thetahat.kernels.native import dot, inline, lanes, rescale
 from thetahat.kernels.spec import NeuralSpec, Spec
-
-if TYPE_CHECKING:
-    from thetahat.kernels.state import State
+from thetahat.kernels.state import State
 
 # Prior stds on scaled signals. The linear path is freest, so that the units learn only what it cannot.
 _OUTPUT_STD, _HIDDEN_STD = 0.3, 0.2
-
-
-class Network(Block):
-    layers: int = setting()
-    activation: int = setting()
-    linear: int = setting()  # how many of z the linear path sees
-    row: int = setting()  # the length of an output's row
-    widths: Indices = setting("levels")  # of a₀ and each layer
-    starts: Indices = setting("levels")  # in θ, of each layer and then the output rows
-    masks: Matrix = setting("levels", "widest")
-    values: Matrix = scratch("levels", "widest")
-    slopes: Matrix = scratch("levels", "widest")
-    deltas: Matrix = scratch("levels", "widest")
 
 
 class NeuralModel(ChainModel):
@@ -84,7 +69,7 @@ class NeuralModel(ChainModel):
     def places(self) -> np.ndarray:
         return np.concatenate([places.ravel() for places in self._blocks().values()])
 
-    def configure(self, s: "State") -> None:
+    def configure(self, s: State) -> None:
         super().configure(s)
         network = s.network
         network.layers, network.activation = len(self.widths) - 1, ACTIVATIONS.index(self.neural.activation)
@@ -97,7 +82,7 @@ class NeuralModel(ChainModel):
         network.masks[:] = np.arange(self.sizes["widest"]) < np.array(self.widths)[:, None]
         self.draw(s, self.neural.seed)
 
-    def draw(self, s: "State", seed: int) -> None:
+    def draw(self, s: State, seed: int) -> None:
         random = np.random.default_rng(seed)
         for layer, (before, width) in enumerate(pairwise(self.widths)):
             sizes = np.repeat([0.7 / np.sqrt(max(before, 1))] * before + [0.7], width)
@@ -109,13 +94,13 @@ class NeuralModel(ChainModel):
         if self.neural.initial is not None:
             s.theta[self.places] = self.neural.initial
 
-    def start_linear(self, s: "State", guess: np.ndarray) -> None:
+    def start_linear(self, s: State, guess: np.ndarray) -> None:
         rows = s.theta[self.starts[-1] :].reshape(self.count, self.row)
         rows[:, self.widths[-1] :] = np.roll(guess, 1, axis=1)
 
 
 @inline
-def evaluate(s: "State") -> None:
+def evaluate(s: State) -> None:
     """f, ∂f/∂x and factor · ∂f/∂θ at z."""
     network, chain, theta, layers = s.network, s.chain, s.theta, s.network.layers
     for layer in range(layers):

@@ -8,7 +8,7 @@ an earlier term times one argument, which gives all the values in one pass, and 
 import math
 from collections import Counter
 from itertools import combinations_with_replacement
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -16,29 +16,15 @@ from thetahat.kernels.expressions.compiler import Tape
 from thetahat.kernels.models.base import centres_and_scales, or_size
 from thetahat.kernels.models.chain import ChainModel, gradient_row, lag_features
 from thetahat.kernels.models.regression import WIDE_PRIOR
-from thetahat.kernels.native import Block, Indices, Vector, dot, kernel, scratch, setting, stored
+from thetahat.kernels.native import dot, kernel
 from thetahat.kernels.spec import PolynomialSpec, Spec
-
-if TYPE_CHECKING:
-    from thetahat.kernels.state import State
+from thetahat.kernels.state import State
 
 MOST_PARAMETERS = 2000
 # The prior std of a curved term, beside 1 for a straight one, were the signals centred and scaled.
 _CURVED_STD = 0.3
 # Where they are, each further degree shrinks the prior std by this factor.
 _SCALED_DECAY = 0.07
-
-
-class Polynomial(Block):
-    terms: int = setting()
-    parent: Indices = setting("terms")
-    argument: Indices = setting("terms")  # by which the parent is multiplied
-    centre: Vector = stored("states")  # a state in the user's units is centre + scale · x
-    scale: Vector = stored("states")
-    size: Vector = stored("chains")  # of each output of f, in the user's units
-    values: Vector = scratch("terms")
-    adjoints: Vector = scratch("terms")
-    slopes: Vector = scratch("arguments")
 
 
 class PolynomialModel(ChainModel):
@@ -84,7 +70,7 @@ class PolynomialModel(ChainModel):
         owners = self.state_names if self.full else self.spec.outputs
         return names if self.count == 1 else [f"{owner}.{name}" for owner in owners for name in names]
 
-    def configure(self, s: "State") -> None:
+    def configure(self, s: State) -> None:
         super().configure(s)
         polynomial, places = s.polynomial, {term: k for k, term in enumerate(self.terms)}
         polynomial.terms, polynomial.scale[:], polynomial.size[:] = len(self.terms), 1.0, 1.0
@@ -98,11 +84,11 @@ class PolynomialModel(ChainModel):
         if self.polynomial.initial is not None:
             s.theta[:] = self.polynomial.initial
 
-    def _keep_features_raw(self, s: "State", period: float) -> None:
+    def _keep_features_raw(self, s: State, period: float) -> None:
         self._weigh_taps(s, [period ** -max(feature.taps) for feature in self.features])
         s.chain.feature_offset[:] = 0.0
 
-    def build(self, s: "State", rows: np.ndarray, variant: Any) -> None:
+    def build(self, s: State, rows: np.ndarray, variant: Any) -> None:
         super().build(s, rows, variant)
         if self.polynomial.scaled:
             return
@@ -122,7 +108,7 @@ class PolynomialModel(ChainModel):
         s.unit[:] = np.clip(np.outer(sizes, unit), 1e-100, 1e50).ravel()
         s.prior_std[:] = np.clip(np.outer(sizes, std) * (WIDE_PRIOR if self.linear else 1.0), 1e-100, 1e50).ravel()
 
-    def start_linear(self, s: "State", guess: np.ndarray) -> None:
+    def start_linear(self, s: State, guess: np.ndarray) -> None:
         """In the user's units only the full form needs a guess, to tell its hidden states apart."""
         if self.polynomial.scaled:
             s.theta.reshape(self.count, -1)[:, : guess.shape[1]] = np.roll(guess, 1, axis=1)
@@ -135,7 +121,7 @@ class PolynomialModel(ChainModel):
             linear = np.c_[guess @ offsets, guess[:, :-1] * slopes] * polynomial.size[:, None]
             s.theta.reshape(self.count, -1)[:, : linear.shape[1]] = linear
 
-    def _read_state_scales(self, s: "State") -> None:
+    def _read_state_scales(self, s: State) -> None:
         """What the chain's scaling amounts to in the user's units."""
         steps = s.chain.coupling.reshape(self.count, self.length) / s.period
         ratios = np.cumprod(np.c_[np.ones(self.count), steps], axis=1)
@@ -169,14 +155,14 @@ class PolynomialModel(ChainModel):
             unit = 1 / np.prod(np.hypot(centres, spreads) ** powers, axis=1)
             return np.nan_to_num(unit, posinf=1e100), np.nan_to_num(std, posinf=1e100)
 
-    def scaling(self, s: "State") -> dict[str, list[float]]:
+    def scaling(self, s: State) -> dict[str, list[float]]:
         if self.polynomial.scaled:
             return super().scaling(s)
         return {"state_centre": s.polynomial.centre.tolist(), "state_scale": s.polynomial.scale.tolist()}
 
 
 @kernel
-def evaluate(s: "State") -> None:
+def evaluate(s: State) -> None:
     """f, ∂f/∂x and factor · ∂f/∂θ at z."""
     polynomial, chain, z, terms = s.polynomial, s.chain, s.chain.z, s.polynomial.terms
     values, adjoints, slopes = polynomial.values, polynomial.adjoints, polynomial.slopes

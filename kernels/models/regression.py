@@ -4,26 +4,20 @@ The offset comes first in the kernels' θ. Eliminating it first centres the othe
 an input that never moves, the constant part of y.
 """
 
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import numpy as np
 
 from thetahat.kernels.expressions.compiler import Tape
 from thetahat.kernels.models.base import Model, centres_and_scales, or_size
-from thetahat.kernels.native import Block, dot, inline, lanes, setting
+from thetahat.kernels.native import dot, inline, lanes
 from thetahat.kernels.native.lanes import group_of
+from thetahat.kernels.screening.history import lagged
 from thetahat.kernels.spec import RegressionSpec, Spec
-from thetahat.kernels.stream.history import lagged
-
-if TYPE_CHECKING:
-    from thetahat.kernels.state import State
+from thetahat.kernels.state import State
 
 # A prior this many times wider than the data suggest has no say.
 WIDE_PRIOR = 30.0
-
-
-class Regression(Block):
-    offset: int = setting()
 
 
 def coefficient_sizes(u: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, float, float]:
@@ -57,10 +51,10 @@ class RegressionModel(Model):
     def places(self) -> np.ndarray:
         return np.roll(np.arange(self.size).reshape(len(self.spec.outputs), self.row), -self.offset, axis=1).ravel()
 
-    def configure(self, s: "State") -> None:
+    def configure(self, s: State) -> None:
         s.regression.offset, s.direct = self.offset, True
 
-    def build(self, s: "State", rows: np.ndarray, variant: Any) -> None:
+    def build(self, s: State, rows: np.ndarray, variant: Any) -> None:
         u, y = self.signals_of(rows)
         for j in range(s.outputs):
             gains, scale, reach = coefficient_sizes(u, y[:, j])
@@ -70,7 +64,7 @@ class RegressionModel(Model):
 
 
 @inline
-def observe(s: "State", predicts: bool) -> None:
+def observe(s: State, predicts: bool) -> None:
     u, offset, width = lagged(s.history, 0), s.regression.offset, s.history.width
     for j in range(s.outputs):
         start = j * (width + offset)

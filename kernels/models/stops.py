@@ -4,25 +4,15 @@ A step that would pass a stop is cut short, as if f had been just large enough t
 stop too, it says nothing of θ. If the reading has left the stop, the derivatives are kept, to correct the model.
 """
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
-from thetahat.kernels.native import Block, Vector, add_scaled, kernel, stored
-from thetahat.kernels.stream.signals import ABSURD
-
-if TYPE_CHECKING:
-    from thetahat.kernels.state import State
+from thetahat.kernels.native import add_scaled, kernel
+from thetahat.kernels.screening.signals import ABSURD
+from thetahat.kernels.state import State
+from thetahat.kernels.state.models import Stops
 
 # A reading within this share of the range counts as at the stop.
 _NEAR = 0.002
-
-
-class Stops(Block):
-    active: bool = stored()
-    low: Vector = stored("outputs")
-    high: Vector = stored("outputs")
-    near: Vector = stored("outputs")
 
 
 def find_stops(y: np.ndarray) -> np.ndarray:
@@ -47,7 +37,7 @@ def set_stops(stops: Stops, found: np.ndarray) -> None:
 
 
 @kernel
-def hold_at_stops(s: "State") -> None:
+def hold_at_stops(s: State) -> None:
     chain, stops = s.chain, s.stops
     for j in range(s.outputs):
         head, direction = j * chain.length, s.noise.direction[j]

@@ -8,20 +8,18 @@ registers, and e is process noise, so the observer gives the usual predictor, an
 """
 
 from enum import IntEnum
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import numpy as np
 
 from thetahat.kernels.expressions.compiler import Tape
 from thetahat.kernels.models.base import Model
 from thetahat.kernels.models.regression import WIDE_PRIOR, coefficient_sizes
-from thetahat.kernels.native import Block, Indices, Table, Vector, clear, inline, kernel, scratch, setting
+from thetahat.kernels.native import clear, inline, kernel
 from thetahat.kernels.reports import Derived
+from thetahat.kernels.screening.history import lagged
 from thetahat.kernels.spec import Spec, TransferSpec
-from thetahat.kernels.stream.history import lagged
-
-if TYPE_CHECKING:
-    from thetahat.kernels.state import State
+from thetahat.kernels.state import State
 
 
 class Source(IntEnum):
@@ -29,16 +27,6 @@ class Source(IntEnum):
     PAST_NOISE = 1
     INPUT = 2
     CONSTANT = 3
-
-
-class Transfer(Block):
-    signal_branches: int = setting()
-    polynomials: int = setting()
-    terms: Table = setting("d", 4)  # target state (−1: the output), source, index, lag
-    is_head: Indices = setting("states")
-    branches: Table = setting("branches", 2)  # first state, length; those that carry the signal come first
-    must_be_stable: Table = setting("polynomials", 2)  # first parameter, length
-    reflected: Vector = scratch("d")
 
 
 class TransferModel(Model):
@@ -113,7 +101,7 @@ class TransferModel(Model):
     def places(self) -> np.ndarray:
         return np.roll(np.arange(self.size), -self.offset)
 
-    def configure(self, s: "State") -> None:
+    def configure(self, s: State) -> None:
         transfer, noise = s.transfer, s.noise
         transfer.signal_branches, transfer.polynomials = self.signal_branches, len(self.stable)
         transfer.terms[:] = [term for terms in self.terms.values() for term in terms]
@@ -129,7 +117,7 @@ class TransferModel(Model):
             noise.measured, noise.adaptive[-1], noise.ratio[-1] = 0.0, 0, 1.0
             noise.direction[-1, [head for head in (self.noisy, self.innovation) if head < s.states]] = 1.0
 
-    def build(self, s: "State", rows: np.ndarray, variant: Any) -> None:
+    def build(self, s: State, rows: np.ndarray, variant: Any) -> None:
         u, y = self.signals_of(rows)
         gains, _, reach = coefficient_sizes(u, y[:, 0])
         s.prior_std[:] = np.where(np.isin(self.letters, ("c", "d")), 0.5, 3.0)
@@ -142,7 +130,7 @@ class TransferModel(Model):
             s.unit[self.letters == letter] = sizes
             s.prior_std[self.letters == letter] = sizes * (WIDE_PRIOR if self.linear else 3.0)
 
-    def derived(self, s: "State", period: float) -> Derived:
+    def derived(self, s: State, period: float) -> Derived:
         numerators = np.split(s.theta[self.letters == "b"], np.cumsum(self.nb)[:-1])
         tails = np.split(s.theta[self.letters == "f"], np.cumsum(self.nf)[:-1])
         denominators = [np.r_[1.0, tail] for tail in (tails if self.output_error else [s.theta[self.letters == "a"]])]
@@ -159,7 +147,7 @@ class TransferModel(Model):
 
 
 @inline
-def advance(s: "State") -> None:
+def advance(s: State) -> None:
     transfer = s.transfer
     for i in range(s.states):
         if transfer.is_head[i]:
@@ -181,7 +169,7 @@ def advance(s: "State") -> None:
 
 
 @inline
-def observe(s: "State") -> None:
+def observe(s: State) -> None:
     value = 0.0
     if s.direct:
         value, s.D[0, 0] = s.theta[0], s.free[0]
@@ -191,7 +179,7 @@ def observe(s: "State") -> None:
 
 
 @kernel
-def restart(s: "State") -> None:
+def restart(s: State) -> None:
     """Each signal branch stands still at an unknown level, and the noise's past is zero."""
     clear(s.x, s.state_groups)
     for branch in range(s.transfer.signal_branches):
@@ -202,7 +190,7 @@ def restart(s: "State") -> None:
 
 
 @kernel
-def is_stable(s: "State") -> bool:
+def is_stable(s: State) -> bool:
     """Whether C and each F have all their roots inside the unit circle, by the Schur-Cohn test."""
     a = s.transfer.reflected
     for polynomial in range(s.transfer.polynomials):

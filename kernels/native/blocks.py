@@ -62,8 +62,8 @@ class Field:
 class Part:
     """A block within a block. Each block class has one place in the whole state."""
 
-    def __init__(self, kind: type["Block"]) -> None:
-        self.kind = kind
+    def __init__(self, kind: type["Block"], writer: str) -> None:
+        self.kind, self.writer = kind, writer
 
     def __get__(self, block: "Block", owner: type) -> "Block":
         return self.kind(block.buffer, block.integers, block.layout)
@@ -81,8 +81,8 @@ def scratch(*dimensions: str | int) -> Any:
     return Field(dimensions)
 
 
-def part(kind: type["Block"]) -> Any:
-    return Part(kind)
+def part(kind: type["Block"], writer: str) -> Any:
+    return Part(kind, writer)
 
 
 class Block:

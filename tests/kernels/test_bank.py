@@ -3,7 +3,7 @@ import pytest
 
 from tests.plants import lag, lag_spec
 from thetahat.kernels import Bank, Estimator
-from thetahat.kernels.recursion import Recursion
+from thetahat.kernels.driver.recursion import Recursion
 
 KINDS = ["neural", "arx", "regression", "neural"]
 

@@ -1,14 +1,14 @@
 import numpy as np
 import pytest
 
-from tests.kernels.test_auto import SPEC, free_run_error, plant
+from tests.kernels.auto.test_auto import SPEC, free_run_error, plant
 from tests.plants import lag, lag_spec, valve, valve_spec
 from thetahat.kernels import Estimator
 from thetahat.kernels.auto.rating import trial
-from thetahat.kernels.descent import _linearise
 from thetahat.kernels.models.batch import accumulate, products, solve_positive
 from thetahat.kernels.passes import fit
-from thetahat.kernels.stream.archive import archived_rows
+from thetahat.kernels.refit.descent import _linearise
+from thetahat.kernels.screening.archive import archived_rows
 
 
 def rows(u, y, *_):

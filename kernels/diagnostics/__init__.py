@@ -1,1 +1,0 @@
-"""What the data can support: excitation, fit, change, and the verdicts and events drawn from them."""

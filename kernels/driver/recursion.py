@@ -1,0 +1,247 @@
+"""One model under one learner: its state, and the work on it that is too rare to need a kernel."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from thetahat.kernels.engine import snapshot
+from thetahat.kernels.engine.assembly import assembly_for
+from thetahat.kernels.engine.copies import carry, frozen, started
+from thetahat.kernels.engine.loop import Task, perform, run
+from thetahat.kernels.journal.events import Happening
+from thetahat.kernels.learners.guards import SOUND
+from thetahat.kernels.models.base import Model
+from thetahat.kernels.readout import reading
+from thetahat.kernels.refit.replay import FreeRuns, build, replay
+from thetahat.kernels.reports import Diagnostics, Estimate, Export
+from thetahat.kernels.screening.archive import archived_rows, forget_before
+from thetahat.kernels.spec import Spec, unknown_name
+from thetahat.kernels.state import State
+from thetahat.kernels.state.journal import KEPT
+from thetahat.kernels.state.screening import SEGMENTS
+
+# These describe the stream rather than the model, and so outlive a rebuild.
+STREAM_PARTS = ("signals", "clock", "admission", "archive", "counts", "events", "alerts")
+# A model is challenged by new ones at doubling ages, up to this many samples after its range last grew.
+_LAST_CHALLENGE = 2048
+# A challenger, or a less plain variant, must cut the free run's squared error to this share.
+_CLEAR_WIN = 0.9
+# One model for two parts of the archive has this many times the squared error of one for each.
+_AT_ODDS = 10.0
+_RUN_LENGTH, _RUN_START = 256, 8
+
+
+def has_grown(s: State) -> bool:
+    """Whether a signal's range has doubled since the model was built."""
+    watched = (s.signals.modelled == 1) | (np.arange(s.inputs + s.outputs) >= s.inputs)
+    return bool((s.signals.high - s.signals.low > 2 * s.review.built_span)[watched].any())
+
+
+def hand_over(live: State, successor: State) -> None:
+    """Put a state that has replayed the archive up to now into the live stream."""
+    carry(live, successor, (*STREAM_PARTS, "review.built_span", "review.grown_at", "sensors", "drift"))
+    successor.drift.mark_variance[:] = 0.0
+    successor.counts.rebuilds += live.built
+    successor.sensors.anchored[:], successor.fit.horizon = 1, 0
+
+
+def note_event(s: State, happening: Happening, subject: int) -> None:
+    slot = s.events.count % KEPT
+    s.events.entries[slot], s.events.times[slot] = (s.counts.samples, happening, subject), s.clock.time
+    s.events.count += 1
+
+
+class Recursion:
+    next_work: float = np.inf
+
+    def __init__(self, spec: Spec) -> None:
+        self.assembly = assembly_for(spec)
+        self.spec, self.state = self.assembly.spec, started(self.assembly.new_state())
+
+    @property
+    def model(self) -> Model:
+        return self.assembly.model
+
+    @property
+    def cost(self) -> float:
+        """Roughly, the microseconds that a sample takes."""
+        s = self.state
+        quadratic = s.parameters**2 / 4000 if self.assembly.learner.has_covariance else 0.0
+        return 0.2 + quadratic + (s.parameters + s.states) * (1 + s.states) / 500 + len(s.tape.code) / 40 + s.scaled
+
+    @property
+    def nbytes(self) -> int:
+        return self.state.buffer.nbytes
+
+    def stored(self) -> dict[str, np.ndarray]:
+        return self.state.stored_views()
+
+    def restore(self, arrays: Mapping[str, bytes]) -> None:
+        snapshot.fill(self.state.stored_views(), arrays)
+
+    def update_rows(self, rows: np.ndarray, out: np.ndarray, opens_record: bool = False) -> None:
+        s = self.state
+        if opens_record and s.counts.samples and len(rows):
+            s.started = False
+            self.update_rows(rows[:1], out[:1])
+            s, rows, out = self.state, rows[1:], out[1:]
+            if s.scaled and s.live:
+                archive = s.archive
+                row = archive.values.reshape(SEGMENTS, archive.length, -1)[
+                    archive.slot, (archive.count - 1) % archive.length
+                ]
+                row[-2] = -s.clock.usual
+        while done := run(s.handle, rows, out):
+            self.attend()
+            s, rows, out = self.state, rows[done:], out[done:]
+
+    def attend(self) -> None:
+        """Do what the loop has stopped for."""
+        if self.state.signals.spoiled:
+            self._start_over()
+            note_event(self.state, Happening.OUTLIERS, -1)
+        else:
+            self._rebuild()
+
+    def _start_over(self) -> None:
+        self._replace(started(self.assembly.new_state()))
+
+    def assessed(self) -> State:
+        """A copy whose stds and verdicts include the samples since the last window."""
+        s = self.state.copy()
+        perform(s.handle, Task.ASSESS)
+        return s
+
+    def estimate(self) -> Estimate:
+        return reading.estimate(self.assembly, self.assessed())
+
+    def diagnostics(self) -> Diagnostics:
+        return reading.diagnostics(self.assembly, self.assessed())
+
+    def export(self) -> Export:
+        return reading.export(self.assembly, self.assessed())
+
+    def frozen(self) -> State:
+        return frozen(self.state)
+
+    def run_frozen(self, s: State, u: np.ndarray, y_start: np.ndarray, with_spread: bool = False) -> np.ndarray:
+        rows = np.full((len(u), s.inputs + s.outputs + 2), np.nan)
+        rows[:, : s.inputs], rows[: len(y_start), s.inputs : -2], rows[:, -1] = u, y_start, 0.0
+        return self.run_rows(s, rows, with_spread)
+
+    def run_rows(self, s: State, rows: np.ndarray, with_spread: bool = False) -> np.ndarray:
+        out = np.empty((len(rows), s.outputs * (1 + with_spread)))
+        # A model that is not built yet holds the last reading, and is as unsure as the readings are spread. If they
+        # have not moved, it knows nothing.
+        spans = (s.signals.high - s.signals.low)[s.inputs :][: s.outputs * with_spread]
+        out[:, s.outputs :] = np.where(spans > 0, spans, SOUND**0.5)
+        run(s.handle, rows, out)
+        return out
+
+    def forecast(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        out = self.run_frozen(self.frozen(), u, np.empty((0, len(self.spec.outputs))), with_spread=True)
+        return out[:, : len(self.spec.outputs)], out[:, len(self.spec.outputs) :]
+
+    def simulate(self, u: np.ndarray, y_start: np.ndarray) -> np.ndarray:
+        return self.simulate_with(self.frozen(), u, y_start)
+
+    def simulate_with(self, s: State, u: np.ndarray, y_start: np.ndarray) -> np.ndarray:
+        return self.run_frozen(self.for_another_record(s, len(y_start) > 0), u, y_start)
+
+    def for_another_record(self, s: State, has_readings: bool) -> State:
+        s.x[:], s.started, s.signals.seen[:], s.signals.wrapped[:] = s.guards.x_start, False, 0, 0.0
+        s.signals.low[:], s.signals.high[:], s.guards.diverged = 0.0, 0.0, False
+        # Even a literal model needs the filter here, to find the state that the first outputs imply.
+        s.literal, s.sampled = False, s.sampled and not s.literal
+        if self.spec.literal and not s.observer.active and s.states and has_readings:
+            s.observer.active, s.observer.start_variance[:], s.noise.ratio[:] = True, 1e6 * s.noise.level[0], 0.0
+            s.observer.reads_first, s.noise.adaptive[:] = False, 0
+        return s
+
+    def _trained(self, rows: np.ndarray, variant: Any) -> State:
+        s = build(self.assembly, self.assembly.new_state(), self.state, rows, variant)
+        for _ in range(self.model.passes):
+            replay(s, rows)
+        return s
+
+    def _forget_former_plant(self) -> None:
+        """Drop the archive's rows from before a drift, or before a change that no one model can span.
+
+        A model that only meets its limits reports a change too, and is then served best by all the rows.
+        """
+        live, archive, split = self.state, self.state.archive, self.state.review.changed_at
+        if live.drift.walk.any():
+            forget_before(archive, max(archive.first, archive.count - 2 * archive.length))
+        # A change is found some time after it happens.
+        surely_before = max(split - 2 * archive.length, split // 2)
+        parts = archived_rows(archive), archived_rows(archive, 0, surely_before), archived_rows(archive, split)
+        if min(np.count_nonzero(rows[:, -1]) for rows in parts) < 2 * _RUN_START:
+            return
+        tests = [FreeRuns(live, rows, _RUN_START, _RUN_LENGTH, live.output_scale.tolist()) for rows in parts]
+        together, *apart = (
+            min(test.mean_square(test.errors(frozen(self._trained(rows, variant)))) for variant in self.model.variants)
+            for rows, test in zip(parts, tests, strict=True)
+        )
+        if together > _AT_ODDS * max(apart):
+            forget_before(archive, split)
+
+    def _rebuild(self) -> None:
+        live = self.state
+        self._forget_former_plant()
+        rows, spans, grown = archived_rows(live.archive), live.signals.high - live.signals.low, has_grown(live)
+        test = FreeRuns(live, rows, _RUN_START, _RUN_LENGTH)
+        best, lowest = live, np.inf if grown else test.mean_square(test.errors(frozen(live)))
+        if np.count_nonzero(rows[:, -1]) >= _RUN_START:
+            for variant in self.model.variants:
+                challenger = self._trained(rows, variant)
+                error = test.mean_square(test.errors(frozen(challenger)))
+                if error < _CLEAR_WIN * lowest or (grown and best is live):
+                    best, lowest = challenger, error
+        if best is not live:
+            hand_over(live, best)
+            if grown:
+                best.review.built_span, best.review.grown_at = spans, best.archive.count
+        age = best.archive.count - best.review.grown_at
+        wait = max(age, 16, len(rows) // 8)
+        if grown and best is live:
+            best.review.build_at = best.archive.count + 16
+        else:
+            best.review.build_at = best.archive.count + wait if age < _LAST_CHALLENGE else 0
+        self.state = best
+
+    def _replace(self, new: State) -> None:
+        """Go on with another state, in the same stream."""
+        live = self.state
+        stream = ("clock", "counts", "events", "alerts", "admission.true_for", "signals.age", "signals.interval")
+        carry(live, new, (*stream, "sensors.accepted", "sensors.previous"))
+        seen = live.signals.seen == 1
+        new.signals.value[seen], new.signals.wrapped[seen] = live.signals.value[seen], live.signals.wrapped[seen]
+        new.started &= self.spec.literal
+        new.signals.novel_until = new.fit.horizon = 0
+        self.state = new
+
+    def reset(self, parameters: Iterable[str] | None) -> None:
+        if parameters is None:
+            self._start_over()
+            note_event(self.state, Happening.RESET, -1)
+            for alert in np.flatnonzero(self.state.alerts.raised).tolist():
+                note_event(self.state, Happening.ALERT_CLEARED, alert)
+            self.state.alerts.raised[:], self.state.alerts.true_for[:] = 0, -1.0
+            return
+        places = dict(zip(self.model.names, self.assembly.places.tolist(), strict=True))
+        for name in (parameters := list(parameters)):
+            if name not in places:
+                raise ValueError(unknown_name(name, places, "parameter"))
+        s, chosen = self.state, sorted({places[name] for name in parameters})
+        s.theta[chosen] = s.guards.sound_theta[chosen] = self.assembly.new_state().theta[chosen]
+        self.assembly.learner.reopen(s, chosen)
+        perform(s.handle, Task.JUDGE_ANEW)
+        for i in chosen:
+            note_event(self.state, Happening.RESET, i)
+
+    def adopt(self, other: "Recursion") -> None:
+        new = self.assembly.new_state()
+        carry(other.state, new, State.fields)
+        self._replace(new)
+        note_event(self.state, Happening.RESET, -1)

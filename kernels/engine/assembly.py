@@ -1,0 +1,209 @@
+"""Lays out and fills the state that a spec asks for."""
+
+import copy
+import math
+from collections.abc import Collection
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from thetahat.kernels.expressions.compiler import Program, Tape
+from thetahat.kernels.learners import LEARNERS
+from thetahat.kernels.models import CLASSES, MODELS
+from thetahat.kernels.native import LANES, padded
+from thetahat.kernels.spec import Spec
+from thetahat.kernels.state import State
+from thetahat.kernels.state.monitors import BUCKETS, CROSS_ROWS, INPUT_LAGS
+from thetahat.kernels.state.screening import SEGMENTS
+
+MAX_BYTES = 256 * 2**20
+_MOST_IDENTIFIED = 2000
+_GRAM_OF_NETWORK = 256
+_SEGMENT = 256
+_NETWORK_WEIGHT_LIMIT = 1e3
+_COMMON_PARTS = {
+    *("signals", "clock", "admission", "sensors", "history", "tape", "noise", "observer", "guards", "review"),
+    *("counts", "events", "fit", "change", "verdicts", "alerts", "residuals"),
+}
+
+
+class Assembly:
+    """A spec's model, learner and conditions, checked against each other."""
+
+    shared: "Assembly"  # the one that this is a copy of
+
+    def __init__(self, spec: Spec, segment: int = _SEGMENT, gram_size: int = _GRAM_OF_NETWORK) -> None:
+        self.spec, self.tape, self.segment, self.gram_size = spec, Tape(), segment, gram_size
+        if spec.model.kind not in MODELS:
+            raise ValueError(f"model.kind must be one of: {', '.join(MODELS)}")
+        self.model = model = MODELS[spec.model.kind](spec, self.tape)
+        self.learner = LEARNERS[spec.learner.kind](spec, model)
+        limit = min(self.learner.most_parameters, _MOST_IDENTIFIED if model.identifiable else math.inf)
+        if not 0 < model.size <= limit:
+            raise ValueError(
+                f"this model has {model.size} parameters; under {spec.learner.kind} it may have 1 to {limit}"
+            )
+        self.places = model.places
+        self.scaled = model.needs_scales or (model.linear and self.learner.needs_scales and not spec.literal)
+        self.estimates_drift = self.learner.estimates_drift and model.identifiable and not spec.literal
+        self.condition = Program(self.tape, dict.fromkeys(spec.inputs + spec.outputs))
+        self.condition_result = self.condition.add(spec.learn_when, "learn_when") if spec.learn_when else 0
+        if spec.alerts and not model.identifiable:
+            raise ValueError("alerts need a model whose parameters mean something; a network's weights do not")
+        self.alerts = []
+        for name, alert in spec.alerts.items():
+            program = Program(self.tape, dict.fromkeys(model.names))
+            self.alerts.append((program, program.add(alert.when, f"alerts.{name}")))
+
+    def new_state(self, without: Collection[str] = ()) -> State:
+        """Nothing is learned yet, and the learner has still to be started."""
+        spec, model = self.spec, self.model
+        parts = {*_COMMON_PARTS, *model.parts, self.learner.part}
+        optional = {"archive": self.scaled, "gram": spec.diagnostics, "drift": self.estimates_drift}
+        parts |= {name for name, wanted in optional.items() if wanted}
+        parts |= set() if self.learner.has_covariance else {"projection"}
+        parts |= self.learner.diagnostic_parts if spec.diagnostics else set()
+        s = State.allocate(self._sizes(), parts - set(without), MAX_BYTES)
+        s.inputs, s.outputs, s.states, s.parameters = (
+            len(spec.inputs),
+            len(spec.outputs),
+            len(model.state_names),
+            model.size,
+        )
+        s.groups, s.state_groups = padded(s.parameters) // LANES, padded(s.states) // LANES
+        s.model, s.learner = CLASSES.index(type(model)), list(LEARNERS).index(spec.learner.kind)
+        for trait in ("black_box", "identifiable", "linear", "sampled", "stretches", "needs_seconds"):
+            setattr(s, trait, getattr(model, trait))
+        s.literal, s.live, s.scaled, s.built = spec.literal, not spec.literal, self.scaled, not self.scaled
+        s.period, s.unit[:], s.output_scale[:], s.free[:] = spec.dt or 0.0, 1.0, 1.0, 1.0
+        s.tape.code, s.tape.values, s.tape.points = self.tape.arrays()
+        self._configure_stream(s)
+        self._configure_noise(s)
+        self._configure_diagnostics(s)
+        s.guards.lower[:], s.guards.upper[:] = -np.inf, np.inf
+        if not (model.identifiable or spec.literal):
+            s.guards.lower[:], s.guards.upper[:] = -_NETWORK_WEIGHT_LIMIT, _NETWORK_WEIGHT_LIMIT
+        if spec.literal and model.linear and self.learner.needs_scales:
+            s.prior_std[:] = 100.0
+        model.configure(s)
+        self.apply_parameters(s)
+        if self.learner.part not in without:
+            self.learner.configure(s)
+        s.noise.warms_up &= not s.noise.given
+        if self.estimates_drift:
+            s.drift.active, s.drift.estimated = True, s.free
+            s.drift.estimated[[i for i, parameter in model.described.items() if parameter.drift is not None]] = 0
+        plain = s.states > 0 and s.outputs == 1 and not (s.observer.active or s.direct)
+        s.observer.reads_first = plain and np.array_equal(s.chain.observation, np.eye(1, s.states))
+        s.guards.remembers = s.guards.constrained or s.observer.active or s.outputs > 1
+        return s
+
+    def _gram_first(self) -> int:
+        return 0 if self.model.identifiable else padded(max(self.model.size - self.gram_size, 0))
+
+    def _sizes(self) -> dict[str, int]:
+        spec, model = self.spec, self.model
+        d, signals, gram = model.size, len(spec.inputs) + len(spec.outputs), model.size - self._gram_first()
+        adapts = getattr(spec.learner, "noise_ratio", None) is None
+        wide = padded(d) + (padded(model.channels) if self._observes() and adapts else 0)
+        gram = wide if self._weighs_noise() else gram
+        return {
+            "d": d,
+            "padded": padded(d),
+            "wide": wide,
+            "estimated": wide if model.identifiable else d,
+            "estimated_rows": wide if model.identifiable else padded(d),
+            "roomy": wide + LANES,
+            "judged": d * model.identifiable,
+            "states": len(model.state_names),
+            "covariance_rows": len(model.state_names) * (1 + model.channels),
+            "channels": model.channels,
+            "outputs": len(spec.outputs),
+            "signals": signals,
+            "model_inputs": len(model.inputs),
+            "depth": 1 << max(model.lags + 1, INPUT_LAGS).bit_length(),
+            "archive_values": SEGMENTS * self.segment * (signals + 2),
+            "cross_rows": CROSS_ROWS * len(spec.outputs),
+            "gram": gram,
+            "gram_rows": (BUCKETS + 1) * padded(gram),
+            "solved": gram * model.identifiable,
+            "solved_rows": padded(gram) * model.identifiable,
+            "alerts": len(spec.alerts),
+            "instructions": len(self.tape.code),
+            "registers": len(self.tape.values),
+            "table_points": len(self.tape.points),
+            "tangents": 0,
+        } | model.sizes
+
+    def _observes(self) -> bool:
+        corrects = not self.spec.literal or self.model.filters or self.spec.learner.kind == "kalman"
+        return corrects and bool(self.model.state_names)
+
+    def _weighs_noise(self) -> bool:
+        """Whether the Gram matrix also has ξ, since a parameter may be confused with the process noise."""
+        return self.model.needs_seconds and self._observes() and self.spec.learner.kind == "kalman"
+
+    def _configure_stream(self, s: State) -> None:
+        spec, model, admission = self.spec, self.model, s.admission
+        signals = spec.inputs + spec.outputs
+        s.signals.period[:] = [spec.periodic.get(name, 0.0) for name in signals]
+        columns = [i for i, name in enumerate(spec.inputs) if name not in spec.auxiliary]
+        s.signals.modelled[columns] = 1
+        s.history.width, s.history.mask, s.history.columns[:] = len(columns), len(s.history.steps) - 1, columns
+        s.clock.given, s.clock.usual, s.clock.steps = spec.dt or 0.0, spec.dt or 1.0, 8 * bool(spec.dt)
+        admission.conditional, admission.result = spec.learn_when is not None, self.condition_result
+        admission.start, admission.stop = self.condition.start, self.condition.stop
+        admission.registers[:] = [self.condition.used.get(name, -1) for name in signals]
+        admission.hold_off, admission.memory, admission.true_for = spec.hold_off, model.memory, -1.0
+        s.archive.length = self.segment
+
+    def _configure_noise(self, s: State) -> None:
+        noise = s.noise
+        noise.measured, noise.level[:], noise.typical[:], noise.channels = 1.0, 1.0, 1.0, self.model.channels
+        noise.adaptive[:], noise.ratio[:] = 1, 0.1
+        noise.warms_up = not (self.spec.literal or self.scaled)
+        s.observer.active, s.observer.groups = self._observes(), len(s.psi) // LANES
+
+    def _configure_diagnostics(self, s: State) -> None:
+        spec, model, gram, d = self.spec, self.model, s.gram, self.model.size
+        s.review.length, s.review.shortest = min(max(128, 8 * d), 4096), max(16, 2 * d * model.identifiable)
+        s.review.duration = 5.0 if model.identifiable else np.inf
+        s.verdicts.active = gram.active = spec.diagnostics
+        s.verdicts.near_zero[:], s.verdicts.mean_inflation = np.inf, 1.0
+        s.change.active = not spec.literal
+        gram.first, gram.size = self._gram_first(), d - self._gram_first()
+        gram.columns = len(s.psi) if self._weighs_noise() else gram.size
+        gram.groups = padded(gram.columns) // LANES
+        gram.stride = 1 if model.identifiable else max(gram.size**2 // 64, 4)
+        gram.with_target = spec.diagnostics and model.identifiable and not self.learner.has_covariance
+        s.alerts.count, s.alerts.true_for[:] = len(self.alerts), -1.0
+        s.alerts.hold[:] = [alert.hold for alert in spec.alerts.values()]
+        for a, (program, result) in enumerate(self.alerts):
+            s.alerts.programs[a] = program.start, program.stop, result
+            s.alerts.registers[a, self.places] = [program.used.get(name, -1) for name in model.names]
+
+    def apply_parameters(self, s: State) -> None:
+        """What the user said of a parameter overrides what the model would choose."""
+        guards = s.guards
+        for i, parameter in self.model.described.items():
+            guards.lower[i] = -np.inf if parameter.min is None else parameter.min
+            guards.upper[i] = np.inf if parameter.max is None else parameter.max
+            s.theta[i], s.free[i] = np.clip(parameter.initial, guards.lower[i], guards.upper[i]), not parameter.fixed
+            if parameter.std is not None:
+                s.prior_std[i] = s.unit[i] = parameter.std
+            if self.spec.model.kind == "equations":
+                s.verdicts.near_zero[i] = 0.0 if parameter.initial else 0.25 * s.prior_std[i]
+            guards.constrained |= parameter.fixed or parameter.min is not None or parameter.max is not None
+        guards.first_guess = guards.sound_theta = s.theta
+
+
+_in_use: WeakValueDictionary[str, Assembly] = WeakValueDictionary()
+
+
+def assembly_for(spec: Spec) -> Assembly:
+    """A fleet's specs differ only in their tags, so their parsed equations and the like are kept once."""
+    key = spec.model_dump_json(exclude={"tags"})
+    shared = _in_use.get(key) or _in_use.setdefault(key, Assembly(spec))
+    own = copy.copy(shared)
+    own.spec, own.shared = shared.spec.model_copy(update={"tags": spec.tags}), shared
+    return own

@@ -1,0 +1,244 @@
+"""What the loop does with one sample: predict its outputs, judge them, and learn."""
+
+import math
+
+from thetahat.kernels import learners, models
+from thetahat.kernels.filter.noise import (
+    FIRST_SAMPLES,
+    adapt_level,
+    adapt_ratios,
+    average_level,
+    is_warming_up,
+    usual_variance,
+    weighing_output,
+)
+from thetahat.kernels.filter.observer import (
+    aim_channels,
+    correct_state,
+    forget_state,
+    loosen,
+    propagate_covariance,
+    propagate_sensitivity,
+    settle_state,
+    state_variance,
+)
+from thetahat.kernels.filter.residuals import note_residual
+from thetahat.kernels.filter.sensors import Use, believe, judge
+from thetahat.kernels.learners.guards import SOUND, is_sound, project, recover
+from thetahat.kernels.monitors.change import add_score
+from thetahat.kernels.monitors.excitation import add_to_gram
+from thetahat.kernels.monitors.fit import tally
+from thetahat.kernels.native import (
+    LANES,
+    Vector,
+    add_scaled,
+    copy,
+    dot,
+    inline,
+    kernel,
+    lanes,
+    multiply,
+    rare,
+)
+from thetahat.kernels.screening.clock import model_period, substeps
+from thetahat.kernels.screening.history import overwrite, push, refill
+from thetahat.kernels.state import State
+
+# Beyond this many standard deviations, squared, an error counts in proportion to its size only (Huber).
+_HUBER = 9.0
+# How far the state is doubted, in noise levels, to follow a measurement and to start from one.
+_FOLLOW = 1e2
+_ANCHOR = 1e6
+
+
+@rare
+def _restart(s: State) -> None:
+    refill(s)
+    if not s.literal:
+        forget_state(s)
+        models.restart(s)
+        if not s.frozen:
+            s.admission.settling = max(s.admission.settling, s.admission.memory)
+    s.started = True
+
+
+@inline
+def _predict(s: State) -> bool:
+    """Bring the state to this sample and predict its outputs. False if no time has passed."""
+    count, s.advanced = 1, False
+    if s.clock.gap or not s.started:
+        _restart(s)
+    else:
+        count = substeps(s)
+        if count == 0:
+            overwrite(s)
+        for k in range(count):
+            step = s.clock.step if count == 1 else s.clock.step / count
+            push(s, step, k < count - 1)
+            if s.states:
+                models.advance(s, step)
+                size = 0.0 if s.coasting else propagate_sensitivity(s)
+                if s.observer.active and not s.blind:
+                    size += propagate_covariance(s, step, step / model_period(s) if s.stretches else 1.0)
+                s.advanced = size < SOUND * SOUND and is_sound(s.x_next, s.states)
+                if not s.advanced:
+                    recover(s)
+                    break
+                for i in range(s.states):
+                    s.x[i] = s.x_next[i]
+    models.observe(s, not learners.predicts(s))
+    if learners.predicts(s):
+        learners.predict(s)
+    return count > 0
+
+
+@inline
+def _gradient(s: State, j: int) -> Vector:
+    """ψ = ∂ŷ/∂θ for output j."""
+    if s.states == 0:
+        return s.D[j]
+    if s.observer.reads_first:
+        return s.observer.sensitivity[0]
+    multiply(s.psi, s.C[j], s.observer.sensitivity, s.states, s.observer.groups)
+    if s.direct:
+        add_scaled(s.psi, 1.0, s.D[j], s.groups)
+    return s.psi
+
+
+@inline
+def _noise_variance(s: State, j: int) -> float:
+    """The variance of output j's error if θ were right."""
+    level = s.noise.level[j]
+    if not s.observer.active:
+        return level
+    variance = s.noise.measured * level + state_variance(s, j)
+    return variance if variance > 0.0 else level
+
+
+@rare
+def _follow(s: State, j: int, psi: Vector, error: float, anchor: bool) -> None:
+    if is_warming_up(s, j) and not anchor and s.learning:
+        average_level(s, j, 0.5 * error * error)
+        if not is_warming_up(s, j):
+            s.output_scale[j] = math.sqrt(s.noise.level[j])
+            if s.verdicts.evidence + s.fit.fresh == 0:
+                learners.start(s)
+            forget_state(s)
+            anchor = True
+    if s.observer.active:
+        if s.needs_seconds and s.noise.evidence[j] <= FIRST_SAMPLES:
+            aim_channels(s)
+        loosen(s, j, _ANCHOR if anchor else _FOLLOW)
+        variance = _noise_variance(s, j)
+        # The reading is taken whole, however far off the state was.
+        doubt = variance - s.noise.measured * s.noise.level[j]
+        correct_state(s, j, psi, error * variance / doubt if doubt > 0.5 * variance else error, variance)
+        s.sensors.anchored[j] = 1
+        s.fit.horizon = 0
+
+
+@inline
+def _update_moved(s: State) -> None:
+    moved, theta, before = lanes(s.moved), lanes(s.theta), lanes(s.before)
+    for g in range(s.groups):
+        moved[g] = theta[g] - before[g]
+
+
+@inline
+def _correct(s: State, j: int, learned: bool) -> bool:
+    """Use the measurement of output j, and return whether θ was learned from it."""
+    measured, psi = s.signals.value[s.inputs + j], _gradient(s, j)
+    # The outputs are taken in turn, so this prediction moves with the corrections before it.
+    predicted = s.prediction[j] + (dot(s.C[j], s.observer.shift, s.state_groups) if j else 0.0)
+    state_error = measured - predicted
+    if learned:
+        _update_moved(s)
+        predicted += dot(psi, s.moved, s.groups)
+    error, variance = measured - predicted, _noise_variance(s, j)
+    doubt = 0.0 if s.frozen else learners.doubt(s, j, psi)
+    surprise = error * error / (variance + doubt)
+    if not (surprise < 1e250 and (doubt < 1e250 or s.learner == learners.RLS)):
+        recover(s)
+        return False
+
+    use = (Use.LEARN if s.learning else Use.TRACK) if s.literal else judge(s, j, error, surprise)
+    if use == Use.SKIP:
+        return False
+    if use == Use.FOLLOW or use == Use.ANCHOR:
+        _follow(s, j, psi, state_error, use == Use.ANCHOR)
+    else:
+        share = variance / (variance + doubt) if doubt > 0.0 else 1.0
+        if not s.frozen:
+            tally(s, j, use == Use.LEARN, share)
+            if s.residuals.active:
+                note_residual(s, j, measured - s.prediction[j])
+        if surprise > _HUBER and use == Use.LEARN and not s.literal and s.learner != learners.RLS:
+            variance += (variance + doubt) * (math.sqrt(surprise / _HUBER) - 1.0)
+        if use == Use.LEARN:
+            if not learned and s.guards.remembers:
+                copy(s.before, s.theta, s.groups)
+            if s.gram.active:
+                add_to_gram(s, psi, error, usual_variance(s, weighing_output(s, j)) / variance)
+            if s.change.active:
+                add_score(s, psi, error, variance + doubt)
+            learners.absorb(s, j, psi, measured, predicted, variance, doubt)
+            if s.observer.active:
+                adapt_ratios(s, j, error, variance, doubt, psi[LANES * s.groups :])
+            adapt_level(s, j, surprise, share)
+        if s.observer.active:
+            correct_state(s, j, psi, state_error, variance)
+    believe(s, j)
+    return use == Use.LEARN
+
+
+@inline
+def _learn(s: State) -> None:
+    learned = False
+    for j in range(s.outputs):
+        if s.signals.age[s.inputs + j] == 0 and s.started and not s.guards.diverged:
+            learned |= _correct(s, j, learned)
+    if learned:
+        learners.finish(s)
+        if s.guards.constrained:
+            project(s)
+        s.counts.learned += 1
+    if s.observer.active:
+        if learned:
+            _update_moved(s)
+        settle_state(s, learned)
+
+
+@kernel
+def _write_spread(s: State, spread: Vector) -> None:
+    for j in range(s.outputs):
+        psi = _gradient(s, j)
+        if s.tracing:
+            copy(spread[j * LANES * s.groups :], psi, s.groups)
+            continue
+        variance = _noise_variance(s, j)
+        spread[j] = math.sqrt(variance + s.verdicts.mean_inflation * min(learners.doubt(s, j, psi), SOUND))
+
+
+@inline
+def take_sample(s: State, out: Vector, with_spread: bool) -> None:
+    if s.admission.settling:
+        s.admission.settling -= 1
+        s.learning = False
+    running = s.built and not s.guards.diverged
+    usable = running and _predict(s)
+    if running and s.started and not is_sound(s.prediction, s.outputs):
+        recover(s)
+    running = running and s.started and not s.guards.diverged
+    for j in range(s.outputs):
+        s.sensors.believed[j] = 0
+        # While the state is unknown, the last reading is the better guess.
+        sure = running and (s.sensors.anchored[j] or not s.states or not s.signals.seen[s.inputs + j] or not s.live)
+        out[j] = (s.prediction[j] if sure else s.sensors.accepted[j]) - s.signals.wrapped[s.inputs + j]
+        if s.residuals.active and sure and not s.frozen:
+            out[j] += s.residuals.expected[j]
+        if not s.built and s.signals.age[s.inputs + j] == 0:
+            believe(s, j)
+    if running and with_spread:
+        _write_spread(s, out[s.outputs :])
+    if running and usable:
+        _learn(s)

@@ -1,0 +1,1 @@
+"""What has happened in a stream: counts and events."""

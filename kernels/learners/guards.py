@@ -1,0 +1,78 @@
+"""Keeps θ within its bounds and the model stable, and recovers when a run diverges all the same."""
+
+from thetahat.kernels import learners, models
+from thetahat.kernels.filter.observer import forget_state
+from thetahat.kernels.journal.events import Happening, raise_event
+from thetahat.kernels.native import Vector, add_scaled, copy, inline, rare
+from thetahat.kernels.state import State
+
+# Products of a few values of this size still fit a float64.
+SOUND = 1e60
+
+
+@inline
+def is_sound(values: Vector, length: int) -> bool:
+    size = 0.0
+    for i in range(length):
+        size += abs(values[i])
+    return size < SOUND
+
+
+@rare
+def recover(s: State) -> None:
+    guards = s.guards
+    s.counts.guards += 1
+    guards.recent += 1
+    learners.catch_up(s)
+    if not (s.frozen or is_sound(s.theta, s.parameters)):
+        copy(s.theta, guards.sound_theta, s.groups)
+        learners.start(s)
+    elif guards.recent == 2 and s.black_box and s.learning and not s.literal:
+        copy(s.theta, guards.sound_theta, s.groups)
+        learners.accept_theta(s)
+    if not (s.frozen or learners.tidy(s)):
+        learners.start(s)
+    forget_state(s)
+    for i in range(s.states):
+        if not (s.literal and abs(s.x[i]) < SOUND):
+            s.x[i] = guards.x_start[i]
+    if s.literal:
+        guards.diverged = True
+        raise_event(s, Happening.GUARD, -1)
+    else:
+        s.started = False
+
+
+@inline
+def project(s: State) -> None:
+    guards, theta, changed = s.guards, s.theta, False
+    for i in range(s.parameters):
+        excess, pull = theta[i] - min(max(theta[i], guards.lower[i]), guards.upper[i]), guards.pull[i]
+        # It leaves a bound only when the data have made up for what they pulled.
+        if pull > 0.0 and guards.upper[i] < SOUND:
+            excess = max(theta[i] - guards.upper[i], -pull)
+        elif pull < 0.0 and guards.lower[i] > -SOUND:
+            excess = min(theta[i] - guards.lower[i], -pull)
+        if excess != 0.0:
+            # The other parameters take up what this one may not explain.
+            if learners.covariance_column(s, i, s.column):
+                add_scaled(theta, -excess / s.column[i], s.column, s.groups)
+            guards.pull[i] += excess
+            changed = True
+    if changed:
+        for i in range(s.parameters):
+            theta[i] = min(max(theta[i], guards.lower[i]), guards.upper[i])
+    shrink = 1.0
+    for i in range(s.parameters):
+        if guards.keeps_sign[i] and theta[i] * s.before[i] < 0.5 * s.before[i] ** 2:
+            shrink, changed = min(shrink, 0.5 * s.before[i] / (s.before[i] - theta[i])), True
+    for i in range(s.parameters if shrink < 1.0 else 0):
+        theta[i] = s.before[i] + shrink * (theta[i] - s.before[i])
+    for attempt in range(8):
+        if models.is_stable(s):
+            break
+        for i in range(s.parameters):
+            theta[i] = s.before[i] + 0.5 * (theta[i] - s.before[i]) * (attempt < 7)
+        changed = True
+    if changed:
+        learners.accept_theta(s)

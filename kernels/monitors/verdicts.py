@@ -1,0 +1,240 @@
+"""A std and a status for each parameter, and a status for the model.
+
+A learner's covariance assumes white residuals and a right model. Two checks widen it where that fails: how far the
+score strays within a window (change.py), and how far θ̂ has moved beside how far its covariance said it would.
+"""
+
+import math
+from enum import IntEnum
+
+from thetahat.kernels import learners
+from thetahat.kernels.filter.noise import output_of, usual_variance
+from thetahat.kernels.journal.events import Happening, raise_event
+from thetahat.kernels.learners.guards import SOUND
+from thetahat.kernels.monitors.change import ARMED_AFTER
+from thetahat.kernels.monitors.excitation import (
+    BUCKET_SAMPLES,
+    RIDGE,
+    add_queue,
+    empty_bucket,
+    invert_recent,
+    least_squares_gap,
+    prepare_gaps,
+    recent_rows,
+    recent_span,
+)
+from thetahat.kernels.native import inline, kernel
+from thetahat.kernels.state import State
+from thetahat.kernels.state.monitors import BUCKETS
+
+# Each pair is a threshold to enter a status and one to leave it, so that a status does not flicker.
+_TRUSTED = (0.1, 0.15)  # std, over the parameter's size
+_WEAK = (0.35, 0.25)  # std from the recent samples alone, over its size
+_FADED = (1e-3, 3e-3)  # recent information, over the best there has been
+_PINNED = (4.0, 1.0)  # pull past a bound, in stds
+STILL = (0.1, 0.15)  # a signal's recent range, over its whole range
+_UNKNOWN_NOISE = 1.15
+_TOO_SURE = 3.0
+_TANGLED = (0.05, 0.25)  # a parameter's independence, and its squared correlation with another
+
+
+class Reason(IntEnum):
+    """Learning, then trusted, then unexcited, then invalid."""
+
+    TOO_FEW = 0
+    TOO_WIDE = 1
+    POOR_FIT = 2
+    OTHER_PINNED = 3
+    ONLY_SMALL = 4
+    PRECISE = 5
+    SMALL = 6
+    FIXED = 7
+    UNEXCITED = 8
+    PINNED = 9
+    DIVERGED = 10
+
+
+@inline
+def _inflation(s: State, i: int) -> float:
+    if s.review.windows <= ARMED_AFTER or not s.identifiable:
+        return 1.0
+    movement, level = s.verdicts.movement[i], s.change.level[i]
+    # Each counts once it is beyond the scatter of its own estimate. Where the process noise is estimated, the
+    # covariance is itself uncertain, and any excess of movement counts.
+    movement *= s.noise.joint or movement > (3.0 if s.linear else 1.6)
+    level *= level > 1.0 + 8.0 / math.sqrt(min(s.change.tests, 256.0) + 1.0)
+    return max(movement, level, _UNKNOWN_NOISE if s.noise.joint else 1.0)
+
+
+@kernel
+def _estimate_stds(s: State) -> None:
+    verdicts, gram, inflation = s.verdicts, s.gram, 0.0
+    if gram.with_target:
+        prepare_gaps(s)
+    for i in range(s.parameters):
+        verdicts.variance[i] = learners.variance(s, i)
+        variance = learners.covariance_scale(s, i) * verdicts.variance[i] * _inflation(s, i)
+        variance += s.drift.doubt[i] if s.drift.active else 0.0
+        if gram.with_target and gram.diagonal[i] > 0.0:
+            noise = usual_variance(s, output_of(s, i)) * gram.inverse[i, i] / gram.diagonal[i]
+            variance = noise * _inflation(s, i) + least_squares_gap(s, i) ** 2
+        verdicts.std[i] = math.sqrt(variance) if s.free[i] else 0.0
+        inflation += _inflation(s, i)
+    verdicts.mean_inflation = inflation / s.parameters
+
+
+@kernel
+def _is_weak(s: State, i: int, size: float, was: bool) -> tuple[bool, bool]:
+    """Whether the recent samples say too little of θᵢ, and whether there are enough of them to be sure."""
+    gram, verdicts, rows = s.gram, s.verdicts, recent_rows(s)
+    independence = 1.0 / gram.inverse[i, i]
+    information = gram.diagonal[i] * max(independence - gram.turned, 0.0)
+    if independence < 30.0 * RIDGE:
+        return True, True
+    weak = usual_variance(s, output_of(s, i)) > information * (_WEAK[int(was)] * size) ** 2
+    if verdicts.evidence < BUCKET_SAMPLES:
+        return weak, independence < 1e-3
+    verdicts.best[i] = max(verdicts.best[i], information / rows)
+    return weak or information / rows < _FADED[int(was)] * verdicts.best[i], True
+
+
+@kernel
+def _judge_one(s: State, i: int, enough: bool, poor: bool, motion: float) -> Reason:
+    verdicts, guards, theta, std = s.verdicts, s.guards, s.theta[i], s.verdicts.std[i]
+    was = verdicts.reasons[i]
+    if not s.free[i]:
+        return Reason.FIXED
+    if min(theta - guards.lower[i], guards.upper[i] - theta) > 3.0 * std:
+        guards.pull[i] = 0.0
+    # Being held is itself a misfit, which widens the error bar. That must not hide the pull.
+    if abs(guards.pull[i]) > _PINNED[int(was == Reason.PINNED)] * std / math.sqrt(_inflation(s, i)) and enough:
+        return Reason.PINNED
+    if not enough:
+        return Reason.TOO_FEW
+    # A parameter near zero is measured against the size at which it would explain the outputs' motion.
+    size, weak = abs(theta), False
+    if s.gram.active:
+        matters = 0.5 * math.sqrt(motion * usual_variance(s, output_of(s, i)) * recent_rows(s) / s.gram.diagonal[i])
+        size = max(size, min(matters, verdicts.near_zero[i])) if matters < math.inf else size
+        weak, sure = _is_weak(s, i, size, was == Reason.UNEXCITED)
+        if weak and sure:
+            return Reason.UNEXCITED
+    if poor:
+        return Reason.POOR_FIT
+    limit = _TRUSTED[int(Reason.ONLY_SMALL <= was <= Reason.SMALL)]
+    if weak or not std < limit * size:
+        return Reason.TOO_WIDE
+    return Reason.PRECISE if std < limit * abs(theta) else Reason.SMALL
+
+
+@kernel
+def _judge_each(s: State, enough: bool, poor: bool) -> int:
+    """Returns the first parameter that is unexcited, or −1."""
+    verdicts, reasons, motion = s.verdicts, s.verdicts.reasons, 0.0
+    for j in range(s.outputs):
+        motion += 0.5 * s.fit.hold[j] / max(s.fit.count[j], 1.0) / usual_variance(s, j) / s.outputs
+    pinned = precise = False
+    for i in range(s.parameters):
+        reasons[i] = Reason.DIVERGED.value if s.guards.diverged else _judge_one(s, i, enough, poor, motion).value
+        pinned |= reasons[i] == Reason.PINNED
+        precise |= reasons[i] == Reason.PRECISE
+    # In nonlinear equations, what is tangled with an unexcited parameter was linearised at a guess of it.
+    for i in range(s.parameters if s.gram.active and not s.sampled else 0):
+        for j in range(s.parameters if reasons[i] == Reason.UNEXCITED else 0):
+            tangled = s.gram.inverse[i, j] ** 2 > _TANGLED[1] * s.gram.inverse[i, i] * s.gram.inverse[j, j]
+            if tangled and s.gram.inverse[j, j] * _TANGLED[0] > 1.0 and reasons[j] < Reason.FIXED:
+                reasons[j] = Reason.UNEXCITED.value
+    lowest, highest, weak = Reason.PRECISE.value, 0, -1
+    for i in range(s.parameters):
+        if pinned and Reason.PRECISE <= reasons[i] <= Reason.SMALL:
+            reasons[i] = Reason.OTHER_PINNED.value
+        elif reasons[i] == Reason.SMALL and not precise:
+            reasons[i] = Reason.ONLY_SMALL.value
+        lowest, highest = min(lowest, reasons[i]), max(highest, reasons[i])
+        weak = i if weak < 0 and reasons[i] == Reason.UNEXCITED else weak
+    verdicts.proven |= lowest == Reason.PRECISE and highest < Reason.UNEXCITED
+    verdicts.overall = highest if highest >= Reason.UNEXCITED else lowest
+    return weak
+
+
+@kernel
+def _judge_network(s: State, enough: bool, poor: bool) -> bool:
+    """Returns whether it is unexcited."""
+    verdicts, inputs, outputs = s.verdicts, 1.0 * (s.history.width == 0), 0.0
+    for i in range(s.inputs + s.outputs if s.gram.active else 0):
+        if i >= s.inputs:
+            outputs = max(outputs, recent_span(s, i))
+        elif s.signals.modelled[i]:
+            inputs = max(inputs, recent_span(s, i))
+    still = s.gram.active and enough and min(inputs, outputs) < STILL[int(verdicts.unexcited)]
+    if s.guards.diverged or still:
+        reason = Reason.DIVERGED if s.guards.diverged else Reason.UNEXCITED
+    elif poor:
+        reason = Reason.POOR_FIT
+    else:
+        reason = Reason.PRECISE if verdicts.evidence >= BUCKET_SAMPLES and verdicts.active else Reason.TOO_FEW
+    verdicts.overall = reason.value
+    return still
+
+
+@kernel
+def judge_parameters(s: State) -> None:
+    verdicts, poor = s.verdicts, False
+    for j in range(s.outputs):
+        poor |= s.fit.poor[j] != 0
+    learned = verdicts.evidence + s.fit.fresh
+    if s.identifiable and s.gram.active:
+        invert_recent(s)
+    if s.identifiable or s.reading:
+        _estimate_stds(s)
+    if s.identifiable:
+        weak = _judge_each(s, learned >= 2 * s.parameters + (8 if s.linear else 100), poor)
+        unexcited = weak >= 0
+    else:
+        weak, unexcited = -1, _judge_network(s, learned >= 100, poor)
+    if unexcited != verdicts.unexcited and verdicts.overall != Reason.TOO_FEW:
+        raise_event(s, Happening.EXCITATION_LOST if unexcited else Happening.EXCITATION_REGAINED, weak)
+        verdicts.unexcited = unexcited
+
+
+@kernel
+def track_movement(s: State) -> None:
+    """θ̂ is a martingale: while its variance falls by v, it moves by v in mean square."""
+    verdicts = s.verdicts
+    verdicts.evidence += s.fit.fresh
+    for i in range(s.parameters if s.identifiable else 0):
+        variance, before, scale = verdicts.variance[i], verdicts.mark_variance[i], learners.covariance_scale(s, i)
+        if not 0.0 < variance < math.inf:
+            s.guards.pull[i] *= 7 / 8
+            continue
+        if variance < 0.85 * before and 0.0 < scale < math.inf:
+            ratio = (s.theta[i] - verdicts.mark[i]) ** 2 / (scale * (before - variance))
+            verdicts.movement[i] += min(1.0 - variance / before, 0.15 if s.linear else 0.3) * (
+                min(ratio, 1e12) - verdicts.movement[i]
+            )
+            s.guards.pull[i] *= variance / before
+            # More than correlated residuals explain: the learner is too sure, and would take for ever to get there.
+            excess = verdicts.movement[i] / max(s.change.level[i], 1.0)
+            if excess > _TOO_SURE and s.guards.pull[i] == 0.0 and not (s.linear or s.literal):
+                if not s.sampled:
+                    # The first guess was further off than its std allowed, which must not hold the search back.
+                    s.prior_std[i] = max(s.prior_std[i], 0.5 * abs(s.theta[i] - s.guards.first_guess[i]))
+                learners.widen(s, i, (min(excess, 100.0) - 1.0) * variance)
+                verdicts.movement[i], variance = verdicts.movement[i] / excess, learners.variance(s, i)
+                if s.drift.active and s.drift.mark_variance[i]:
+                    s.drift.mark_variance[i] = min(variance, SOUND)
+        elif variance < 1.2 * before:
+            continue
+        verdicts.mark[i], verdicts.mark_variance[i] = s.theta[i], variance
+
+
+@kernel
+def clear_verdicts(s: State) -> None:
+    verdicts = s.verdicts
+    verdicts.evidence = s.gram.total = 0.0
+    for i in range(s.parameters if s.identifiable else 0):
+        verdicts.best[i] = verdicts.movement[i] = verdicts.mark_variance[i] = s.guards.pull[i] = 0.0
+    if s.gram.active:
+        add_queue(s)
+    for bucket in range(BUCKETS if s.gram.active else 0):
+        empty_bucket(s, bucket)

@@ -1,0 +1,1 @@
+"""What is said of an estimator. It writes nothing that learning reads."""

@@ -1,0 +1,1 @@
+"""Work on recorded samples: building a model from them, free runs, and descents."""

@@ -1,0 +1,79 @@
+"""Turns timestamps into steps, and keeps gaps and clock faults from being integrated."""
+
+from thetahat.kernels.native import inline, rare
+from thetahat.kernels.screening.signals import is_valid
+from thetahat.kernels.state import State
+
+# In usual steps. Over a long step the inputs are too uncertain to learn from; over a gap the state is lost.
+_LONG_STEP = 3.0
+_GAP = 10.0
+_MOST_SUBSTEPS = 64
+
+
+@rare
+def _tick_unusual(s: State, t: float) -> None:
+    clock, counts = s.clock, s.counts
+    step, after_long = t - clock.time, clock.was_long
+    clock.was_long = False
+    if not clock.stamped:
+        clock.stamped = True
+    elif s.literal:
+        clock.step = clock.usual = step if step > 0.0 else clock.usual
+        clock.steps += 1
+    elif step <= 0.0:
+        counts.clock_faults += 1
+        if not after_long and step >= -_LONG_STEP * clock.usual:
+            clock.step = 0.0
+            return
+        # The clock was set back, or the sample before was a stray one from the future.
+        clock.gap = True
+    elif clock.steps == 0 or (clock.steps == 1 and not 1.0 / _GAP < step / clock.usual < _GAP):
+        # Without dt, a step is believed once the next one is like it.
+        counts.gaps += clock.steps
+        clock.usual, clock.steps, clock.gap = step, 1, True
+    else:
+        clock.was_long, clock.gap = step > _LONG_STEP * clock.usual, step > _GAP * clock.usual
+        counts.gaps += clock.gap
+        if not clock.gap:
+            clock.step = step
+        # A lone gap says nothing of the rate. Several in a row mean that it has dropped.
+        if after_long or not clock.gap:
+            clock.steps += 1
+            clock.usual += (min(step, _GAP * clock.usual) - clock.usual) / min(clock.steps + 16 * clock.gap, 256)
+    clock.time = t
+
+
+@inline
+def tick(s: State, t: float) -> None:
+    clock = s.clock
+    clock.gap, clock.step = False, clock.usual
+    if not is_valid(t):
+        clock.time += clock.usual * (s.counts.samples > 0)
+        clock.was_long = False
+    elif clock.stamped and abs(t - clock.time - clock.given) < 1e-3 * clock.given:
+        # Rounding in timestamps must not change the result.
+        clock.time, clock.step, clock.was_long = t, clock.given, False
+        clock.usual += (clock.given - clock.usual) / 256
+    else:
+        _tick_unusual(s, t)
+
+
+@inline
+def model_period(s: State) -> float:
+    return s.period if s.period > 0.0 else s.clock.usual
+
+
+@inline
+def substeps(s: State) -> int:
+    """How many times the model is advanced to cover this sample's step."""
+    clock = s.clock
+    if clock.step == s.period or s.states == 0 or s.literal:
+        return 1
+    if clock.step == 0.0 or not s.sampled:
+        return int(clock.step > 0.0)
+    periods = min(clock.step / model_period(s), float(_MOST_SUBSTEPS))
+    if s.stretches or abs(periods - 1.0) < 0.25:
+        return max(int(periods + 0.5), 1)
+    count = max(int(clock.phase + periods + 0.5), 0)
+    clock.phase += periods - count
+    return min(count, _MOST_SUBSTEPS)

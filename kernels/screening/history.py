@@ -1,0 +1,56 @@
+"""The model's latest inputs, a row for each of its steps."""
+
+from thetahat.kernels.native import LANES, Vector, copy, inline, kernel
+from thetahat.kernels.state import State
+from thetahat.kernels.state.screening import History
+
+
+@inline
+def lagged(history: History, lag: int) -> Vector:
+    return history.rows[(history.newest - lag) & history.mask]
+
+
+@inline
+def overwrite(s: State) -> None:
+    history = s.history
+    row, value, columns = lagged(history, 0), s.signals.value, history.columns
+    groups = history.width >> 2 if history.width == s.inputs else 0
+    copy(row, value, groups)
+    for i in range(LANES * groups, history.width):
+        row[i] = value[columns[i]]
+
+
+@inline
+def push(s: State, step: float, held: bool) -> None:
+    """Add the present inputs or, if `held`, the last ones again."""
+    history = s.history
+    history.newest += 1
+    history.steps[history.newest & history.mask] = step
+    if held:
+        for i in range(history.width):
+            lagged(history, 0)[i] = lagged(history, 1)[i]
+    else:
+        overwrite(s)
+
+
+@kernel
+def refill(s: State) -> None:
+    """Take the inputs to have stood at their present values."""
+    for _ in range(s.history.mask + 1):
+        push(s, s.clock.usual, False)
+
+
+@kernel
+def delayed(history: History, i: int, start: float, stop: float) -> float:
+    """The mean of input i from `stop` to `start` seconds ago; its value at `start` if the two are equal."""
+    if stop <= start and start == 0.0:
+        return lagged(history, 0)[i]
+    area = age = 0.0
+    for lag in range(1, history.mask + 1):
+        older = age + history.steps[(history.newest - lag + 1) & history.mask]
+        value = lagged(history, lag)[i]
+        if older >= stop * (1.0 - 1e-9) or lag == history.mask:
+            return value if age <= start or stop <= start else (area + value * (stop - age)) / (stop - start)
+        area += value * max(older - max(age, start), 0.0)
+        age = older
+    return 0.0
