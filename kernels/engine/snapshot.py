@@ -1,55 +1,85 @@
 """An estimator as bytes: a format version, the resolved spec and named arrays, behind a checksum.
 
 "thetahat" | CRC-32 of the rest, little-endian | MessagePack {format, spec, arrays: {name: little-endian bytes}}
+
+Every format keeps this frame and the key `format`. An older one is brought up to date by the steps in formats.py.
 """
 
+import json
 import zlib
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
 
+from thetahat.kernels.formats import MIGRATIONS
+from thetahat.kernels.migration import Saved
 from thetahat.kernels.spec import Spec
 
-FORMAT = 1
 _MAGIC = b"thetahat"
+_BODY = len(_MAGIC) + 4
 # Only these hold a −1. Any other negative integer is damage, and a kernel would use it as an index.
 _SIGNED = ("events.entries", "gram.wait")
 
 
-class _Contents(msgspec.Struct):
-    format: int
+class NewerFormatError(ValueError):
+    """The estimator was saved by a later release. It is not damaged, and must be left as it is."""
+
+
+class _Header(msgspec.Struct):
+    format: Annotated[int, msgspec.Meta(ge=1)]
+
+
+class _Contents(_Header):
     spec: str
     arrays: dict[str, bytes]
 
 
 def pack(spec: Spec, arrays: Mapping[str, np.ndarray]) -> bytes:
     named = {name: array.tobytes() for name, array in arrays.items() if array.size}
-    body = msgspec.msgpack.encode(_Contents(FORMAT, spec.model_dump_json(), named))
+    body = msgspec.msgpack.encode(_Contents(max(MIGRATIONS), spec.model_dump_json(), named))
     return _MAGIC + zlib.crc32(body).to_bytes(4, "little") + body
 
 
-def unpack(data: bytes) -> tuple[Spec, dict[str, bytes]]:
-    if data[: len(_MAGIC)] != _MAGIC:
-        raise ValueError("this is not a saved thetahat estimator")
-    checksum, body = data[len(_MAGIC) : len(_MAGIC) + 4], data[len(_MAGIC) + 4 :]
-    if not body or zlib.crc32(body).to_bytes(4, "little") != checksum:
-        raise ValueError("the saved estimator is damaged or cut short: its checksum is wrong")
+def _decode(body: bytes, kind: type[Any]) -> Any:
     try:
-        contents = msgspec.msgpack.decode(body, type=_Contents)
+        return msgspec.msgpack.decode(body, type=kind)
     except msgspec.DecodeError as error:
         raise ValueError(f"the saved estimator is damaged: {error}") from None
-    if contents.format != FORMAT:
-        raise ValueError(f"the saved estimator has format {contents.format}; this release reads format {FORMAT}")
-    return Spec.model_validate_json(contents.spec), contents.arrays
+
+
+def check_format(data: bytes) -> None:
+    """Raise `NewerFormatError` for a later release's estimator, and `ValueError` for a broken frame. Builds nothing."""
+    if data[: len(_MAGIC)] != _MAGIC:
+        raise ValueError("this is not a saved thetahat estimator")
+    if not data[_BODY:] or zlib.crc32(data[_BODY:]).to_bytes(4, "little") != data[len(_MAGIC) : _BODY]:
+        raise ValueError("the saved estimator is damaged or cut short: its checksum is wrong")
+    if (found := _decode(data[_BODY:], _Header).format) > max(MIGRATIONS):
+        raise NewerFormatError(
+            f"the saved estimator has format {found}, from a later release of thetahat; "
+            f"this one reads formats up to {max(MIGRATIONS)}. Upgrade thetahat to open it"
+        )
+
+
+def unpack(data: bytes) -> tuple[Spec, Saved]:
+    """The spec and the arrays, in today's format."""
+    check_format(data)
+    contents = _decode(data[_BODY:], _Contents)
+    saved = Saved(json.loads(contents.spec), contents.arrays)
+    for number in range(contents.format + 1, max(MIGRATIONS) + 1):
+        for step in MIGRATIONS[number]:
+            step(saved)
+    return Spec.model_validate(saved.spec), saved
 
 
 def fill(views: Mapping[str, np.ndarray], arrays: Mapping[str, bytes]) -> None:
     """Check each saved array, and copy it into its view."""
     saved = {name: arrays.get(name, b"") for name in views}
     for name, view in views.items():
+        if len(saved[name]) != view.nbytes and isinstance(arrays, Saved):
+            saved[name] = arrays.fitted(name, view)
         if len(saved[name]) != view.nbytes:
             raise ValueError(f"the saved estimator is damaged: {name} is missing or has the wrong size")
     reals = [name for name, view in views.items() if view.dtype.kind == "f"]

@@ -1,0 +1,13 @@
+"""Every format of saved estimators after the first, each as the steps that lead to it from the one before.
+
+Whatever changes a stored field adds a step here, such as `migration.add("noise.floor")`. A released format is closed:
+the first change after a release opens the next one.
+"""
+
+from thetahat.kernels import migration
+
+MIGRATIONS: dict[int, list[migration.Step]] = {
+    2: [
+        # In order: each step sees the names that the one before it left.
+    ],
+}
