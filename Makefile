@@ -16,6 +16,7 @@ test: $(VENV)/.test-$(FILES)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/python -c 'from thetahat.kernels import compile_kernels; compile_kernels(print)'
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 

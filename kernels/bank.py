@@ -5,6 +5,7 @@ import numpy as np
 from thetahat.kernels.driver.recursion import Recursion
 from thetahat.kernels.engine.loop import run
 from thetahat.kernels.estimator import Estimator
+from thetahat.kernels.rows import EXTRAS
 from thetahat.kernels.state import State
 
 
@@ -32,7 +33,7 @@ class Bank:
 
     def update(self, slots: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, dict[int, Exception]]:
         """Row k goes to the estimator in `slots[k]`. Returns the predictions, and what any of them raised, by slot."""
-        if rows.shape != (len(slots), self._inputs + self._outputs + 2) or not self._handles[slots].all():
+        if rows.shape != (len(slots), self._inputs + self._outputs + EXTRAS) or not self._handles[slots].all():
             raise ValueError("this needs slots that are filled, and a row of inputs, outputs, t and learn for each")
         out, start, failures = np.empty((len(rows), self._outputs)), 0, {}
         while start < len(rows) and (done := run(self._handles[slots[start:]], rows[start:], out[start:])):

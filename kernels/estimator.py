@@ -13,6 +13,7 @@ from thetahat.kernels.engine import snapshot
 from thetahat.kernels.readout import reading
 from thetahat.kernels.readout.linearization import linearize
 from thetahat.kernels.reports import Diagnostics, Estimate, Event, Export, Linearization, Summary
+from thetahat.kernels.rows import EXTRAS, LEARN, TIME
 from thetahat.kernels.spec import Spec
 
 # Long blocks go through a buffer of this many rows, which stays in the processor's cache.
@@ -45,8 +46,8 @@ class Estimator:
         self.spec = self._engine.spec
         self._inputs, self._outputs = len(self.spec.inputs), len(self.spec.outputs)
         self.needs_time = self._engine.model.needs_seconds and self.spec.dt is None
-        self._row = np.empty((1, self._inputs + self._outputs + 2))
-        self._u, self._y, self._flat = self._row[0, : self._inputs], self._row[0, self._inputs : -2], self._row[0]
+        self._row = np.empty((1, self._inputs + self._outputs + EXTRAS))
+        self._u, self._y, self._flat = self._row[0, : self._inputs], self._row[0, self._inputs : -EXTRAS], self._row[0]
 
     def update(self, u: Any, y: Any, t: Any = None, learn: Any = True) -> np.ndarray:
         """Learn from one sample, (K,) and (p,), or a block, (N, K) and (N, p). Returns the predictions of y.
@@ -57,7 +58,7 @@ class Estimator:
             raise ValueError("this model integrates over time: give dt in the spec, or pass t")
         u, y = as_signals(u, self.spec.inputs), as_signals(y, self.spec.outputs)
         if u.shape == self._u.shape and y.shape == self._y.shape and isinstance(t, _ONE) and isinstance(learn, _ONE):
-            self._u[:], self._y[:], self._flat[-2], self._flat[-1] = u, y, np.nan if t is None else t, bool(learn)
+            self._u[:], self._y[:], self._flat[TIME], self._flat[LEARN] = u, y, np.nan if t is None else t, bool(learn)
             out = np.empty((1, self._outputs))
             self._engine.update_rows(self._row, out)
             return out[0]
@@ -80,9 +81,9 @@ class Estimator:
                 # As one item a row, which NumPy copies several times as fast as a few numbers.
                 item = f"V{8 * self._inputs}"
                 rows[:, : self._inputs].view(item)[:] = np.ascontiguousarray(u[span]).view(item)
-            rows[:, self._inputs : -2] = y[span]
+            rows[:, self._inputs : -EXTRAS] = y[span]
             if not start or times.strides[0] or flags.strides[0]:
-                rows[:, -2], rows[:, -1] = times[span], flags[span]
+                rows[:, TIME], rows[:, LEARN] = times[span], flags[span]
             self._engine.update_rows(rows, out[span])
         return out
 

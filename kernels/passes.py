@@ -9,8 +9,11 @@ from thetahat.kernels.auto.offline import refine
 from thetahat.kernels.auto.race import Race
 from thetahat.kernels.driver.recursion import Recursion
 from thetahat.kernels.engine.copies import carry, started
+from thetahat.kernels.engine.review import note_ranges
 from thetahat.kernels.estimator import Estimator
 from thetahat.kernels.expressions import Formula
+from thetahat.kernels.learners.guards import take_as_sound
+from thetahat.kernels.rows import EXTRAS, LEARN, STEP
 from thetahat.kernels.screening.archive import archived_rows
 from thetahat.kernels.screening.signals import ABSURD
 from thetahat.kernels.spec import Spec
@@ -53,7 +56,7 @@ def fit(spec: Spec | Mapping[str, Any], records: Iterable[np.ndarray], passes: i
 
 
 def _checked(spec: Spec, record: np.ndarray) -> np.ndarray:
-    rows, columns = np.require(record, np.float64, ["C", "W"]), len(spec.inputs) + len(spec.outputs) + 2
+    rows, columns = np.require(record, np.float64, ["C", "W"]), len(spec.inputs) + len(spec.outputs) + EXTRAS
     if rows.ndim != 2 or rows.shape[1] != columns:
         raise ValueError(f"a record needs {columns} columns (inputs, outputs, t, learn), but has shape {rows.shape}")
     return rows
@@ -74,7 +77,7 @@ def _screened_pass(race: Race, records: Sequence[np.ndarray]) -> np.ndarray:
             race.update_rows(block, np.empty((len(block), race.state.outputs)), opens_record=not start)
             pieces.append(archived_rows(race.state.archive, before))
     screened = np.concatenate(pieces)[race.state.archive.first :]
-    screened[:1, -2] = -race.state.clock.usual
+    screened[:1, STEP] = -race.state.clock.usual
     return screened
 
 
@@ -83,7 +86,8 @@ def _warm_copy(estimator: Estimator) -> Estimator:
     copy = Estimator(estimator.spec)
     old, new = estimator._engine.state, copy._engine.state
     carry(old, new, (name for name in State.fields if name.partition(".")[0] not in _OF_THE_PASS))
-    new.review.built_span[:], new.guards.sound_theta[:] = old.signals.high - old.signals.low, old.theta
+    note_ranges(new, old.signals)
+    take_as_sound(new)
     if new.identifiable and estimator._engine.assembly.learner.has_covariance:
         started(new)
     return copy
@@ -106,22 +110,22 @@ def _passes_that_help(spec: Spec, records: Sequence[np.ndarray], most: int) -> i
 
 def _learned(spec: Spec, rows: np.ndarray) -> np.ndarray:
     if spec.learn_when is None:
-        return rows[:, -1] != 0
+        return rows[:, LEARN] != 0
     names, places = spec.inputs + spec.outputs, np.arange(len(rows))
     held = {
         name: column[np.maximum.accumulate(places * (np.abs(column) < ABSURD))]
         for name, column in zip(names, rows.T, strict=False)
     }
-    return (rows[:, -1] != 0) & (np.abs(Formula(spec.learn_when, names).evaluate(held)) > 0)
+    return (rows[:, LEARN] != 0) & (np.abs(Formula(spec.learn_when, names).evaluate(held)) > 0)
 
 
 def _misses(engine: Recursion, rows: np.ndarray) -> np.ndarray:
     """Of free runs that are given readings again every so often, and wherever the model need not hold."""
     s, blind = engine.for_another_record(engine.frozen(), True), rows.copy()
-    y = rows[:, s.inputs : -2]
+    y = rows[:, s.inputs : -EXTRAS]
     readings = np.cumsum((np.abs(y) < ABSURD).any(axis=1))
     scored = _learned(engine.spec, rows) & ((readings % _HORIZON > _LEAD_IN) | (not s.states))
-    blind[scored, s.inputs : -2], blind[:, -1] = np.nan, 0.0
+    blind[scored, s.inputs : -EXTRAS], blind[:, LEARN] = np.nan, 0.0
     misses = np.where(np.abs(y) < ABSURD, engine.run_rows(s, blind) - y, np.nan)[scored]
     periods = s.signals.period[s.inputs :]
     return misses - periods * np.round(misses / np.where(periods > 0, periods, np.inf))

@@ -11,6 +11,7 @@ from thetahat.kernels.auto.rating import merit
 from thetahat.kernels.engine.copies import frozen
 from thetahat.kernels.models.batch import filled, products
 from thetahat.kernels.refit.replay import FreeRuns
+from thetahat.kernels.rows import EXTRAS, STEP
 from thetahat.kernels.screening.archive import archived_rows
 
 _LEAD_IN, _HORIZON = 8, 32
@@ -80,11 +81,11 @@ def forecast_weights(ledger: Ledger) -> np.ndarray:
     """For each runner, and last for holding the latest reading: by their short forecasts of the latest rows."""
     live, archive = ledger.live, ledger.live.archive
     rows = archived_rows(archive, max(archive.count - _RECENT, 0))
-    rows[:1, -2] = -live.clock.usual
+    rows[:1, STEP] = -live.clock.usual
     test = FreeRuns(live, rows, _LEAD_IN, _LEAD_IN + _HORIZON)
     if len(test.scored) < _LEAD_IN:
         return np.eye(len(ledger.runners) + 1)[0]
-    given = ~np.isnan(test.rows[:, live.inputs : -2]).all(axis=1)
+    given = ~np.isnan(test.rows[:, live.inputs : -EXTRAS]).all(axis=1)
     held = filled(test.y)[np.maximum.accumulate(given * np.arange(len(rows)))]
     misses = np.array([test.mean_square(test.errors(frozen(entry.state))) for entry in ledger.runners])
     # The runners have learned from these rows, which flatters them until they have seen many horizons for each

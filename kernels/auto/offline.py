@@ -20,6 +20,7 @@ from thetahat.kernels.auto.race import Race
 from thetahat.kernels.models.stops import find_stops
 from thetahat.kernels.refit.descent import FIRST_DAMPING, descend, persistence
 from thetahat.kernels.refit.replay import FreeRuns, replay
+from thetahat.kernels.rows import STEP
 from thetahat.kernels.screening.archive import archived_rows
 
 # The work of a pass, in microseconds a row. A short record gets that of a longer one.
@@ -66,7 +67,7 @@ class _Refinement:
         stride = 1 if favoured else max(len(rows) // _FILTERED_ROWS, 1)
         pieces = [rows] if stride == 1 else np.array_split(rows, len(rows) // (2 * SEGMENT))[::stride]
         for piece in pieces * (3 if sum(map(len, pieces)) < _FILTERED_ROWS else 2):
-            piece[0, -2] = -race.state.clock.usual
+            piece[0, STEP] = -race.state.clock.usual
             replay(entry.state, piece)
             self.budget -= len(piece) * kind.learn_cost + 1000
         rating.freeze(entry, kind, self.stops)

@@ -11,15 +11,18 @@ from thetahat.kernels.auto.candidates import SEGMENT, candidate_spec, kinds_for
 from thetahat.kernels.auto.ledger import Entry, Ledger
 from thetahat.kernels.auto.pace import OLD_RATE, earning_rate, wait_for_round
 from thetahat.kernels.auto.rounds import Round, open_round
-from thetahat.kernels.driver.recursion import Recursion, note_event
+from thetahat.kernels.driver.recursion import Recursion
 from thetahat.kernels.engine.copies import carry, frozen, started
-from thetahat.kernels.journal.events import Happening
+from thetahat.kernels.engine.review import build_in
+from thetahat.kernels.filter.observer import set_state
+from thetahat.kernels.journal.events import EventCode, note_event
 from thetahat.kernels.models.stops import set_stops
 from thetahat.kernels.readout.linearization import local_behaviour
 from thetahat.kernels.readout.reading import step_seconds
 from thetahat.kernels.refit.replay import replay
 from thetahat.kernels.reports import Candidate, Diagnostics, Estimate, Export, Standings
 from thetahat.kernels.screening.archive import archived_rows
+from thetahat.kernels.screening.history import set_inputs
 from thetahat.kernels.screening.signals import ABSURD
 from thetahat.kernels.spec import AutoSpec, Spec
 from thetahat.kernels.state import State
@@ -56,7 +59,8 @@ class Race(Recursion):
 
     def _work_in(self, samples: int) -> None:
         s = self.state
-        s.review.build_at, self.next_work = s.archive.count + samples, s.counts.samples + samples
+        build_in(s, samples)
+        self.next_work = s.counts.samples + samples
 
     def _rebuild(self) -> None:
         live, work = self.state, self._round
@@ -216,8 +220,8 @@ class Race(Recursion):
         set_stops(s.stops, stops)
         if len(rows) and (np.abs(u[0]) < ABSURD).all():
             # A few readings cannot pin hidden states down, and would throw them anywhere but for where they have been.
-            s.x[:], s.observer.covariance[: s.states] = rating.usual_states(champion, kind, rows)
-            s.started, s.history.rows[:], s.sensors.anchored[:] = True, u[0, s.history.columns], 1
+            set_state(s, *rating.usual_states(champion, kind, rows))
+            set_inputs(s.history, u[:1, s.history.columns])
         return self.run_frozen(s, u, y_start)
 
     def _go_on_with(self, new: Ledger) -> None:
@@ -236,4 +240,4 @@ class Race(Recursion):
     def adopt(self, other: Recursion) -> None:
         arrays = {name: array.tobytes() for name, array in other.stored().items()}
         self._go_on_with(ledger.restore(arrays, self.kinds))
-        note_event(self.state, Happening.RESET, -1)
+        note_event(self.state, EventCode.RESET, -1)

@@ -11,6 +11,7 @@ from thetahat.kernels.auto.ledger import Entry
 from thetahat.kernels.models.stops import set_stops
 from thetahat.kernels.refit.descent import persistence
 from thetahat.kernels.refit.replay import FreeRuns, replay
+from thetahat.kernels.rows import LEARN, STEP
 from thetahat.kernels.state import State
 
 CHAMPIONS = 6
@@ -56,7 +57,7 @@ def packed_copy(entry: Entry) -> Entry:
 def _errors_from_rest(entry: Entry, kind: Kind, test: FreeRuns, doubt: float) -> np.ndarray:
     """Of a free run in which each stretch starts from the zero state, with this variance."""
     runs = []
-    for rows in np.split(test.rows, np.flatnonzero(test.rows[1:, -2] < 0) + 1):
+    for rows in np.split(test.rows, np.flatnonzero(test.rows[1:, STEP] < 0) + 1):
         s = kind.unpack(entry.packed)
         guards, s.observer.start_variance[:] = s.counts.guards, doubt
         runs.append(replay(s, rows) + (0.0 if s.counts.guards == guards else math.inf))
@@ -101,10 +102,10 @@ def probe(entry: Entry, kind: Kind, test: FreeRuns, grown_at: int) -> None:
     rows, outputs = test.rows[: -PROBE_ROWS - 1 : -1].copy(), slice(s.inputs, s.inputs + s.outputs)
     middle = rows[:, : s.inputs].mean(axis=0)
     rows[:, : s.inputs] = middle + 1.25 * (rows[:, : s.inputs] - middle)
-    rows[:, outputs], rows[:, -2], rows[:, -1] = np.nan, s.period, -1.0
+    rows[:, outputs], rows[:, STEP], rows[:, LEARN] = np.nan, s.period, -1.0
     centre, span = (high + low)[outputs] / 2, (high - low)[outputs]
     for start, side in ((0, 0.75), (len(rows) // 2, -0.75)):
-        rows[start, outputs], rows[start, -2:] = centre + side * span, (-s.period, 0.0)
+        rows[start, outputs], rows[start, STEP], rows[start, LEARN] = centre + side * span, -s.period, 0.0
     stays = (np.abs(replay(s, rows) - centre) <= 2.5 * span + 1e-9 * np.abs(centre))[:, span > 0].all()
     entry.risk = 1.0 if stays else _RUNAWAY
 

@@ -12,8 +12,11 @@ from thetahat.kernels.auto.ledger import Entry, Ledger
 from thetahat.kernels.auto.rating import HOPELESS, merit, packed_copy
 from thetahat.kernels.driver.recursion import hand_over
 from thetahat.kernels.engine.copies import carry, started
+from thetahat.kernels.learners import kalman
+from thetahat.kernels.learners.guards import take_as_sound
 from thetahat.kernels.models.chain import ChainModel
 from thetahat.kernels.refit.replay import build, replay
+from thetahat.kernels.rows import LEARN
 from thetahat.kernels.screening.archive import archived_rows
 
 # What the runners of a settled race may take together.
@@ -36,7 +39,7 @@ def new_entry(ledger: Ledger, kind: Kind, rows: np.ndarray, seed: int, delay: li
             delay = list(map(min, firsts, ledger.champions[0].delay))
     entry = Entry(kind.name, (seed * 1_000_003 + ledger.builds) % 2**62, delay, position=ledger.stop)
     entry.built_at = ledger.live.archive.count
-    entry.state, entry.experience = kind.blank(), int(np.count_nonzero(rows[:, -1]))
+    entry.state, entry.experience = kind.blank(), int(np.count_nonzero(rows[:, LEARN]))
     cast(ChainModel, kind.assembly.model).draw(entry.state, entry.seed)
     build(kind.assembly, entry.state, ledger.live, rows, delay)
     entry.guess = entry.state.theta.tolist()
@@ -45,10 +48,8 @@ def new_entry(ledger: Ledger, kind: Kind, rows: np.ndarray, seed: int, delay: li
 
 def loosened_copy(runner: Entry, kind: Kind) -> Entry:
     entry = packed_copy(runner)
-    s = entry.state = kind.recast(runner.state)
-    covariance = s.kalman.covariance[: s.parameters, : s.parameters]
-    factors = np.sqrt(np.clip(s.prior_std**2 / np.maximum(covariance.diagonal(), 1e-300), 1.0, _LOOSEN))
-    covariance *= np.outer(factors, factors)
+    entry.state = kind.recast(runner.state)
+    kalman.loosen(entry.state, _LOOSEN)
     return entry
 
 
@@ -57,8 +58,9 @@ def revived(champion: Entry, kind: Kind, position: int) -> Entry:
     entry = packed_copy(champion)
     s = entry.state = kind.blank()
     carry(kind.unpack(entry.packed), s, ESSENCE)
-    started(s).kalman.covariance[:] *= _REVIVED_DOUBT
-    entry.position, s.kalman.updates, s.guards.sound_theta[:] = position, entry.experience, s.theta
+    kalman.tighten(started(s).kalman, _REVIVED_DOUBT, entry.experience)
+    take_as_sound(s)
+    entry.position = position
     return entry
 
 

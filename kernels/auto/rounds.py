@@ -16,10 +16,11 @@ from thetahat.kernels.auto.choice import affordable, choose, course, known_delay
 from thetahat.kernels.auto.delays import find_delay
 from thetahat.kernels.auto.ledger import Entry, Ledger, Step
 from thetahat.kernels.auto.watch import look_for_change
-from thetahat.kernels.driver.recursion import has_grown
+from thetahat.kernels.engine.review import has_grown, note_ranges
 from thetahat.kernels.models.stops import find_stops
 from thetahat.kernels.refit.descent import FIRST_DAMPING, descend
 from thetahat.kernels.refit.replay import FreeRuns, replay
+from thetahat.kernels.rows import LEARN, STEP
 from thetahat.kernels.screening.archive import archived_rows, forget_before
 from thetahat.kernels.state import State
 from thetahat.kernels.state.screening import SEGMENTS
@@ -53,7 +54,7 @@ def _forget_rest(s: State) -> None:
 def open_round(ledger: Ledger) -> None:
     live, count = ledger.live, ledger.live.archive.count
     if has_grown(live):
-        live.review.built_span, live.review.grown_at = live.signals.high - live.signals.low, count
+        note_ranges(live, live.signals)
         ledger.outgrown = True
         # A model that left only noise should cope with a wider range. Of any other that cannot be asked.
         if not ledger.was_white:
@@ -129,8 +130,8 @@ class Round:
         ledger, rows = self.ledger, self.rows[-_DELAY_ROWS:]
         i, j = divmod(pair, min(ledger.live.outputs, _DELAY_OUTPUTS))
         u, y = next(iter(self.kinds.values())).assembly.model.signals_of(rows)
-        after_gap = np.convolve(rows[:, -2] < 0, np.ones(32))[: len(rows)] > 0
-        delay, effect = find_delay(u[:, :_DELAY_INPUTS], y[:, j], (rows[:, -1] != 0) & ~after_gap, i)
+        after_gap = np.convolve(rows[:, STEP] < 0, np.ones(32))[: len(rows)] > 0
+        delay, effect = find_delay(u[:, :_DELAY_INPUTS], y[:, j], (rows[:, LEARN] != 0) & ~after_gap, i)
         ledger.delay_effect *= j > 0
         if effect > ledger.delay_effect:
             if delay != ledger.delay[i]:

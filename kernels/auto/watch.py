@@ -13,10 +13,10 @@ from thetahat.kernels.auto import pace
 from thetahat.kernels.auto.candidates import SEGMENT, Kind
 from thetahat.kernels.auto.ledger import Ledger
 from thetahat.kernels.auto.rating import BLOCK, WHITE
-from thetahat.kernels.driver.recursion import note_event
 from thetahat.kernels.engine.loop import Task, perform
-from thetahat.kernels.journal.events import Happening
+from thetahat.kernels.engine.review import note_change
 from thetahat.kernels.refit.replay import FreeRuns
+from thetahat.kernels.rows import STEP
 from thetahat.kernels.screening.archive import archived_rows, forget_before
 
 _LEAD_IN = 32
@@ -97,8 +97,7 @@ def _has_changed(ledger: Ledger, test: FreeRuns, errors: np.ndarray, start: int)
 def _start_again(ledger: Ledger, first: int) -> None:
     live = ledger.live
     forget_before(live.archive, first)
-    live.review.grown_at, live.counts.changes = first, live.counts.changes + 1
-    note_event(live, Happening.CHANGE, -1)
+    note_change(live, first)
     perform(live.handle, Task.JUDGE_ANEW)
     ledger.champions, ledger.built_on, ledger.standing = [], {}, {}
     ledger.watched, ledger.suspect_blocks, ledger.delay_found_at, ledger.outgrown = ledger.stop, 0, 0, True
@@ -116,7 +115,7 @@ def look_for_change(ledger: Ledger, kinds: Mapping[str, Kind]) -> float:
     while (start := ledger.watched) + BLOCK <= ledger.stop:
         ledger.watched += BLOCK
         rows = archived_rows(live.archive, max(start - _LEAD_IN, 0), ledger.watched)
-        rows[:1, -2] = -live.clock.usual
+        rows[:1, STEP] = -live.clock.usual
         test, runs = FreeRuns(live, rows, _LEAD_IN, scales=ledger.scales), []
         cost += pace.OVERHEAD
         if len(test.scored) < 16:

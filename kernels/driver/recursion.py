@@ -9,17 +9,24 @@ from thetahat.kernels.engine import snapshot
 from thetahat.kernels.engine.assembly import assembly_for
 from thetahat.kernels.engine.copies import carry, frozen, started
 from thetahat.kernels.engine.loop import Task, perform, run
-from thetahat.kernels.journal.events import Happening
-from thetahat.kernels.learners.guards import SOUND
+from thetahat.kernels.engine.review import build_in, has_grown, note_ranges
+from thetahat.kernels.filter.noise import start_ratios
+from thetahat.kernels.filter.sensors import anchor_all
+from thetahat.kernels.journal.events import EventCode, note_event
+from thetahat.kernels.learners.guards import SOUND, forget_divergence, take_as_sound
 from thetahat.kernels.models.base import Model
+from thetahat.kernels.monitors.alerts import clear_alerts
+from thetahat.kernels.monitors.drift import skip_window
+from thetahat.kernels.monitors.fit import end_free_run
+from thetahat.kernels.native import in_python
 from thetahat.kernels.readout import reading
 from thetahat.kernels.refit.replay import FreeRuns, build, replay
 from thetahat.kernels.reports import Diagnostics, Estimate, Export
-from thetahat.kernels.screening.archive import archived_rows, forget_before
+from thetahat.kernels.rows import EXTRAS, LEARN
+from thetahat.kernels.screening.archive import archived_rows, forget_before, mark_gap
+from thetahat.kernels.screening.signals import forget_readings, take_readings
 from thetahat.kernels.spec import Spec, unknown_name
 from thetahat.kernels.state import State
-from thetahat.kernels.state.journal import KEPT
-from thetahat.kernels.state.screening import SEGMENTS
 
 # These describe the stream rather than the model, and so outlive a rebuild.
 STREAM_PARTS = ("signals", "clock", "admission", "archive", "counts", "events", "alerts")
@@ -32,24 +39,13 @@ _AT_ODDS = 10.0
 _RUN_LENGTH, _RUN_START = 256, 8
 
 
-def has_grown(s: State) -> bool:
-    """Whether a signal's range has doubled since the model was built."""
-    watched = (s.signals.modelled == 1) | (np.arange(s.inputs + s.outputs) >= s.inputs)
-    return bool((s.signals.high - s.signals.low > 2 * s.review.built_span)[watched].any())
-
-
 def hand_over(live: State, successor: State) -> None:
     """Put a state that has replayed the archive up to now into the live stream."""
     carry(live, successor, (*STREAM_PARTS, "review.built_span", "review.grown_at", "sensors", "drift"))
-    successor.drift.mark_variance[:] = 0.0
+    skip_window(successor.drift)
     successor.counts.rebuilds += live.built
-    successor.sensors.anchored[:], successor.fit.horizon = 1, 0
-
-
-def note_event(s: State, happening: Happening, subject: int) -> None:
-    slot = s.events.count % KEPT
-    s.events.entries[slot], s.events.times[slot] = (s.counts.samples, happening, subject), s.clock.time
-    s.events.count += 1
+    anchor_all(successor.sensors)
+    in_python(end_free_run)(successor)
 
 
 class Recursion:
@@ -87,11 +83,7 @@ class Recursion:
             self.update_rows(rows[:1], out[:1])
             s, rows, out = self.state, rows[1:], out[1:]
             if s.scaled and s.live:
-                archive = s.archive
-                row = archive.values.reshape(SEGMENTS, archive.length, -1)[
-                    archive.slot, (archive.count - 1) % archive.length
-                ]
-                row[-2] = -s.clock.usual
+                mark_gap(s.archive, s.clock.usual)
         while done := run(s.handle, rows, out):
             self.attend()
             s, rows, out = self.state, rows[done:], out[done:]
@@ -100,7 +92,7 @@ class Recursion:
         """Do what the loop has stopped for."""
         if self.state.signals.spoiled:
             self._start_over()
-            note_event(self.state, Happening.OUTLIERS, -1)
+            note_event(self.state, EventCode.OUTLIERS, -1)
         else:
             self._rebuild()
 
@@ -125,22 +117,22 @@ class Recursion:
     def frozen(self) -> State:
         return frozen(self.state)
 
-    def run_frozen(self, s: State, u: np.ndarray, y_start: np.ndarray, with_spread: bool = False) -> np.ndarray:
-        rows = np.full((len(u), s.inputs + s.outputs + 2), np.nan)
-        rows[:, : s.inputs], rows[: len(y_start), s.inputs : -2], rows[:, -1] = u, y_start, 0.0
-        return self.run_rows(s, rows, with_spread)
+    def run_frozen(self, s: State, u: np.ndarray, y_start: np.ndarray, with_std: bool = False) -> np.ndarray:
+        rows = np.full((len(u), s.inputs + s.outputs + EXTRAS), np.nan)
+        rows[:, : s.inputs], rows[: len(y_start), s.inputs : -EXTRAS], rows[:, LEARN] = u, y_start, 0.0
+        return self.run_rows(s, rows, with_std)
 
-    def run_rows(self, s: State, rows: np.ndarray, with_spread: bool = False) -> np.ndarray:
-        out = np.empty((len(rows), s.outputs * (1 + with_spread)))
+    def run_rows(self, s: State, rows: np.ndarray, with_std: bool = False) -> np.ndarray:
+        out = np.empty((len(rows), s.outputs * (1 + with_std)))
         # A model that is not built yet holds the last reading, and is as unsure as the readings are spread. If they
         # have not moved, it knows nothing.
-        spans = (s.signals.high - s.signals.low)[s.inputs :][: s.outputs * with_spread]
+        spans = (s.signals.high - s.signals.low)[s.inputs :][: s.outputs * with_std]
         out[:, s.outputs :] = np.where(spans > 0, spans, SOUND**0.5)
         run(s.handle, rows, out)
         return out
 
     def forecast(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        out = self.run_frozen(self.frozen(), u, np.empty((0, len(self.spec.outputs))), with_spread=True)
+        out = self.run_frozen(self.frozen(), u, np.empty((0, len(self.spec.outputs))), with_std=True)
         return out[:, : len(self.spec.outputs)], out[:, len(self.spec.outputs) :]
 
     def simulate(self, u: np.ndarray, y_start: np.ndarray) -> np.ndarray:
@@ -150,12 +142,14 @@ class Recursion:
         return self.run_frozen(self.for_another_record(s, len(y_start) > 0), u, y_start)
 
     def for_another_record(self, s: State, has_readings: bool) -> State:
-        s.x[:], s.started, s.signals.seen[:], s.signals.wrapped[:] = s.guards.x_start, False, 0, 0.0
-        s.signals.low[:], s.signals.high[:], s.guards.diverged = 0.0, 0.0, False
+        s.x[:], s.started = s.guards.x_start, False
+        forget_readings(s.signals)
+        forget_divergence(s.guards)
         # Even a literal model needs the filter here, to find the state that the first outputs imply.
         s.literal, s.sampled = False, s.sampled and not s.literal
         if self.spec.literal and not s.observer.active and s.states and has_readings:
-            s.observer.active, s.observer.start_variance[:], s.noise.ratio[:] = True, 1e6 * s.noise.level[0], 0.0
+            s.observer.active, s.observer.start_variance[:] = True, 1e6 * s.noise.level[0]
+            start_ratios(s.noise, slice(None), 0.0)
             s.observer.reads_first, s.noise.adaptive[:] = False, 0
         return s
 
@@ -176,7 +170,7 @@ class Recursion:
         # A change is found some time after it happens.
         surely_before = max(split - 2 * archive.length, split // 2)
         parts = archived_rows(archive), archived_rows(archive, 0, surely_before), archived_rows(archive, split)
-        if min(np.count_nonzero(rows[:, -1]) for rows in parts) < 2 * _RUN_START:
+        if min(np.count_nonzero(rows[:, LEARN]) for rows in parts) < 2 * _RUN_START:
             return
         tests = [FreeRuns(live, rows, _RUN_START, _RUN_LENGTH, live.output_scale.tolist()) for rows in parts]
         together, *apart = (
@@ -189,10 +183,10 @@ class Recursion:
     def _rebuild(self) -> None:
         live = self.state
         self._forget_former_plant()
-        rows, spans, grown = archived_rows(live.archive), live.signals.high - live.signals.low, has_grown(live)
+        rows, grown = archived_rows(live.archive), has_grown(live)
         test = FreeRuns(live, rows, _RUN_START, _RUN_LENGTH)
         best, lowest = live, np.inf if grown else test.mean_square(test.errors(frozen(live)))
-        if np.count_nonzero(rows[:, -1]) >= _RUN_START:
+        if np.count_nonzero(rows[:, LEARN]) >= _RUN_START:
             for variant in self.model.variants:
                 challenger = self._trained(rows, variant)
                 error = test.mean_square(test.errors(frozen(challenger)))
@@ -201,13 +195,13 @@ class Recursion:
         if best is not live:
             hand_over(live, best)
             if grown:
-                best.review.built_span, best.review.grown_at = spans, best.archive.count
+                note_ranges(best, live.signals)
         age = best.archive.count - best.review.grown_at
         wait = max(age, 16, len(rows) // 8)
         if grown and best is live:
-            best.review.build_at = best.archive.count + 16
+            build_in(best, 16)
         else:
-            best.review.build_at = best.archive.count + wait if age < _LAST_CHALLENGE else 0
+            build_in(best, wait if age < _LAST_CHALLENGE else None)
         self.state = best
 
     def _replace(self, new: State) -> None:
@@ -215,33 +209,31 @@ class Recursion:
         live = self.state
         stream = ("clock", "counts", "events", "alerts", "admission.true_for", "signals.age", "signals.interval")
         carry(live, new, (*stream, "sensors.accepted", "sensors.previous"))
-        seen = live.signals.seen == 1
-        new.signals.value[seen], new.signals.wrapped[seen] = live.signals.value[seen], live.signals.wrapped[seen]
+        take_readings(new.signals, live.signals)
         new.started &= self.spec.literal
-        new.signals.novel_until = new.fit.horizon = 0
+        in_python(end_free_run)(new)
         self.state = new
 
     def reset(self, parameters: Iterable[str] | None) -> None:
         if parameters is None:
             self._start_over()
-            note_event(self.state, Happening.RESET, -1)
-            for alert in np.flatnonzero(self.state.alerts.raised).tolist():
-                note_event(self.state, Happening.ALERT_CLEARED, alert)
-            self.state.alerts.raised[:], self.state.alerts.true_for[:] = 0, -1.0
+            note_event(self.state, EventCode.RESET, -1)
+            clear_alerts(self.state)
             return
         places = dict(zip(self.model.names, self.assembly.places.tolist(), strict=True))
         for name in (parameters := list(parameters)):
             if name not in places:
                 raise ValueError(unknown_name(name, places, "parameter"))
         s, chosen = self.state, sorted({places[name] for name in parameters})
-        s.theta[chosen] = s.guards.sound_theta[chosen] = self.assembly.new_state().theta[chosen]
+        s.theta[chosen] = self.assembly.new_state().theta[chosen]
+        take_as_sound(s, chosen)
         self.assembly.learner.reopen(s, chosen)
         perform(s.handle, Task.JUDGE_ANEW)
         for i in chosen:
-            note_event(self.state, Happening.RESET, i)
+            note_event(self.state, EventCode.RESET, i)
 
     def adopt(self, other: "Recursion") -> None:
         new = self.assembly.new_state()
         carry(other.state, new, State.fields)
         self._replace(new)
-        note_event(self.state, Happening.RESET, -1)
+        note_event(self.state, EventCode.RESET, -1)

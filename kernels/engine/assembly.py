@@ -8,9 +8,16 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from thetahat.kernels.expressions.compiler import Program, Tape
+from thetahat.kernels.filter.noise import configure_noise
 from thetahat.kernels.learners import LEARNERS
+from thetahat.kernels.learners.guards import take_as_sound
 from thetahat.kernels.models import CLASSES, MODELS
+from thetahat.kernels.monitors.alerts import configure_alerts
+from thetahat.kernels.monitors.verdicts import configure_verdicts
 from thetahat.kernels.native import LANES, padded
+from thetahat.kernels.rows import EXTRAS
+from thetahat.kernels.screening.admission import configure_admission
+from thetahat.kernels.screening.clock import configure_clock
 from thetahat.kernels.spec import Spec
 from thetahat.kernels.state import State
 from thetahat.kernels.state.monitors import BUCKETS, CROSS_ROWS, INPUT_LAGS
@@ -122,7 +129,7 @@ class Assembly:
             "signals": signals,
             "model_inputs": len(model.inputs),
             "depth": 1 << max(model.lags + 1, INPUT_LAGS).bit_length(),
-            "archive_values": SEGMENTS * self.segment * (signals + 2),
+            "archive_values": SEGMENTS * self.segment * (signals + EXTRAS),
             "cross_rows": CROSS_ROWS * len(spec.outputs),
             "gram": gram,
             "gram_rows": (BUCKETS + 1) * padded(gram),
@@ -144,40 +151,32 @@ class Assembly:
         return self.model.needs_seconds and self._observes() and self.spec.learner.kind == "kalman"
 
     def _configure_stream(self, s: State) -> None:
-        spec, model, admission = self.spec, self.model, s.admission
+        spec, model = self.spec, self.model
         signals = spec.inputs + spec.outputs
         s.signals.period[:] = [spec.periodic.get(name, 0.0) for name in signals]
         columns = [i for i, name in enumerate(spec.inputs) if name not in spec.auxiliary]
         s.signals.modelled[columns] = 1
         s.history.width, s.history.mask, s.history.columns[:] = len(columns), len(s.history.steps) - 1, columns
-        s.clock.given, s.clock.usual, s.clock.steps = spec.dt or 0.0, spec.dt or 1.0, 8 * bool(spec.dt)
-        admission.conditional, admission.result = spec.learn_when is not None, self.condition_result
-        admission.start, admission.stop = self.condition.start, self.condition.stop
-        admission.registers[:] = [self.condition.used.get(name, -1) for name in signals]
-        admission.hold_off, admission.memory, admission.true_for = spec.hold_off, model.memory, -1.0
+        configure_clock(s.clock, spec.dt)
+        configure_admission(s.admission, self.condition, self.condition_result, spec, model.memory)
         s.archive.length = self.segment
 
     def _configure_noise(self, s: State) -> None:
-        noise = s.noise
-        noise.measured, noise.level[:], noise.typical[:], noise.channels = 1.0, 1.0, 1.0, self.model.channels
-        noise.adaptive[:], noise.ratio[:] = 1, 0.1
-        noise.warms_up = not (self.spec.literal or self.scaled)
+        configure_noise(s.noise, self.model.channels, not (self.spec.literal or self.scaled))
         s.observer.active, s.observer.groups = self._observes(), len(s.psi) // LANES
 
     def _configure_diagnostics(self, s: State) -> None:
         spec, model, gram, d = self.spec, self.model, s.gram, self.model.size
         s.review.length, s.review.shortest = min(max(128, 8 * d), 4096), max(16, 2 * d * model.identifiable)
         s.review.duration = 5.0 if model.identifiable else np.inf
-        s.verdicts.active = gram.active = spec.diagnostics
-        s.verdicts.near_zero[:], s.verdicts.mean_inflation = np.inf, 1.0
-        s.change.active = not spec.literal
+        configure_verdicts(s.verdicts, spec.diagnostics)
+        gram.active, s.change.active = spec.diagnostics, not spec.literal
         gram.first, gram.size = self._gram_first(), d - self._gram_first()
         gram.columns = len(s.psi) if self._weighs_noise() else gram.size
         gram.groups = padded(gram.columns) // LANES
         gram.stride = 1 if model.identifiable else max(gram.size**2 // 64, 4)
         gram.with_target = spec.diagnostics and model.identifiable and not self.learner.has_covariance
-        s.alerts.count, s.alerts.true_for[:] = len(self.alerts), -1.0
-        s.alerts.hold[:] = [alert.hold for alert in spec.alerts.values()]
+        configure_alerts(s.alerts, [alert.hold for alert in spec.alerts.values()])
         for a, (program, result) in enumerate(self.alerts):
             s.alerts.programs[a] = program.start, program.stop, result
             s.alerts.registers[a, self.places] = [program.used.get(name, -1) for name in model.names]
@@ -194,7 +193,8 @@ class Assembly:
             if self.spec.model.kind == "equations":
                 s.verdicts.near_zero[i] = 0.0 if parameter.initial else 0.25 * s.prior_std[i]
             guards.constrained |= parameter.fixed or parameter.min is not None or parameter.max is not None
-        guards.first_guess = guards.sound_theta = s.theta
+        guards.first_guess = s.theta
+        take_as_sound(s)
 
 
 _in_use: WeakValueDictionary[str, Assembly] = WeakValueDictionary()

@@ -6,6 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from thetahat.kernels.engine.loop import Task, perform
+from thetahat.kernels.screening.admission import admit_all
 from thetahat.kernels.state import State
 
 
@@ -42,5 +43,6 @@ def started(s: State) -> State:
 def frozen(source: State) -> State:
     """A copy that predicts without learning."""
     s = source.copy()
-    s.live, s.frozen, s.admission.conditional, s.admission.settling = False, True, False, 0
+    s.live, s.frozen = False, True
+    admit_all(s.admission)
     return s

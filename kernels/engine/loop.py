@@ -13,19 +13,19 @@ from thetahat.kernels.native import (
 from thetahat.kernels.native.pointers import bare
 from thetahat.kernels.screening.admission import admit, admit_recorded
 from thetahat.kernels.screening.archive import record
-from thetahat.kernels.screening.signals import OPENING, opened_with_glitch
+from thetahat.kernels.screening.signals import OPENING, open_call, opened_with_glitch
 from thetahat.kernels.state import State, open_state
 
 
 @inline
-def _run_rows(s: State, rows: Matrix, out: Matrix, first: int, end: int, with_spread: bool) -> int:
-    s.signals.calm = False
+def _run_rows(s: State, rows: Matrix, out: Matrix, first: int, end: int, with_std: bool) -> int:
+    open_call(s)
     for k in range(first, end):
         if s.replaying:
             admit_recorded(s, rows[k])
         else:
             admit(s, rows[k])
-        take_sample(s, out[k], with_spread)
+        take_sample(s, out[k], with_std)
         if not s.frozen and window_is_full(s):
             close_window(s)
         s.counts.samples += 1
@@ -66,21 +66,21 @@ def _has_extras(s: State) -> bool:
 
 
 @kernel
-def _run_any(s: State, rows: Matrix, out: Matrix, first: int, end: int, with_spread: bool) -> int:
+def _run_any(s: State, rows: Matrix, out: Matrix, first: int, end: int, with_std: bool) -> int:
     done = _OTHER_KIND
-    if s.learner == learners.RLS and not with_spread:
+    if s.learner == learners.RLS and not with_std:
         done = _run_plain_regression(s, rows, out, first, end)
-    elif s.learner == learners.ADAM and not with_spread:
+    elif s.learner == learners.ADAM and not with_std:
         done = _run_literal_adam(s, rows, out, first, end)
     if done == _OTHER_KIND:
-        done = _run_rows(s, rows, out, first, end, with_spread)
+        done = _run_rows(s, rows, out, first, end, with_std)
     learners.catch_up(s)
     return done
 
 
 @entry("i8(i8[:, ::1], f8[:, ::1], f8[:, ::1])")
 def run(handles: Table, rows: Matrix, out: Matrix) -> int:
-    """Run the rows, and write each one's predictions, then their spreads if `out` has room.
+    """Run the rows, and write each one's predictions, then their stds if `out` has room.
 
     One state takes all rows, or each of several takes one.
     Returns 0, or the number of rows done if it stopped for a model to be built or started over.

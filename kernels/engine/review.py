@@ -1,19 +1,26 @@
 """What happens once a window rather than once a sample. Windows count samples and sample time, never wall time."""
 
+import math
+from typing import Any
+
+import numpy as np
+
 from thetahat.kernels import learners
-from thetahat.kernels.filter.noise import reopen_noise
+from thetahat.kernels.filter.noise import reopen_noise, reopen_ratios
 from thetahat.kernels.filter.observer import aim_channels, forget_state
-from thetahat.kernels.journal.events import Happening, raise_event, report_bursts
-from thetahat.kernels.learners.guards import is_sound, recover
+from thetahat.kernels.filter.sensors import follow_next
+from thetahat.kernels.journal.events import EventCode, note_event, raise_event, report_bursts
+from thetahat.kernels.learners.guards import check_health
 from thetahat.kernels.monitors.alerts import check_alerts
 from thetahat.kernels.monitors.change import detect_change
-from thetahat.kernels.monitors.drift import follow_drift, restart_drift
+from thetahat.kernels.monitors.drift import allow_for_reopening, follow_drift, restart_drift
 from thetahat.kernels.monitors.excitation import add_queue, roll_buckets
 from thetahat.kernels.monitors.fit import age_fit, clear_fit, judge_fit
 from thetahat.kernels.monitors.verdicts import Reason, clear_verdicts, judge_parameters, track_movement
-from thetahat.kernels.native import copy, inline, kernel, rare
-from thetahat.kernels.native.vectors import flush_tiny
+from thetahat.kernels.native import copy, in_python, inline, kernel, rare
+from thetahat.kernels.screening.signals import fade_glitches, has_widened
 from thetahat.kernels.state import State
+from thetahat.kernels.state.screening import Signals
 
 _YOUNG_WINDOWS = 16
 _YOUNG_LENGTH = 32
@@ -34,17 +41,41 @@ def window_is_full(s: State) -> bool:
 
 
 @inline
+def _has_doubled(s: State, i: Any) -> Any:
+    """Whether a signal's range has, since the model was built."""
+    return s.signals.high[i] - s.signals.low[i] > 2.0 * s.review.built_span[i]
+
+
+@inline
 def wants_building(s: State) -> bool:
-    review, signals = s.review, s.signals
-    if signals.grown:
-        signals.grown = False
+    review = s.review
+    if has_widened(s):
         for i in range(s.inputs + s.outputs):
             # Before the first build only an output counts: there is nothing to scale until one has moved.
-            counts = i >= s.inputs or (s.built and signals.modelled[i])
-            if counts and signals.high[i] - signals.low[i] > 2.0 * review.built_span[i]:
+            if (i >= s.inputs or (s.built and s.signals.modelled[i])) and _has_doubled(s, i):
                 soon = s.archive.count + _FRESH_SAMPLES
                 review.build_at = min(review.build_at, soon) if review.build_at else soon
     return 0 < review.build_at <= s.archive.count
+
+
+def has_grown(s: State) -> bool:
+    watched = (s.signals.modelled == 1) | (np.arange(s.inputs + s.outputs) >= s.inputs)
+    return bool(in_python(_has_doubled)(s, watched).any())
+
+
+def note_ranges(s: State, signals: Signals) -> None:
+    """The model is now one for these ranges."""
+    s.review.built_span, s.review.grown_at = signals.high - signals.low, s.archive.count
+
+
+def build_in(s: State, samples: int | None) -> None:
+    s.review.build_at = 0 if samples is None else s.archive.count + samples
+
+
+def note_change(s: State, since: int) -> None:
+    """Of a change that was found outside the loop. The new plant's rows start at this count of the archive."""
+    s.review.grown_at, s.counts.changes = since, s.counts.changes + 1
+    note_event(s, EventCode.CHANGE, -1)
 
 
 @kernel
@@ -63,24 +94,14 @@ def judge_anew(s: State) -> None:
     restart_drift(s)
     for j in range(s.outputs):
         reopen_noise(s, j, s.noise.level[j])
-        s.sensors.following[j] = 1
+        follow_next(s, j)
     s.review.windows = 0
 
 
 @kernel
 def _keep_numbers_healthy(s: State) -> None:
-    sound = is_sound(s.theta, s.parameters) and learners.tidy(s)
-    for i in range(s.states):
-        flush_tiny(s.observer.sensitivity[i], s.observer.groups)
-    flush_tiny(s.x, s.state_groups)
-    if not sound and not s.guards.diverged:
-        recover(s)
-        learners.start(s)
-    elif s.guards.recent == 0:
-        copy(s.guards.sound_theta, s.theta, s.groups)
-    s.guards.recent = 0
-    for i in range(s.inputs + s.outputs):
-        s.signals.glitches[i] *= 0.9 * (s.signals.glitches[i] > 0.01)
+    check_health(s)
+    fade_glitches(s)
     if s.needs_seconds and s.observer.active:
         aim_channels(s)
 
@@ -97,9 +118,9 @@ def _is_stalled(s: State) -> bool:
 
 @kernel
 def _start_afresh(s: State) -> None:
-    s.noise.ratio_evidence = 0.0
     restart_drift(s)
     if s.sampled or s.verdicts.proven:
+        reopen_ratios(s, math.inf)
         learners.reopen(s)
         return
     # Noise at a standstill can lead equations far astray, and the user's guess is then the better start.
@@ -107,8 +128,7 @@ def _start_afresh(s: State) -> None:
     learners.start(s)
     forget_state(s)
     clear_verdicts(s)
-    for c in range(s.noise.channels):
-        s.noise.ratio[c] = min(s.noise.ratio[c], 1.0)
+    reopen_ratios(s, 1.0)
 
 
 @rare
@@ -124,7 +144,7 @@ def close_window(s: State) -> None:
         if changed >= 0 and not s.replaying and s.verdicts.overall != Reason.PINNED:
             s.counts.changes += 1
             review.changed_at = s.archive.count
-            raise_event(s, Happening.CHANGE, changed)
+            raise_event(s, EventCode.CHANGE, changed)
             learners.reopen(s)
             judge_anew(s)
         elif _is_stalled(s):
@@ -133,6 +153,8 @@ def close_window(s: State) -> None:
         if s.drift.active:
             follow_drift(s)
         track_movement(s)
+        if s.drift.active:
+            allow_for_reopening(s)
         if s.gram.active:
             roll_buckets(s, s.fit.fresh, review.seconds)
         age_fit(s)

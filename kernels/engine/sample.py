@@ -16,18 +16,18 @@ from thetahat.kernels.filter.observer import (
     aim_channels,
     correct_state,
     forget_state,
-    loosen,
+    inflate_covariance,
     propagate_covariance,
     propagate_sensitivity,
     settle_state,
     state_variance,
 )
 from thetahat.kernels.filter.residuals import note_residual
-from thetahat.kernels.filter.sensors import Use, believe, judge
+from thetahat.kernels.filter.sensors import Use, await_reading, believe, judge, set_anchored
 from thetahat.kernels.learners.guards import SOUND, is_sound, project, recover
 from thetahat.kernels.monitors.change import add_score
 from thetahat.kernels.monitors.excitation import add_to_gram
-from thetahat.kernels.monitors.fit import tally
+from thetahat.kernels.monitors.fit import end_free_run, tally
 from thetahat.kernels.native import (
     LANES,
     Vector,
@@ -40,6 +40,7 @@ from thetahat.kernels.native import (
     multiply,
     rare,
 )
+from thetahat.kernels.screening.admission import hold_back, serve_hold
 from thetahat.kernels.screening.clock import model_period, substeps
 from thetahat.kernels.screening.history import overwrite, push, refill
 from thetahat.kernels.state import State
@@ -58,7 +59,7 @@ def _restart(s: State) -> None:
         forget_state(s)
         models.restart(s)
         if not s.frozen:
-            s.admission.settling = max(s.admission.settling, s.admission.memory)
+            hold_back(s, s.admission.memory)
     s.started = True
 
 
@@ -116,9 +117,9 @@ def _noise_variance(s: State, j: int) -> float:
 
 
 @rare
-def _follow(s: State, j: int, psi: Vector, error: float, anchor: bool) -> None:
+def _follow(s: State, j: int, psi: Vector, innovation: float, anchor: bool) -> None:
     if is_warming_up(s, j) and not anchor and s.learning:
-        average_level(s, j, 0.5 * error * error)
+        average_level(s, j, 0.5 * innovation * innovation)
         if not is_warming_up(s, j):
             s.output_scale[j] = math.sqrt(s.noise.level[j])
             if s.verdicts.evidence + s.fit.fresh == 0:
@@ -128,13 +129,15 @@ def _follow(s: State, j: int, psi: Vector, error: float, anchor: bool) -> None:
     if s.observer.active:
         if s.needs_seconds and s.noise.evidence[j] <= FIRST_SAMPLES:
             aim_channels(s)
-        loosen(s, j, _ANCHOR if anchor else _FOLLOW)
+        inflate_covariance(s, j, _ANCHOR if anchor else _FOLLOW)
         variance = _noise_variance(s, j)
         # The reading is taken whole, however far off the state was.
-        doubt = variance - s.noise.measured * s.noise.level[j]
-        correct_state(s, j, psi, error * variance / doubt if doubt > 0.5 * variance else error, variance)
-        s.sensors.anchored[j] = 1
-        s.fit.horizon = 0
+        from_state = variance - s.noise.measured * s.noise.level[j]
+        correct_state(
+            s, j, psi, innovation * variance / from_state if from_state > 0.5 * variance else innovation, variance
+        )
+        set_anchored(s, j, True)
+        end_free_run(s)
 
 
 @inline
@@ -150,43 +153,43 @@ def _correct(s: State, j: int, learned: bool) -> bool:
     measured, psi = s.signals.value[s.inputs + j], _gradient(s, j)
     # The outputs are taken in turn, so this prediction moves with the corrections before it.
     predicted = s.prediction[j] + (dot(s.C[j], s.observer.shift, s.state_groups) if j else 0.0)
-    state_error = measured - predicted
+    state_innovation = measured - predicted
     if learned:
         _update_moved(s)
         predicted += dot(psi, s.moved, s.groups)
-    error, variance = measured - predicted, _noise_variance(s, j)
-    doubt = 0.0 if s.frozen else learners.doubt(s, j, psi)
-    surprise = error * error / (variance + doubt)
-    if not (surprise < 1e250 and (doubt < 1e250 or s.learner == learners.RLS)):
+    innovation, variance = measured - predicted, _noise_variance(s, j)
+    from_theta = 0.0 if s.frozen else learners.prediction_variance(s, j, psi)
+    nis = innovation * innovation / (variance + from_theta)
+    if not (nis < 1e250 and (from_theta < 1e250 or s.learner == learners.RLS)):
         recover(s)
         return False
 
-    use = (Use.LEARN if s.learning else Use.TRACK) if s.literal else judge(s, j, error, surprise)
+    use = (Use.LEARN if s.learning else Use.TRACK) if s.literal else judge(s, j, innovation, nis)
     if use == Use.SKIP:
         return False
     if use == Use.FOLLOW or use == Use.ANCHOR:
-        _follow(s, j, psi, state_error, use == Use.ANCHOR)
+        _follow(s, j, psi, state_innovation, use == Use.ANCHOR)
     else:
-        share = variance / (variance + doubt) if doubt > 0.0 else 1.0
+        share = variance / (variance + from_theta) if from_theta > 0.0 else 1.0
         if not s.frozen:
             tally(s, j, use == Use.LEARN, share)
             if s.residuals.active:
                 note_residual(s, j, measured - s.prediction[j])
-        if surprise > _HUBER and use == Use.LEARN and not s.literal and s.learner != learners.RLS:
-            variance += (variance + doubt) * (math.sqrt(surprise / _HUBER) - 1.0)
+        if nis > _HUBER and use == Use.LEARN and not s.literal and s.learner != learners.RLS:
+            variance += (variance + from_theta) * (math.sqrt(nis / _HUBER) - 1.0)
         if use == Use.LEARN:
             if not learned and s.guards.remembers:
                 copy(s.before, s.theta, s.groups)
             if s.gram.active:
-                add_to_gram(s, psi, error, usual_variance(s, weighing_output(s, j)) / variance)
+                add_to_gram(s, psi, innovation, usual_variance(s, weighing_output(s, j)) / variance)
             if s.change.active:
-                add_score(s, psi, error, variance + doubt)
-            learners.absorb(s, j, psi, measured, predicted, variance, doubt)
+                add_score(s, psi, innovation, variance + from_theta)
+            learners.absorb(s, j, psi, measured, predicted, variance, from_theta)
             if s.observer.active:
-                adapt_ratios(s, j, error, variance, doubt, psi[LANES * s.groups :])
-            adapt_level(s, j, surprise, share)
+                adapt_ratios(s, j, innovation, variance, from_theta, psi[LANES * s.groups :])
+            adapt_level(s, j, nis, share)
         if s.observer.active:
-            correct_state(s, j, psi, state_error, variance)
+            correct_state(s, j, psi, state_innovation, variance)
     believe(s, j)
     return use == Use.LEARN
 
@@ -209,28 +212,26 @@ def _learn(s: State) -> None:
 
 
 @kernel
-def _write_spread(s: State, spread: Vector) -> None:
+def _write_stds(s: State, stds: Vector) -> None:
     for j in range(s.outputs):
         psi = _gradient(s, j)
         if s.tracing:
-            copy(spread[j * LANES * s.groups :], psi, s.groups)
+            copy(stds[j * LANES * s.groups :], psi, s.groups)
             continue
         variance = _noise_variance(s, j)
-        spread[j] = math.sqrt(variance + s.verdicts.mean_inflation * min(learners.doubt(s, j, psi), SOUND))
+        stds[j] = math.sqrt(variance + s.verdicts.mean_inflation * min(learners.prediction_variance(s, j, psi), SOUND))
 
 
 @inline
-def take_sample(s: State, out: Vector, with_spread: bool) -> None:
-    if s.admission.settling:
-        s.admission.settling -= 1
-        s.learning = False
+def take_sample(s: State, out: Vector, with_std: bool) -> None:
+    serve_hold(s)
     running = s.built and not s.guards.diverged
     usable = running and _predict(s)
     if running and s.started and not is_sound(s.prediction, s.outputs):
         recover(s)
     running = running and s.started and not s.guards.diverged
     for j in range(s.outputs):
-        s.sensors.believed[j] = 0
+        await_reading(s, j)
         # While the state is unknown, the last reading is the better guess.
         sure = running and (s.sensors.anchored[j] or not s.states or not s.signals.seen[s.inputs + j] or not s.live)
         out[j] = (s.prediction[j] if sure else s.sensors.accepted[j]) - s.signals.wrapped[s.inputs + j]
@@ -238,7 +239,7 @@ def take_sample(s: State, out: Vector, with_spread: bool) -> None:
             out[j] += s.residuals.expected[j]
         if not s.built and s.signals.age[s.inputs + j] == 0:
             believe(s, j)
-    if running and with_spread:
-        _write_spread(s, out[s.outputs :])
+    if running and with_std:
+        _write_stds(s, out[s.outputs :])
     if running and usable:
         _learn(s)

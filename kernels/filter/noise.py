@@ -12,8 +12,11 @@ Under feedback, a wrong ρ and a wrong θ can look alike. So for a model whose p
 
 import math
 
+import numpy as np
+
 from thetahat.kernels.native import Vector, inline, kernel, rare
 from thetahat.kernels.state import State
+from thetahat.kernels.state.filter import Noise
 
 # The level is a plain mean over this many samples, and then follows the recursion.
 FIRST_SAMPLES = 8
@@ -68,20 +71,20 @@ def average_level(s: State, j: int, square: float) -> None:
 
 
 @inline
-def adapt_level(s: State, j: int, surprise: float, share: float) -> None:
+def adapt_level(s: State, j: int, nis: float, share: float) -> None:
     """`share` is the part of the error's variance that is noise, not doubt about θ."""
     noise = s.noise
     if noise.given:
         noise.evidence[j] += share
     elif noise.evidence[j] < FIRST_SAMPLES:
-        average_level(s, j, surprise * noise.level[j])
+        average_level(s, j, nis * noise.level[j])
     else:
         noise.evidence[j] += share
         gain = share / min(0.25 * noise.evidence[j] + 2.0, _LEVEL_MEMORY)
         # Spikes in more than one sample of `most` can hold the level so high that they pass for noise. But the own
         # errors of a dynamic model or a black box have heavy tails.
         most = 25.0 if s.states or s.black_box else 9.0
-        _set_level(s, j, noise.level[j] * (1.0 + gain * (min(surprise, most) - 1.0)))
+        _set_level(s, j, noise.level[j] * (1.0 + gain * (min(nis, most) - 1.0)))
 
 
 @inline
@@ -101,8 +104,8 @@ def ratio_slope(s: State, channel: int) -> float:
 
 
 @inline
-def adapt_ratios(s: State, j: int, error: float, own_variance: float, doubt: float, xi: Vector) -> None:
-    noise, variance = s.noise, own_variance + doubt
+def adapt_ratios(s: State, j: int, innovation: float, own_variance: float, from_theta: float, xi: Vector) -> None:
+    noise, variance = s.noise, own_variance + from_theta
     noise.ratio_evidence += 1.0 / s.outputs
     if not (s.linear or s.literal):
         noise.typical[j] += (min(own_variance / noise.level[j], 4.0 * noise.typical[j]) - noise.typical[j]) / 16.0
@@ -110,7 +113,7 @@ def adapt_ratios(s: State, j: int, error: float, own_variance: float, doubt: flo
     for c in range(0 if noise.joint else noise.channels):
         if noise.adaptive[c] and owner_of(s, c) == j:
             noise.curvature[c] += gain * (xi[c] * xi[c] / variance - noise.curvature[c])
-            step = 2.0 * gain * error * xi[c] / (variance * (noise.curvature[c] + 1e-4))
+            step = 2.0 * gain * innovation * xi[c] / (variance * (noise.curvature[c] + 1e-4))
             step = min(max(step, -0.2), 0.2)
             set_ratio(s, c, noise.ratio[c] * (2.0 + step) / (2.0 - step))
 
@@ -122,3 +125,44 @@ def reopen_noise(s: State, j: int, level: float) -> None:
     noise.evidence[j], noise.ratio_evidence = min(noise.evidence[j], FIRST_SAMPLES), 0.0
     if not noise.given and math.isfinite(level):
         _set_level(s, j, level)
+
+
+@inline
+def set_rounding(s: State, j: int, std: float) -> None:
+    s.noise.rounding[j] = std
+
+
+@inline
+def aim_own_channel(s: State, state: int, size: float, owner: int) -> None:
+    s.noise.direction[state, state], s.noise.owner[state] = size, owner
+
+
+@kernel
+def reopen_ratios(s: State, most: float) -> None:
+    s.noise.ratio_evidence = 0.0
+    for c in range(s.noise.channels):
+        s.noise.ratio[c] = min(s.noise.ratio[c], most)
+
+
+def configure_noise(noise: Noise, channels: int, warms_up: bool) -> None:
+    noise.measured, noise.level[:], noise.typical[:], noise.channels = 1.0, 1.0, 1.0, channels
+    noise.adaptive[:], noise.ratio[:], noise.warms_up = 1, 0.1, warms_up
+
+
+def give_levels(noise: Noise, variances: np.ndarray) -> None:
+    noise.given, noise.level[:] = True, variances
+
+
+def guess_levels(noise: Noise, variances: np.ndarray) -> None:
+    """In place of the first samples' mean."""
+    noise.evidence[:] = FIRST_SAMPLES
+    if not noise.given:
+        noise.level = variances
+
+
+def aim_channel(noise: Noise, channel: int, direction: np.ndarray, owner: int = 0) -> None:
+    noise.direction[channel], noise.owner[channel] = direction, owner
+
+
+def start_ratios(noise: Noise, channels: int | slice | np.ndarray, ratio: float) -> None:
+    noise.ratio[channels] = ratio

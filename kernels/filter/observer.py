@@ -12,7 +12,11 @@ runs free. Behind its d columns Ψ has one for each noise channel, ξ of noise.p
 
 import math
 
-from thetahat.kernels.filter.noise import owner_of, ratio_slope
+import numpy as np
+
+from thetahat.kernels.filter.noise import aim_own_channel, owner_of, ratio_slope
+from thetahat.kernels.filter.residuals import expect_nothing
+from thetahat.kernels.filter.sensors import anchor_all, set_anchored
 from thetahat.kernels.native import (
     LANES,
     Vector,
@@ -26,6 +30,7 @@ from thetahat.kernels.native import (
     lanes,
     total,
 )
+from thetahat.kernels.native.vectors import flush_tiny
 from thetahat.kernels.state import State
 
 
@@ -158,16 +163,16 @@ def propagate_covariance(s: State, step: float, periods: float) -> float:
     for i in range(n):
         observer.covariance[i, i] += noise.intensity[i] * step
         trace += observer.covariance[i, i]
-        observer.spread[i] = 0.0
+        observer.cross[i] = 0.0
         for j in range(n):
-            observer.spread[i] += s.A[i, j] * observer.deviation[j]
+            observer.cross[i] += s.A[i, j] * observer.deviation[j]
     for i in range(n):
-        observer.deviation[i] = observer.spread[i] if abs(observer.spread[i]) < 1e60 else 1e60
+        observer.deviation[i] = observer.cross[i] if abs(observer.cross[i]) < 1e60 else 1e60
     return trace
 
 
 @kernel
-def loosen(s: State, j: int, ratio: float) -> None:
+def inflate_covariance(s: State, j: int, ratio: float) -> None:
     """Doubt the states behind output j, by `ratio` times its noise."""
     for c in range(s.noise.channels):
         if owner_of(s, c) == j and not (ratio > 1e3 and c < s.states and s.observer.start_variance[c] > 0.0):
@@ -190,20 +195,20 @@ def _times_c(s: State, j: int, first_row: int, result: Vector) -> float:
 @inline
 def state_variance(s: State, j: int) -> float:
     """C P Cᵀ for output j."""
-    return max(_times_c(s, j, 0, s.observer.spread), 0.0)
+    return max(_times_c(s, j, 0, s.observer.cross), 0.0)
 
 
 @inline
-def correct_state(s: State, j: int, psi: Vector, error: float, variance: float) -> None:
+def correct_state(s: State, j: int, psi: Vector, innovation: float, variance: float) -> None:
     observer, n, covariance = s.observer, s.states, s.observer.covariance
-    spread, weight, turned = observer.spread, 1.0 / variance, observer.product[0]
+    cross, weight, turned = observer.cross, 1.0 / variance, observer.product[0]
     for i in range(n):
-        if spread[i] != 0.0:
-            gain = spread[i] * weight
-            observer.shift[i] += gain * error
+        if cross[i] != 0.0:
+            gain = cross[i] * weight
+            observer.shift[i] += gain * innovation
             add_scaled(observer.sensitivity[i], -gain, psi, observer.groups)
             for k in range(i + 1):
-                covariance[i, k] = covariance[k, i] = covariance[i, k] - gain * spread[k]
+                covariance[i, k] = covariance[k, i] = covariance[i, k] - gain * cross[k]
             covariance[i, i] = max(covariance[i, i], 0.0)
     for c in range(s.noise.channels):
         if s.noise.adaptive[c]:
@@ -211,11 +216,11 @@ def correct_state(s: State, j: int, psi: Vector, error: float, variance: float) 
             first = (c + 1) * n
             slope = _times_c(s, j, first, turned)
             for i in range(n):
-                gain = spread[i] * weight
+                gain = cross[i] * weight
                 rest = turned[i] - gain * slope
-                observer.sensitivity[i, LANES * s.groups + c] += rest * weight * error
+                observer.sensitivity[i, LANES * s.groups + c] += rest * weight * innovation
                 for k in range(i + 1):
-                    value = covariance[first + i, k] - gain * turned[k] - rest * spread[k] * weight
+                    value = covariance[first + i, k] - gain * turned[k] - rest * cross[k] * weight
                     covariance[first + i, k] = covariance[first + k, i] = value
 
 
@@ -241,7 +246,8 @@ def forget_state(s: State) -> None:
         observer.covariance[i, i] = observer.start_variance[i]
         observer.deviation[i] = observer.shift[i] = 0.0
     for j in range(s.outputs):
-        s.sensors.anchored[j], s.residuals.expected[j] = 0, 0.0
+        set_anchored(s, j, False)
+        expect_nothing(s, j)
 
 
 @kernel
@@ -258,8 +264,33 @@ def aim_channels(s: State) -> None:
                 if effect > reach:
                     reach, owner = effect, j
             for i in range(n):
-                observer.spread[i] = dot(s.A[i], response, s.state_groups)
-            copy(response, observer.spread, s.state_groups)
+                observer.cross[i] = dot(s.A[i], response, s.state_groups)
+            copy(response, observer.cross, s.state_groups)
         size = 1.0 / (reach * math.sqrt(noise.level[owner]))
         if 0.0 < size < 1e30 and (noise.direction[c, c] == 0.0 or size < 0.5 * noise.direction[c, c]):
-            noise.direction[c, c], noise.owner[c] = size, owner
+            aim_own_channel(s, c, size, owner)
+
+
+@kernel
+def forget_level(s: State, start: int, stop: int, variance: float) -> None:
+    """These states are equal, at an unknown level."""
+    for i in range(start, stop):
+        for j in range(start, stop):
+            s.observer.covariance[i, j] = variance
+
+
+@inline
+def start_free_run(s: State) -> None:
+    clear(s.observer.deviation, s.state_groups)
+
+
+@kernel
+def flush_decayed(s: State) -> None:
+    for i in range(s.states):
+        flush_tiny(s.observer.sensitivity[i], s.observer.groups)
+    flush_tiny(s.x, s.state_groups)
+
+
+def set_state(s: State, mean: np.ndarray, covariance: np.ndarray) -> None:
+    s.x[:], s.observer.covariance[: s.states], s.started = mean, covariance, True
+    anchor_all(s.sensors)

@@ -25,3 +25,8 @@ def note_residual(s: State, j: int, residual: float) -> None:
     of_change = min(max((sums[4] * sums[0] - sums[3] * sums[1]) / determinant, -1.0), 1.0)
     expected = of_level * last[0] + of_change * last[1]
     s.residuals.expected[j] = expected if abs(expected) < 1e30 else 0.0
+
+
+@inline
+def expect_nothing(s: State, j: int) -> None:
+    s.residuals.expected[j] = 0.0

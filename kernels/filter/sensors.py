@@ -3,11 +3,12 @@
 import math
 from enum import IntEnum
 
-from thetahat.kernels.filter.noise import is_warming_up, reopen_noise
-from thetahat.kernels.journal.events import Happening, raise_event
+from thetahat.kernels.filter.noise import is_warming_up, reopen_noise, set_rounding
+from thetahat.kernels.journal.events import EventCode, raise_event
 from thetahat.kernels.native import inline, rare
 from thetahat.kernels.screening.signals import has_moved, widen
 from thetahat.kernels.state import State
+from thetahat.kernels.state.filter import Sensors
 
 # Squared, in standard deviations of the prediction.
 _OUTLIER = 36.0
@@ -47,10 +48,10 @@ def _end_run(s: State, j: int) -> None:
         sensors.stride[j] += (step - sensors.stride[j]) / min(sensors.runs[j], 64)
     # Between its steps a coarse sensor would seem free of noise, and each step an outlier.
     coarse = s.states > 0 and not s.black_box and sensors.runs[j] > 3 and sensors.run_length[j] > 1.5
-    s.noise.rounding[j] = coarse * sensors.resolution[j] / math.sqrt(12.0)
+    set_rounding(s, j, coarse * sensors.resolution[j] / math.sqrt(12.0))
     if sensors.stuck[j]:
         sensors.stuck[j] = sensors.anchored[j] = 0
-        raise_event(s, Happening.SENSOR_RECOVERED, s.inputs + j)
+        raise_event(s, EventCode.SENSOR_RECOVERED, s.inputs + j)
 
 
 @inline
@@ -65,7 +66,7 @@ def _is_held(s: State, j: int) -> bool:
 
 
 @rare
-def _judge_repeat(s: State, j: int, surprise: float) -> Use:
+def _judge_repeat(s: State, j: int, nis: float) -> Use:
     sensors, signals, i = s.sensors, s.signals, s.inputs + j
     sensors.repeats[j] += 1
     usual = sensors.repeats[j] < _most_repeats(sensors.run_length[j])
@@ -80,19 +81,19 @@ def _judge_repeat(s: State, j: int, surprise: float) -> Use:
         # A standstill or an end stop is real. Only a black box can model it.
         return Use.LEARN if s.black_box else Use.FOLLOW
     s.counts.stuck += 1
-    if surprise > _OUTLIER and s.learning and not sensors.stuck[j]:
+    if nis > _OUTLIER and s.learning and not sensors.stuck[j]:
         sensors.stuck[j] = 1
-        raise_event(s, Happening.SENSOR_STUCK, i)
+        raise_event(s, EventCode.SENSOR_STUCK, i)
     return Use.SKIP if s.learning or sensors.stuck[j] else Use.FOLLOW
 
 
 @rare
-def _judge_surprise(s: State, j: int, error: float) -> Use:
+def _judge_outlier(s: State, j: int, innovation: float) -> Use:
     sensors, signals, i = s.sensors, s.signals, s.inputs + j
     span = signals.high[i] - signals.low[i]
     # A dynamic model's own errors have heavy tails. What the signal does anyway is no outlier.
     tolerance = 4.0 * math.sqrt(s.fit.hold[j] / max(s.fit.count[j], 1.0)) if s.states else 0.0
-    if abs(error) < max(tolerance, 0.5 * span * s.black_box) or s.noise.evidence[j] < _EVIDENCE:
+    if abs(innovation) < max(tolerance, 0.5 * span * s.black_box) or s.noise.evidence[j] < _EVIDENCE:
         return Use.LEARN
     sensors.in_a_row[j] += 1
     wild = abs(signals.value[i] - sensors.accepted[j]) > 3.0 * span and s.counts.samples >= signals.novel_until
@@ -105,26 +106,26 @@ def _judge_surprise(s: State, j: int, error: float) -> Use:
     if sensors.strikes[j] > _STRIKES_TO_GIVE_IN:
         # This is how the signal is now. Whether the plant has changed is for the change detector to say.
         sensors.strikes[j] = 0.0
-        reopen_noise(s, j, error * error)
+        reopen_noise(s, j, innovation * innovation)
     s.counts.outliers += 1
     return Use.FOLLOW if s.states and sensors.in_a_row[j] > 2 else Use.SKIP
 
 
 @inline
-def judge(s: State, j: int, error: float, surprise: float) -> Use:
-    """What to do with output j, whose squared error is `surprise` times its variance."""
+def judge(s: State, j: int, innovation: float, nis: float) -> Use:
+    """What to do with output j, whose normalised innovation squared, ε²/S, is `nis`."""
     sensors, use = s.sensors, Use.LEARN
     if s.live:
         reading = s.signals.value[s.inputs + j]
         if reading == sensors.previous[j] and s.counts.samples:
-            use = _judge_repeat(s, j, surprise)
+            use = _judge_repeat(s, j, nis)
         elif sensors.repeats[j] or sensors.runs[j] < 64 or sensors.run_length[j] > 1.001:
             _end_run(s, j)
         sensors.previous[j] = reading
     if s.states and not sensors.anchored[j] and use != Use.SKIP:
         return Use.ANCHOR
-    if use == Use.LEARN and s.live and surprise > _OUTLIER:
-        use = _judge_surprise(s, j, error)
+    if use == Use.LEARN and s.live and nis > _OUTLIER:
+        use = _judge_outlier(s, j, innovation)
     elif sensors.in_a_row[j] or sensors.strikes[j] > 0.0:
         sensors.in_a_row[j], sensors.strikes[j] = 0, max(sensors.strikes[j] - 0.25, 0.0)
     if use != Use.LEARN:
@@ -137,7 +138,7 @@ def judge(s: State, j: int, error: float, surprise: float) -> Use:
         sensors.paused[j] = sensors.following[j] = 0
         return Use.FOLLOW if doubtful else Use.LEARN
     sensors.paused[j] += 1
-    sensors.following[j] = _FOLLOW_SAMPLES if surprise > _STRAYING else max(sensors.following[j] - 1, 0)
+    sensors.following[j] = _FOLLOW_SAMPLES if nis > _STRAYING else max(sensors.following[j] - 1, 0)
     return Use.FOLLOW if sensors.following[j] and not s.frozen else Use.TRACK
 
 
@@ -145,3 +146,24 @@ def judge(s: State, j: int, error: float, surprise: float) -> Use:
 def believe(s: State, j: int) -> None:
     s.sensors.believed[j], s.sensors.accepted[j] = 1, s.signals.value[s.inputs + j]
     widen(s, s.inputs + j, s.sensors.accepted[j])
+
+
+@inline
+def await_reading(s: State, j: int) -> None:
+    s.sensors.believed[j] = 0
+
+
+@inline
+def set_anchored(s: State, j: int, anchored: bool) -> None:
+    """Whether the state behind output j has been set from a reading."""
+    s.sensors.anchored[j] = anchored
+
+
+@inline
+def follow_next(s: State, j: int) -> None:
+    """The state is moved to the next reading, and nothing is learned from it."""
+    s.sensors.following[j] = 1
+
+
+def anchor_all(sensors: Sensors) -> None:
+    sensors.anchored[:] = 1

@@ -1,8 +1,8 @@
-"""Counts, and a ring of the latest events."""
+"""A ring of the latest events."""
 
 from enum import IntEnum
 
-from thetahat.kernels.native import kernel
+from thetahat.kernels.native import in_python, kernel
 from thetahat.kernels.state import State
 from thetahat.kernels.state.journal import KEPT
 
@@ -10,7 +10,7 @@ from thetahat.kernels.state.journal import KEPT
 _QUIET_WINDOWS = 8
 
 
-class Happening(IntEnum):
+class EventCode(IntEnum):
     EXCITATION_LOST = 0
     EXCITATION_REGAINED = 1
     CHANGE = 2
@@ -25,7 +25,7 @@ class Happening(IntEnum):
 
 
 @kernel
-def raise_event(s: State, kind: Happening, subject: int) -> None:
+def raise_event(s: State, kind: EventCode, subject: int) -> None:
     events = s.events
     slot = events.count % KEPT
     events.entries[slot, 0], events.entries[slot, 1], events.entries[slot, 2] = s.counts.samples, kind.value, subject
@@ -38,6 +38,9 @@ def report_bursts(s: State) -> None:
     events = s.events
     for i, count in enumerate((s.counts.outliers, s.counts.guards)):
         if count > events.reported[i] and not events.muted[i] and not s.literal:
-            raise_event(s, Happening.GUARD if i else Happening.OUTLIERS, -1)
+            raise_event(s, EventCode.GUARD if i else EventCode.OUTLIERS, -1)
         events.muted[i] = _QUIET_WINDOWS if count > events.reported[i] else max(events.muted[i] - 1, 0)
         events.reported[i] = count
+
+
+note_event = in_python(raise_event)

@@ -49,24 +49,26 @@ def catch_up(s: State) -> None:
 
 
 @inline
-def doubt(s: State, j: int, psi: Vector) -> float:
+def prediction_variance(s: State, j: int, psi: Vector) -> float:
     """The variance that doubt about θ adds to a prediction. `absorb` may rely on this call coming first."""
     if s.learner == KALMAN:
-        return kalman.doubt(s, psi)
+        return kalman.prediction_variance(s, psi)
     if s.learner == RLS:
-        return rls.doubt(s, j, psi)
+        return rls.prediction_variance(s, j, psi)
     return 0.0
 
 
 @inline
-def absorb(s: State, j: int, psi: Vector, measured: float, predicted: float, variance: float, doubt: float) -> None:
+def absorb(
+    s: State, j: int, psi: Vector, measured: float, predicted: float, variance: float, from_theta: float
+) -> None:
     """Learn from output j."""
     if s.learner == ADAM:
         adam.absorb(s, j, psi, measured - predicted, variance)
     elif s.learner == KALMAN:
-        kalman.absorb(s, j, measured - predicted, variance, doubt)
+        kalman.absorb(s, j, measured - predicted, variance, from_theta)
     elif s.learner == RLS:
-        rls.absorb(s, j, psi, measured, predicted, variance, doubt)
+        rls.absorb(s, j, psi, measured, predicted, variance, from_theta)
     elif s.learner == GRADIENT:
         gradient.absorb(s, j, psi, measured - predicted, variance)
 
@@ -112,7 +114,7 @@ def reopen(s: State) -> None:
 def widen(s: State, i: int, variance: float) -> None:
     """Add to Pᵢᵢ."""
     if s.learner == KALMAN:
-        s.kalman.covariance[i, i] += min(variance, s.prior_std[i] ** 2)
+        kalman.widen_one(s, i, variance)
     elif s.learner == RLS:
         rls.widen(s, i, variance)
 

@@ -16,6 +16,7 @@ from thetahat.kernels.native import (
     add_scaled,
     clear,
     dot,
+    inline,
     kernel,
     multiply,
 )
@@ -158,3 +159,14 @@ def interrupt(s: State) -> None:
         # The Frobenius norm is at least ‖T‖, and far cheaper.
         c.banked = max(min(c.banked * min(math.sqrt(square), 1.0), c.windowed), 1e-100)
         _set_identity(s)
+
+
+@inline
+def start_afresh(s: State) -> None:
+    """The bound counts from the next step."""
+    s.contraction.running = False
+
+
+@inline
+def void_bound(s: State) -> None:
+    s.contraction.void = True

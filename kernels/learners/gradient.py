@@ -14,9 +14,9 @@ from typing import cast, get_args
 
 from thetahat.kernels.filter.noise import usual_variance
 from thetahat.kernels.learners.base import Learner
-from thetahat.kernels.learners.contraction import add_step, end_sample, interrupt, window_of
+from thetahat.kernels.learners.contraction import add_step, end_sample, interrupt, start_afresh, void_bound, window_of
 from thetahat.kernels.learners.projection import configure_projection
-from thetahat.kernels.native import Vector, dot, kernel
+from thetahat.kernels.native import Vector, dot, in_python, kernel
 from thetahat.kernels.spec import GradientSpec, Normalization
 from thetahat.kernels.state import State
 
@@ -37,7 +37,8 @@ class GradientLearner(Learner):
         return {"contraction"} if self.model.linear else set()
 
     def reopen(self, s: State, chosen: list[int]) -> None:
-        s.gradient.power[:], s.gradient.steps, s.contraction.running = s.gradient.regularization, 0, False
+        s.gradient.power[:], s.gradient.steps = s.gradient.regularization, 0
+        in_python(start_afresh)(s)
 
     def configure(self, s: State) -> None:
         spec, gradient, contraction = cast(GradientSpec, self.spec.learner), s.gradient, s.contraction
@@ -58,7 +59,8 @@ class GradientLearner(Learner):
 def start(s: State) -> None:
     for j in range(s.outputs):
         s.gradient.power[j] = s.gradient.regularization
-    s.gradient.steps, s.contraction.running = 0, False
+    s.gradient.steps = 0
+    start_afresh(s)
 
 
 @kernel
@@ -87,7 +89,8 @@ def _may_step(s: State, weight: float) -> bool:
     gradient.waited = 0 if measured else gradient.waited + 1
     if not measured and not s.literal and gradient.waited <= 8 * s.states + 32:
         return False
-    s.contraction.void |= not measured
+    if not measured:
+        void_bound(s)
     return True
 
 
@@ -99,7 +102,7 @@ def absorb(s: State, j: int, psi: Vector, error: float, variance: float) -> None
         return
     if s.noise.evidence[j] < gradient.evidence[j]:
         # The errors have grown for good, which a plant that stayed the same would hardly allow.
-        s.contraction.running = False
+        start_afresh(s)
     gradient.evidence[j] = s.noise.evidence[j]
     scale = 1.0 if raw else 1.0 / s.output_scale[j]
     for i in range(s.parameters):
@@ -134,6 +137,6 @@ def finish(s: State) -> None:
 def accept_theta(s: State) -> None:
     if s.guards.recent >= 2:
         # The guards may have gone back to an earlier θ.
-        s.contraction.running = False
+        start_afresh(s)
     elif s.contraction.active:
         interrupt(s)

@@ -1,10 +1,11 @@
 """Keeps θ within its bounds and the model stable, and recovers when a run diverges all the same."""
 
 from thetahat.kernels import learners, models
-from thetahat.kernels.filter.observer import forget_state
-from thetahat.kernels.journal.events import Happening, raise_event
-from thetahat.kernels.native import Vector, add_scaled, copy, inline, rare
+from thetahat.kernels.filter.observer import flush_decayed, forget_state
+from thetahat.kernels.journal.events import EventCode, raise_event
+from thetahat.kernels.native import Vector, add_scaled, copy, inline, kernel, rare
 from thetahat.kernels.state import State
+from thetahat.kernels.state.learners import Guards
 
 # Products of a few values of this size still fit a float64.
 SOUND = 1e60
@@ -38,7 +39,7 @@ def recover(s: State) -> None:
             s.x[i] = guards.x_start[i]
     if s.literal:
         guards.diverged = True
-        raise_event(s, Happening.GUARD, -1)
+        raise_event(s, EventCode.GUARD, -1)
     else:
         s.started = False
 
@@ -76,3 +77,34 @@ def project(s: State) -> None:
         changed = True
     if changed:
         learners.accept_theta(s)
+
+
+@inline
+def fade_pull(s: State, i: int, factor: float) -> None:
+    s.guards.pull[i] *= factor
+
+
+@inline
+def drop_pull(s: State, i: int) -> None:
+    s.guards.pull[i] = 0.0
+
+
+@kernel
+def check_health(s: State) -> None:
+    """Once a window. A θ that has come through one without a guard is the one to go back to."""
+    sound = is_sound(s.theta, s.parameters) and learners.tidy(s)
+    flush_decayed(s)
+    if not sound and not s.guards.diverged:
+        recover(s)
+        learners.start(s)
+    elif s.guards.recent == 0:
+        copy(s.guards.sound_theta, s.theta, s.groups)
+    s.guards.recent = 0
+
+
+def take_as_sound(s: State, chosen: list[int] | slice = slice(None)) -> None:
+    s.guards.sound_theta[chosen] = s.theta[chosen]
+
+
+def forget_divergence(guards: Guards) -> None:
+    guards.diverged = False

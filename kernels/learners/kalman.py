@@ -12,7 +12,7 @@ from typing import cast
 
 import numpy as np
 
-from thetahat.kernels.filter.noise import set_ratio
+from thetahat.kernels.filter.noise import give_levels, set_ratio, start_ratios
 from thetahat.kernels.learners.base import Learner
 from thetahat.kernels.native import (
     LANES,
@@ -65,15 +65,14 @@ class KalmanLearner(Learner):
         if spec.noise_ratio is not None:
             noise.adaptive[:], s.residuals.active = 0, True
         if spec.measurement_noise is not None:
-            noise.given = True
-            noise.level[:] = _for_each(spec.measurement_noise, s.outputs, "measurement_noise", "outputs") ** 2
+            give_levels(noise, _for_each(spec.measurement_noise, s.outputs, "measurement_noise", "outputs") ** 2)
         if spec.process_noise is not None:
             if self.model.filters and np.any(spec.process_noise):
                 raise ValueError(
                     f"{self.spec.model.kind} has its own noise model; for a moving θ, give `drift` instead"
                 )
             noise.intensity[:] = _for_each(spec.process_noise, s.states, "process_noise", "states") ** 2
-            noise.ratio[noise.adaptive == 1] = 0.0
+            start_ratios(noise, noise.adaptive == 1, 0.0)
             noise.adaptive[:] = 0
         noise.joint = s.identifiable and s.observer.active and bool(noise.adaptive.any())
         kalman.groups = s.observer.groups if noise.joint else s.groups
@@ -111,10 +110,15 @@ def widen(s: State, share: float) -> None:
 
 
 @inline
-def doubt(s: State, psi: Vector) -> float:
-    """ψᵀPψ, leaving Pψ in `spread`. A tile below the diagonal also serves as its mirror image."""
-    covariance, spread = s.kalman.covariance, s.kalman.spread
-    source, target, result = lanes(psi), lanes(spread), 0.0
+def widen_one(s: State, i: int, variance: float) -> None:
+    s.kalman.covariance[i, i] += min(variance, s.prior_std[i] ** 2)
+
+
+@inline
+def prediction_variance(s: State, psi: Vector) -> float:
+    """ψᵀPψ, leaving Pψ in `cross`. A tile below the diagonal also serves as its mirror image."""
+    covariance, cross = s.kalman.covariance, s.kalman.cross
+    source, target, result = lanes(psi), lanes(cross), 0.0
     for band in range(s.kalman.groups):
         i = LANES * band
         row0, row1 = lanes(covariance[i]), lanes(covariance[i + 1])
@@ -137,7 +141,7 @@ def _allow_for_curvature(s: State, step: float) -> None:
     """As θ moves, what earlier samples fixed turns with it, so the wide directions' doubt reaches the narrow."""
     kalman, turn = s.kalman, 0.0
     for i in range(s.parameters):
-        turn += (step * kalman.spread[i] / (abs(s.theta[i]) + 0.1 * s.prior_std[i])) ** 2
+        turn += (step * kalman.cross[i] / (abs(s.theta[i]) + 0.1 * s.prior_std[i])) ** 2
     for i in range(s.parameters):
         if kalman.covariance[i, i] < s.prior_std[i] ** 2:
             kalman.covariance[i, i] *= 1.0 + min((_SAMPLED_CURVATURE if s.sampled else _CURVATURE) * turn, 1.0)
@@ -150,7 +154,7 @@ def _move_ratios(s: State, step: float) -> None:
         i = LANES * s.groups + c
         if noise.adaptive[c]:
             ratio = noise.ratio[c]
-            gain = math.sqrt(ratio) + math.sqrt(1.0 + ratio) * min(max(step * kalman.spread[i], -0.2), 0.2)
+            gain = math.sqrt(ratio) + math.sqrt(1.0 + ratio) * min(max(step * kalman.cross[i], -0.2), 0.2)
             fading = 3.0 / min(noise.ratio_evidence + 30.0, 10_000.0)
             # While ρ cannot be told from zero, it sinks, as under a prior that is flat in log ρ.
             pull = 1.0 + 0.5 * fading * min(kalman.covariance[i, i] / ratio, 4.0)
@@ -160,21 +164,21 @@ def _move_ratios(s: State, step: float) -> None:
 
 
 @inline
-def absorb(s: State, j: int, error: float, variance: float, doubt: float) -> None:
+def absorb(s: State, j: int, innovation: float, variance: float, from_theta: float) -> None:
     kalman, curved = s.kalman, not (s.linear or s.literal)
     if kalman.floor > 0.0:
         variance *= max(kalman.floor * s.output_scale[j] ** 2 / s.noise.level[j], 1.0)
-    root = 1.0 / math.sqrt(variance + doubt * (1.0 + curved))
+    root = 1.0 / math.sqrt(variance + from_theta * (1.0 + curved))
     # Subtracting k kᵀ, with the same k on both sides, keeps P symmetric to the bit.
-    k = kalman.spread
+    k = kalman.cross
     rescale(k, root, k, kalman.groups)
-    add_scaled(s.theta, error * root, k, s.groups)
+    add_scaled(s.theta, innovation * root, k, s.groups)
     add_outer(kalman.covariance, -1.0, k, kalman.groups)
     # A polynomial's terms are so alike that widening each by itself would undo what is known of their sums.
     if curved and not s.black_box:
-        _allow_for_curvature(s, error * root)
+        _allow_for_curvature(s, innovation * root)
     if s.noise.joint:
-        _move_ratios(s, error * root)
+        _move_ratios(s, innovation * root)
 
 
 @kernel
@@ -190,7 +194,7 @@ def finish(s: State) -> None:
 @kernel
 def fade(s: State) -> None:
     """P grows by fading/k a sample, so that sample i of k weighs (i/k) ** fading. No variance passes its prior."""
-    kalman, factor = s.kalman, s.kalman.spread
+    kalman, factor = s.kalman, s.kalman.cross
     kalman.updates += 1
     if kalman.updates % _FADE_EVERY:
         return
@@ -210,3 +214,16 @@ def tidy(s: State) -> bool:
     for i in range(s.parameters):
         positive &= not s.free[i] or 0.0 < s.kalman.covariance[i, i] < math.inf
     return positive
+
+
+def loosen(s: State, most: float) -> None:
+    """Multiply each variance by up to `most`, as far as its prior."""
+    covariance = s.kalman.covariance[: s.parameters, : s.parameters]
+    factors = np.sqrt(np.clip(s.prior_std**2 / np.maximum(covariance.diagonal(), 1e-300), 1.0, most))
+    covariance *= np.outer(factors, factors)
+
+
+def tighten(kalman: Kalman, share: float, updates: int) -> None:
+    """As if this many samples had left this share of each variance."""
+    kalman.covariance[:] *= share
+    kalman.updates = updates

@@ -38,9 +38,9 @@ def _limit_slope(s: State, i: int, lowest: float) -> None:
     copy(normal, gradient, s.groups)
     s.x[i] = x
     models.evaluate_f(s, s.period)
-    slope, square = s.chain.slope[0, i], 0.0
+    slope, square = s.drive.slope[0, i], 0.0
     for k in range(s.parameters):
-        along = (normal[k] - gradient[k]) * s.unit[k] / (_NUDGE * s.chain.factor[0])
+        along = (normal[k] - gradient[k]) * s.unit[k] / (_NUDGE * s.drive.factor[0])
         normal[k], square = along * s.unit[k], square + along * along
     if 1e-12 < square < 1e100:
         add_scaled(s.theta, (min(max(slope, lowest), 0.0) - slope) / square, normal, s.groups)
@@ -52,9 +52,9 @@ def project_step(s: State) -> None:
     for i in range(projection.length - 1 if s.advanced else -1, -1, -1):
         reach *= chain.coupling[i]
         lowest = _INSIDE * (-2.0 * (projection.length - i + above) if projection.length <= 2 else -1e30)
-        if not lowest <= reach * chain.slope[0, i] <= 0.0:
+        if not lowest <= reach * s.drive.slope[0, i] <= 0.0:
             _limit_slope(s, i, lowest / reach)
-        above = min(max(reach * chain.slope[0, i], lowest), 0.0)
+        above = min(max(reach * s.drive.slope[0, i], lowest), 0.0)
     theta, centre, unit, prior = lanes(s.theta), lanes(projection.centre), lanes(s.unit), lanes(s.prior_std)
     for g in range(s.groups):
         span = _REACH * where_less(unit[g], prior[g], prior[g], unit[g])

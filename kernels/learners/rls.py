@@ -156,7 +156,7 @@ def predict(s: State, psi: Vector) -> float:
 
 
 @inline
-def doubt(s: State, j: int, psi: Vector) -> float:
+def prediction_variance(s: State, j: int, psi: Vector) -> float:
     """σ² ψᵀPψ: infinite in a direction that no sample has shown yet."""
     if not defers(s):
         _take_in(s, psi)
@@ -261,15 +261,17 @@ def _forget(s: State, j: int, psi: Vector, fitted: float, leverage: float) -> No
 
 
 @inline
-def absorb(s: State, j: int, psi: Vector, measured: float, predicted: float, variance: float, doubt: float) -> None:
+def absorb(
+    s: State, j: int, psi: Vector, measured: float, predicted: float, variance: float, from_theta: float
+) -> None:
     rls, fitted = s.rls, predicted if defers(s) else dot(psi, s.theta, s.groups)
     if rls.forgetting < 1.0 or rls.memory > 0.0:
-        _forget(s, j, psi, fitted, doubt / reference(s, j))
+        _forget(s, j, psi, fitted, from_theta / reference(s, j))
     target, spread = measured, 1.0
     if not defers(s):
         # For a linear model the bracket is exactly zero.
         target += fitted - predicted
-        spread = (variance if s.linear or s.literal else variance + doubt) / reference(s, j)
+        spread = (variance if s.linear or s.literal else variance + from_theta) / reference(s, j)
     square = _rotate_in(s, psi, target, spread)
     if 0.0 <= square < 1e250:
         rls.residual[weighing_output(s, j)] += square

@@ -7,6 +7,7 @@ import numpy as np
 
 from thetahat.kernels.expressions.compiler import Tape
 from thetahat.kernels.reports import Derived
+from thetahat.kernels.rows import EXTRAS
 from thetahat.kernels.spec import Parameter, Spec, unknown_name
 from thetahat.kernels.state import State
 
@@ -71,7 +72,7 @@ class Model:
 
     def signals_of(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The model's inputs and the outputs in the archive's rows."""
-        return rows[:, [self.spec.inputs.index(name) for name in self.inputs]], rows[:, len(self.spec.inputs) : -2]
+        return rows[:, [self.spec.inputs.index(name) for name in self.inputs]], rows[:, len(self.spec.inputs) : -EXTRAS]
 
 
 def centres_and_scales(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

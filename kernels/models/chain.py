@@ -15,11 +15,13 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from thetahat.kernels.expressions.compiler import Tape
+from thetahat.kernels.filter.noise import aim_channel, start_ratios
 from thetahat.kernels.models.base import Model, centres_and_scales, or_size
 from thetahat.kernels.models.batch import filled
 from thetahat.kernels.models.guesses import chain_guess, full_guess
 from thetahat.kernels.models.stops import find_stops, set_stops
 from thetahat.kernels.native import Vector, inline, rescale
+from thetahat.kernels.rows import LEARN, STEP
 from thetahat.kernels.screening.history import lagged
 from thetahat.kernels.spec import ChainSpec, Spec
 from thetahat.kernels.state import State
@@ -118,7 +120,7 @@ class ChainModel(Model):
                 self.measurement,
                 self.variants[0],
             )
-            self._weigh_taps(s, [(self.spec.dt or 1.0) ** -max(feature.taps) for feature in self.features])
+            self._keep_features_raw(s, self.spec.dt or 1.0)
             self._aim_noise(s)
         else:
             s.observer.start_variance[:] = 1.0
@@ -127,23 +129,31 @@ class ChainModel(Model):
         pairs = zip(self.features, gains, strict=True)
         s.chain.tap_weights[:] = [gain * weight for feature, gain in pairs for weight in feature.taps.values()]
 
+    def _keep_features_raw(self, s: State, period: float) -> None:
+        self._weigh_taps(s, [period ** -max(feature.taps) for feature in self.features])
+        s.chain.feature_offset[:] = 0.0
+
+    def _keep_outputs_raw(self, s: State) -> None:
+        s.chain.centre[:] = 0.0
+
     def _aim_noise(self, s: State) -> None:
         """Process noise enters where f does."""
         for c in range(self.channels):
-            own, direction = slice(c * self.length, (c + 1) * self.length), s.noise.direction[c]
+            own, direction, owner = slice(c * self.length, (c + 1) * self.length), np.zeros(s.states), 0
             if s.chain.explicit:
                 direction[own.stop - 1] = 1.0
             else:
                 direction[own] = np.cumprod(s.chain.coupling[own][::-1])[::-1]
                 effects = np.abs(s.chain.observation @ direction)
-                s.noise.owner[c] = owner = np.argmax(effects / s.output_scale) if effects.any() else c % s.outputs
+                owner = int(np.argmax(effects / s.output_scale)) if effects.any() else c % s.outputs
                 # A hidden state of the full form is taken to be as large as an output.
                 effect = effects[owner] or direction[own.start] * s.output_scale[owner]
                 direction /= effect
                 # The user gives process noise in the output's units.
                 s.noise.intensity[own] *= direction[own] ** 2
                 if (ratio := getattr(self.spec.learner, "noise_ratio", None)) is not None:
-                    s.noise.ratio[c] = (ratio * effect / s.output_scale[owner]) ** 2
+                    start_ratios(s.noise, c, (ratio * effect / s.output_scale[owner]) ** 2)
+            aim_channel(s.noise, c, direction, owner)
 
     def build(self, s: State, rows: np.ndarray, variant: Any) -> None:
         u, y = self.signals_of(rows)
@@ -154,7 +164,7 @@ class ChainModel(Model):
             return
         chain, series = cast(ChainSpec, self.spec.model), filled(y - centres)
         # A difference across a gap, or across a stretch that is not to be learned from, is not the plant's.
-        clean = np.convolve((rows[:, -2] < 0) | (rows[:, -1] == 0), np.ones(self.length))[: len(y)] == 0
+        clean = np.convolve((rows[:, STEP] < 0) | (rows[:, LEARN] == 0), np.ones(self.length))[: len(y)] == 0
         guess: np.ndarray | None
         if self.full:
             s.chain.observation[:] = self.measurement * s.output_scale[:, None]
@@ -223,7 +233,7 @@ def prepare(s: State, step: float) -> None:
     """Fill z and `factor` for f."""
     chain, n = s.chain, s.states
     for i in range(n):
-        chain.z[i] = s.x[i]
+        s.drive.z[i] = s.x[i]
     tap = 0
     for feature in range(chain.features):
         source = chain.tap_sources[tap, 0]
@@ -234,9 +244,9 @@ def prepare(s: State, step: float) -> None:
             past = lagged(s.history, chain.tap_sources[later, 1] + chain.delay[source])[source]
             value += chain.tap_weights[later] * (past - first)
             weight += chain.tap_weights[later]
-        chain.z[n + feature], tap = value + weight * first, chain.tap_ends[feature]
+        s.drive.z[n + feature], tap = value + weight * first, chain.tap_ends[feature]
     for q in range(chain.count):
-        chain.factor[q] = step / s.period * chain.coupling[(q + 1) * chain.length - 1] if n else s.output_scale[q]
+        s.drive.factor[q] = step / s.period * chain.coupling[(q + 1) * chain.length - 1] if n else s.output_scale[q]
 
 
 @inline
@@ -250,9 +260,9 @@ def integrate(s: State, step: float) -> None:
     chain, x, x_next, A = s.chain, s.x, s.x_next, s.A
     for q in range(chain.count):
         top = (q + 1) * chain.length - 1
-        x_next[top] = x[top] + chain.factor[q] * chain.f[q]
+        x_next[top] = x[top] + s.drive.factor[q] * s.drive.f[q]
         for j in range(0 if s.coasting else s.states):
-            A[top, j] = chain.factor[q] * chain.slope[q, j] + (j == top)
+            A[top, j] = s.drive.factor[q] * s.drive.slope[q, j] + (j == top)
         for i in range(top - 1, top - chain.length, -1):
             coupling = step / s.period * chain.coupling[i]
             if chain.explicit:
@@ -276,7 +286,7 @@ def integrate(s: State, step: float) -> None:
 def observe(s: State) -> None:
     chain = s.chain
     for j in range(s.outputs):
-        value = chain.centre[j] + (0.0 if s.states else chain.factor[j] * chain.f[j])
+        value = chain.centre[j] + (0.0 if s.states else s.drive.factor[j] * s.drive.f[j])
         for i in range(s.states):
             s.C[j, i] = chain.observation[j, i]
             value += chain.observation[j, i] * s.x[i]

@@ -14,6 +14,7 @@ from thetahat.kernels.expressions.evaluation import Operation, execute
 from thetahat.kernels.models.base import Model
 from thetahat.kernels.models.integration import integrate, seed_states
 from thetahat.kernels.native import inline, kernel
+from thetahat.kernels.screening.admission import hold_back
 from thetahat.kernels.screening.history import delayed, lagged
 from thetahat.kernels.spec import EquationsSpec, Spec, unknown_name
 from thetahat.kernels.state import State
@@ -141,7 +142,7 @@ def restart(s: State) -> None:
     """Nothing is learned until the delayed inputs are ones that were seen."""
     if s.equations.longest_delay > 0.0 and not s.frozen:
         samples = int(min(s.equations.longest_delay / s.clock.usual, s.history.mask)) + 1
-        s.admission.settling = max(s.admission.settling, samples)
+        hold_back(s, samples)
 
 
 @inline

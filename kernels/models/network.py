@@ -22,7 +22,7 @@ _OUTPUT_STD, _HIDDEN_STD = 0.3, 0.2
 
 
 class NeuralModel(ChainModel):
-    parts = ("chain", "stops", "network")
+    parts = ("chain", "drive", "stops", "network")
     identifiable = False
     passes = 2
 
@@ -104,7 +104,7 @@ def evaluate(s: State) -> None:
     """f, ∂f/∂x and factor · ∂f/∂θ at z."""
     network, chain, theta, layers = s.network, s.chain, s.theta, s.network.layers
     for layer in range(layers):
-        source = network.values[layer] if layer else chain.z
+        source = network.values[layer] if layer else s.drive.z
         before, width, weights = network.widths[layer], network.widths[layer + 1], theta[network.starts[layer] :]
         groups, sums = (width + 3) >> 2, lanes(network.values[layer + 1])
         for g in range(groups):
@@ -121,15 +121,15 @@ def evaluate(s: State) -> None:
 
     for q in range(chain.count):
         at = network.starts[layers] + q * network.row
-        weights, gradient, factor = theta[at:], gradient_row(s, q), chain.factor[q]
+        weights, gradient, factor = theta[at:], gradient_row(s, q), s.drive.factor[q]
         value = dot(weights, top, last_groups) + weights[last]
         for i in range(network.linear):
-            value += weights[last + 1 + i] * chain.z[i]
-        chain.f[q] = value
+            value += weights[last + 1 + i] * s.drive.z[i]
+        s.drive.f[q] = value
         if s.coasting:
             continue
         for i in range(s.states):
-            chain.slope[q, i] = weights[last + 1 + i] if network.linear else 0.0
+            s.drive.slope[q, i] = weights[last + 1 + i] if network.linear else 0.0
 
         for g in range(last_groups):
             lanes(network.deltas[layers])[g] = lanes(weights)[g] * lanes(network.slopes[layers])[g]
@@ -140,11 +140,11 @@ def evaluate(s: State) -> None:
                 if layer:
                     network.deltas[layer, i] = through * network.slopes[layer, i]
                 else:
-                    chain.slope[q, i] += through
+                    s.drive.slope[q, i] += through
 
         # In rising order, since a column's last group may spill zeros into the next column.
         for layer in range(layers):
-            source = network.values[layer] if layer else chain.z
+            source = network.values[layer] if layer else s.drive.z
             before, width, columns = network.widths[layer], network.widths[layer + 1], gradient[network.starts[layer] :]
             for i in range(before + 1):
                 scale = factor * source[i] if i < before else factor
@@ -152,4 +152,4 @@ def evaluate(s: State) -> None:
         rescale(gradient[at:], factor, top, last_groups)
         gradient[at + last] = factor
         for i in range(network.linear):
-            gradient[at + last + 1 + i] = factor * chain.z[i]
+            gradient[at + last + 1 + i] = factor * s.drive.z[i]

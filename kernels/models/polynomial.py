@@ -28,7 +28,7 @@ _SCALED_DECAY = 0.07
 
 
 class PolynomialModel(ChainModel):
-    parts = ("chain", "stops", "polynomial")
+    parts = ("chain", "drive", "stops", "polynomial")
     passes = 2
 
     def __init__(self, spec: Spec, tape: Tape) -> None:
@@ -84,10 +84,6 @@ class PolynomialModel(ChainModel):
         if self.polynomial.initial is not None:
             s.theta[:] = self.polynomial.initial
 
-    def _keep_features_raw(self, s: State, period: float) -> None:
-        self._weigh_taps(s, [period ** -max(feature.taps) for feature in self.features])
-        s.chain.feature_offset[:] = 0.0
-
     def build(self, s: State, rows: np.ndarray, variant: Any) -> None:
         super().build(s, rows, variant)
         if self.polynomial.scaled:
@@ -96,7 +92,7 @@ class PolynomialModel(ChainModel):
         if self.length:
             self._read_state_scales(s)
         else:
-            s.chain.centre[:] = 0.0
+            self._keep_outputs_raw(s)
         u, y = self.signals_of(rows)
         centres, spreads = list(s.polynomial.centre), list(s.polynomial.scale)
         for feature in self.features:
@@ -164,7 +160,7 @@ class PolynomialModel(ChainModel):
 @kernel
 def evaluate(s: State) -> None:
     """f, ∂f/∂x and factor · ∂f/∂θ at z."""
-    polynomial, chain, z, terms = s.polynomial, s.chain, s.chain.z, s.polynomial.terms
+    polynomial, chain, z, terms = s.polynomial, s.chain, s.drive.z, s.polynomial.terms
     values, adjoints, slopes = polynomial.values, polynomial.adjoints, polynomial.slopes
     for i in range(s.states):
         z[i] = polynomial.centre[i] + polynomial.scale[i] * z[i]
@@ -174,17 +170,17 @@ def evaluate(s: State) -> None:
 
     for q in range(chain.count):
         if s.states == 0:
-            chain.factor[q] = 1.0
+            s.drive.factor[q] = 1.0
         weights, free, gradient = s.theta[q * terms :], s.free[q * terms :], gradient_row(s, q)[q * terms :]
         shrink, value = 1.0 / polynomial.size[q], 0.0
         if s.coasting:
-            chain.f[q] = shrink * dot(weights, values, (terms + 3) >> 2)
+            s.drive.f[q] = shrink * dot(weights, values, (terms + 3) >> 2)
             continue
-        factor = shrink * chain.factor[q]
+        factor = shrink * s.drive.factor[q]
         for k in range(terms):
             value += weights[k] * values[k]
             gradient[k], adjoints[k] = factor * values[k] * free[k], weights[k]
-        chain.f[q] = shrink * value
+        s.drive.f[q] = shrink * value
         for i in range(s.states):
             slopes[i] = 0.0
         for k in range(terms - 1 if s.states else 0, 0, -1):
@@ -193,4 +189,4 @@ def evaluate(s: State) -> None:
             if i < s.states:
                 slopes[i] += adjoints[k] * values[parent]
         for i in range(s.states):
-            chain.slope[q, i] = shrink * slopes[i] * polynomial.scale[i]
+            s.drive.slope[q, i] = shrink * slopes[i] * polynomial.scale[i]

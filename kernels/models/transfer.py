@@ -13,6 +13,8 @@ from typing import Any, cast
 import numpy as np
 
 from thetahat.kernels.expressions.compiler import Tape
+from thetahat.kernels.filter.noise import aim_channel, start_ratios
+from thetahat.kernels.filter.observer import forget_level
 from thetahat.kernels.models.base import Model
 from thetahat.kernels.models.regression import WIDE_PRIOR, coefficient_sizes
 from thetahat.kernels.native import clear, inline, kernel
@@ -112,10 +114,11 @@ class TransferModel(Model):
         s.guards.constrained |= not (self.linear or self.spec.literal)
         s.observer.start_variance[:] = 1e-300
         for c, (start, _) in enumerate(self.branches[: self.helpers]):
-            noise.direction[c, start], noise.ratio[c] = 1.0, 1.0
+            aim_channel(noise, c, np.arange(s.states) == start)
         if self.noisy >= 0:
-            noise.measured, noise.adaptive[-1], noise.ratio[-1] = 0.0, 0, 1.0
-            noise.direction[-1, [head for head in (self.noisy, self.innovation) if head < s.states]] = 1.0
+            noise.measured, noise.adaptive[-1] = 0.0, 0
+            aim_channel(noise, -1, np.isin(np.arange(s.states), (self.noisy, self.innovation)))
+        start_ratios(noise, slice(None), 1.0)
 
     def build(self, s: State, rows: np.ndarray, variant: Any) -> None:
         u, y = self.signals_of(rows)
@@ -184,9 +187,7 @@ def restart(s: State) -> None:
     clear(s.x, s.state_groups)
     for branch in range(s.transfer.signal_branches):
         start, stop = s.transfer.branches[branch, 0], s.transfer.branches[branch, 0] + s.transfer.branches[branch, 1]
-        for i in range(start, stop):
-            for j in range(start, stop):
-                s.observer.covariance[i, j] = 1e6 * s.noise.level[0]
+        forget_level(s, start, stop, 1e6 * s.noise.level[0])
 
 
 @kernel

@@ -12,9 +12,10 @@ overturn the leader, so a jump is left to the change test, and a passing misfit 
 import math
 
 from thetahat.kernels import learners
-from thetahat.kernels.journal.events import Happening, raise_event
+from thetahat.kernels.journal.events import EventCode, raise_event
+from thetahat.kernels.learners.guards import SOUND
 from thetahat.kernels.monitors.change import relearn_levels
-from thetahat.kernels.monitors.verdicts import Reason
+from thetahat.kernels.monitors.verdicts import Reason, forget_movement, note_walk
 from thetahat.kernels.native import LANES, clear, inline, kernel
 from thetahat.kernels.state import State
 from thetahat.kernels.state.monitors import RUNGS, Drift
@@ -64,10 +65,10 @@ def _predict_reading(s: State, i: int, rung: int, noise: float) -> float:
     error, spread = drift.reading[i] - drift.mean[i, rung], doubt + 1.0 / drift.weight[i]
     drift.mean[i, rung] += error * doubt / spread
     drift.variance[i, rung] = doubt / (spread * drift.weight[i])
-    surprise, scale = min(error * error / (noise * spread), _HUGE), max(drift.scale[i, rung], 1.0)
-    drift.scale[i, rung] += (min(surprise, 25.0 * scale) - drift.scale[i, rung]) / min(drift.readings[i], _MEMORY)
+    nis, scale = min(error * error / (noise * spread), _HUGE), max(drift.scale[i, rung], 1.0)
+    drift.scale[i, rung] += (min(nis, 25.0 * scale) - drift.scale[i, rung]) / min(drift.readings[i], _MEMORY)
     # Student's t with eight degrees of freedom, since one wild reading must not decide.
-    return -0.5 * math.log(spread * scale * (1.0 + min(surprise / (8.0 * scale), 1e6)) ** 9)
+    return -0.5 * math.log(spread * scale * (1.0 + min(nis / (8.0 * scale), 1e6)) ** 9)
 
 
 @kernel
@@ -122,10 +123,10 @@ def _weigh_reading(s: State, i: int) -> float:
         return 0.0
     if not drift.reported[i]:
         drift.reported[i] = 1
-        raise_event(s, Happening.DRIFT, i)
+        raise_event(s, EventCode.DRIFT, i)
     if former == 0:
         # The lag has been taken for correlated noise.
-        s.verdicts.movement[i] = s.verdicts.mark_variance[i] = 0.0
+        forget_movement(s, i)
         relearn_levels(s)
     lag = drift.mean[i, best] - s.theta[i]
     return max(drift.variance[i, best] + lag * lag / noise - s.verdicts.variance[i], 0.0)
@@ -149,8 +150,8 @@ def follow_drift(s: State) -> None:
         room = s.prior_std[i] ** 2 / learners.covariance_scale(s, i) - variance if s.prior_std[i] else _HUGE
         if added > 0.0 and room > 0.0 and variance < _HUGE:
             learners.widen(s, i, min(added, room))
-            variance = verdicts.variance[i] = learners.variance(s, i)
-            verdicts.mark_variance[i] += min(added, room) * (verdicts.mark_variance[i] > 0.0)
+            note_walk(s, i, min(added, room))
+            variance = verdicts.variance[i]
         # Until a nonlinear fit has been trusted, its moves may only be the way from a poor start.
         drift.arrived[i] |= s.linear or Reason.PRECISE <= verdicts.reasons[i] <= Reason.SMALL
         counts = drift.arrived[i] and s.review.windows >= _YOUNG and 0.0 < variance < _HUGE
@@ -164,3 +165,16 @@ def restart_drift(s: State) -> None:
         s.drift.mark_variance[i] = s.drift.weight[i] = s.drift.doubt[i] = 0.0
         clear(s.drift.variance[i], RUNGS // LANES)
         s.drift.reported[i] = s.drift.leader[i] > 0
+
+
+@kernel
+def allow_for_reopening(s: State) -> None:
+    """Call this after `track_movement`, which may have widened a variance that the next window starts from."""
+    for i in range(s.parameters):
+        if s.verdicts.reopened[i] != -1.0 and s.drift.mark_variance[i]:
+            s.drift.mark_variance[i] = min(s.verdicts.reopened[i], SOUND)
+
+
+def skip_window(drift: Drift) -> None:
+    """θ has been replaced, so the open window says nothing of its drift."""
+    drift.mark_variance[:] = 0.0

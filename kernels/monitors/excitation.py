@@ -162,7 +162,7 @@ def prepare_gaps(s: State) -> None:
 
 
 @kernel
-def empty_bucket(s: State, bucket: int) -> None:
+def _empty_bucket(s: State, bucket: int) -> None:
     gram = s.gram
     for i in range(LANES * gram.groups):
         clear(gram.sums[bucket * LANES * gram.groups + i], gram.groups)
@@ -186,4 +186,13 @@ def roll_buckets(s: State, samples: float, seconds: float) -> None:
             rescale(gram.sums[BUCKETS * apart + i], 0.99, gram.sums[BUCKETS * apart + i], gram.groups)
             add_scaled(gram.sums[BUCKETS * apart + i], 1.0, gram.sums[bucket * apart + i], gram.groups)
         gram.current = (bucket + 1) % BUCKETS
-        empty_bucket(s, gram.current)
+        _empty_bucket(s, gram.current)
+
+
+@kernel
+def clear_gram(s: State) -> None:
+    s.gram.total = 0.0
+    if s.gram.active:
+        add_queue(s)
+        for bucket in range(BUCKETS):
+            _empty_bucket(s, bucket)

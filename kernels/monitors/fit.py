@@ -6,8 +6,8 @@ from the filtered state is carried by A, which is exact for a linear model and f
 
 import math
 
+from thetahat.kernels.filter.observer import start_free_run
 from thetahat.kernels.native import (
-    clear,
     dot,
     inline,
     kernel,
@@ -51,11 +51,16 @@ def _correlate(s: State, j: int, error: float, counts: bool) -> None:
 
 
 @rare
-def _start_free_run(s: State) -> None:
+def _open_free_run(s: State) -> None:
     s.fit.horizon = s.counts.samples + int(min(max(256.0, 2.0 / s.clock.usual), 4096.0))
     for j in range(s.outputs):
         s.fit.start[j] = s.sensors.accepted[j]
-    clear(s.observer.deviation, s.state_groups)
+    start_free_run(s)
+
+
+@inline
+def end_free_run(s: State) -> None:
+    s.fit.horizon = 0
 
 
 @inline
@@ -70,10 +75,10 @@ def tally(s: State, j: int, learning: bool, share: float) -> None:
     fit.square[j] += (error - s.residuals.expected[j]) ** 2
     fit.hold[j] += (reading - s.sensors.accepted[j]) ** 2
     if not (learning and s.verdicts.active):
-        fit.horizon = 0
+        end_free_run(s)
         return
     if s.counts.samples >= fit.horizon:
-        _start_free_run(s)
+        _open_free_run(s)
     free = error - dot(s.C[j], s.observer.deviation, s.state_groups) if s.observer.active else error
     fit.free_count[j] += 1.0
     fit.one_step[j] += error * error
@@ -132,4 +137,4 @@ def age_fit(s: State) -> None:
 @kernel
 def clear_fit(s: State) -> None:
     _fade(s, 1e-3)
-    s.fit.horizon = 0
+    end_free_run(s)

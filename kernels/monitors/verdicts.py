@@ -7,16 +7,17 @@ score strays within a window (change.py), and how far θ̂ has moved beside how 
 import math
 from enum import IntEnum
 
+import numpy as np
+
 from thetahat.kernels import learners
 from thetahat.kernels.filter.noise import output_of, usual_variance
-from thetahat.kernels.journal.events import Happening, raise_event
-from thetahat.kernels.learners.guards import SOUND
+from thetahat.kernels.journal.events import EventCode, raise_event
+from thetahat.kernels.learners.guards import drop_pull, fade_pull
 from thetahat.kernels.monitors.change import ARMED_AFTER
 from thetahat.kernels.monitors.excitation import (
     BUCKET_SAMPLES,
     RIDGE,
-    add_queue,
-    empty_bucket,
+    clear_gram,
     invert_recent,
     least_squares_gap,
     prepare_gaps,
@@ -25,7 +26,7 @@ from thetahat.kernels.monitors.excitation import (
 )
 from thetahat.kernels.native import inline, kernel
 from thetahat.kernels.state import State
-from thetahat.kernels.state.monitors import BUCKETS
+from thetahat.kernels.state.monitors import Verdicts
 
 # Each pair is a threshold to enter a status and one to leave it, so that a status does not flicker.
 _TRUSTED = (0.1, 0.15)  # std, over the parameter's size
@@ -105,7 +106,7 @@ def _judge_one(s: State, i: int, enough: bool, poor: bool, motion: float) -> Rea
     if not s.free[i]:
         return Reason.FIXED
     if min(theta - guards.lower[i], guards.upper[i] - theta) > 3.0 * std:
-        guards.pull[i] = 0.0
+        drop_pull(s, i)
     # Being held is itself a misfit, which widens the error bar. That must not hide the pull.
     if abs(guards.pull[i]) > _PINNED[int(was == Reason.PINNED)] * std / math.sqrt(_inflation(s, i)) and enough:
         return Reason.PINNED
@@ -193,7 +194,7 @@ def judge_parameters(s: State) -> None:
     else:
         weak, unexcited = -1, _judge_network(s, learned >= 100, poor)
     if unexcited != verdicts.unexcited and verdicts.overall != Reason.TOO_FEW:
-        raise_event(s, Happening.EXCITATION_LOST if unexcited else Happening.EXCITATION_REGAINED, weak)
+        raise_event(s, EventCode.EXCITATION_LOST if unexcited else EventCode.EXCITATION_REGAINED, weak)
         verdicts.unexcited = unexcited
 
 
@@ -203,16 +204,17 @@ def track_movement(s: State) -> None:
     verdicts = s.verdicts
     verdicts.evidence += s.fit.fresh
     for i in range(s.parameters if s.identifiable else 0):
+        verdicts.reopened[i] = -1.0
         variance, before, scale = verdicts.variance[i], verdicts.mark_variance[i], learners.covariance_scale(s, i)
         if not 0.0 < variance < math.inf:
-            s.guards.pull[i] *= 7 / 8
+            fade_pull(s, i, 7 / 8)
             continue
         if variance < 0.85 * before and 0.0 < scale < math.inf:
             ratio = (s.theta[i] - verdicts.mark[i]) ** 2 / (scale * (before - variance))
             verdicts.movement[i] += min(1.0 - variance / before, 0.15 if s.linear else 0.3) * (
                 min(ratio, 1e12) - verdicts.movement[i]
             )
-            s.guards.pull[i] *= variance / before
+            fade_pull(s, i, variance / before)
             # More than correlated residuals explain: the learner is too sure, and would take for ever to get there.
             excess = verdicts.movement[i] / max(s.change.level[i], 1.0)
             if excess > _TOO_SURE and s.guards.pull[i] == 0.0 and not (s.linear or s.literal):
@@ -221,8 +223,7 @@ def track_movement(s: State) -> None:
                     s.prior_std[i] = max(s.prior_std[i], 0.5 * abs(s.theta[i] - s.guards.first_guess[i]))
                 learners.widen(s, i, (min(excess, 100.0) - 1.0) * variance)
                 verdicts.movement[i], variance = verdicts.movement[i] / excess, learners.variance(s, i)
-                if s.drift.active and s.drift.mark_variance[i]:
-                    s.drift.mark_variance[i] = min(variance, SOUND)
+                verdicts.reopened[i] = variance
         elif variance < 1.2 * before:
             continue
         verdicts.mark[i], verdicts.mark_variance[i] = s.theta[i], variance
@@ -231,10 +232,24 @@ def track_movement(s: State) -> None:
 @kernel
 def clear_verdicts(s: State) -> None:
     verdicts = s.verdicts
-    verdicts.evidence = s.gram.total = 0.0
+    verdicts.evidence = 0.0
     for i in range(s.parameters if s.identifiable else 0):
-        verdicts.best[i] = verdicts.movement[i] = verdicts.mark_variance[i] = s.guards.pull[i] = 0.0
-    if s.gram.active:
-        add_queue(s)
-    for bucket in range(BUCKETS if s.gram.active else 0):
-        empty_bucket(s, bucket)
+        verdicts.best[i] = verdicts.movement[i] = verdicts.mark_variance[i] = 0.0
+        drop_pull(s, i)
+    clear_gram(s)
+
+
+@inline
+def forget_movement(s: State, i: int) -> None:
+    s.verdicts.movement[i] = s.verdicts.mark_variance[i] = 0.0
+
+
+@kernel
+def note_walk(s: State, i: int, added: float) -> None:
+    """The learner's Pᵢᵢ has been widened by this much, which is no movement of θ̂."""
+    s.verdicts.variance[i] = learners.variance(s, i)
+    s.verdicts.mark_variance[i] += added * (s.verdicts.mark_variance[i] > 0.0)
+
+
+def configure_verdicts(verdicts: Verdicts, active: bool) -> None:
+    verdicts.active, verdicts.near_zero[:], verdicts.mean_inflation = active, np.inf, 1.0

@@ -1,7 +1,7 @@
 """What kernels are written with: numba's flags and cache, bare views of the state buffer, and SIMD arithmetic."""
 
 from thetahat.kernels.native.blocks import Block, Indices, Matrix, Table, Vector, part, scratch, setting, stored
-from thetahat.kernels.native.jit import entry, inline, kernel, rare
+from thetahat.kernels.native.jit import entry, in_python, inline, kernel, rare
 from thetahat.kernels.native.lanes import LANES, broadcast, lanes, padded, total
 from thetahat.kernels.native.vectors import add_scaled, clear, copy, dot, multiply, rescale
 
@@ -18,6 +18,7 @@ __all__ = [
     "copy",
     "dot",
     "entry",
+    "in_python",
     "inline",
     "kernel",
     "lanes",

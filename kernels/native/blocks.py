@@ -9,7 +9,7 @@ Scalars sit at fixed places at the head of the buffer. Arrays follow, where the 
 padded to whole groups of four. In Python an array field is a NumPy view without the padding.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
@@ -62,8 +62,8 @@ class Field:
 class Part:
     """A block within a block. Each block class has one place in the whole state."""
 
-    def __init__(self, kind: type["Block"], writer: str) -> None:
-        self.kind, self.writer = kind, writer
+    def __init__(self, kind: type["Block"], writer: str | Mapping[str, str]) -> None:
+        self.kind, self.writers = kind, dict.fromkeys(kind.fields, writer) if isinstance(writer, str) else writer
 
     def __get__(self, block: "Block", owner: type) -> "Block":
         return self.kind(block.buffer, block.integers, block.layout)
@@ -81,7 +81,7 @@ def scratch(*dimensions: str | int) -> Any:
     return Field(dimensions)
 
 
-def part(kind: type["Block"], writer: str) -> Any:
+def part(kind: type["Block"], writer: str | Mapping[str, str]) -> Any:
     return Part(kind, writer)
 
 

@@ -70,6 +70,11 @@ def inline(function: Function) -> Function:
     return numba.njit(no_cpython_wrapper=True, pipeline_class=LinkOnlyCompiler, forceinline=True, **_FLAGS)(function)
 
 
+def in_python(kernel: Function) -> Function:
+    """The same source, for Python to call. It must call no other kernel."""
+    return getattr(kernel, "py_func", kernel)
+
+
 def entry(signature: str) -> Callable[[Function], Function]:
     """A kernel that Python calls. Its one signature is compiled or loaded at import, so never in mid-stream."""
 

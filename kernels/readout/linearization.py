@@ -9,8 +9,12 @@ import numpy as np
 from thetahat.kernels.engine.assembly import Assembly
 from thetahat.kernels.engine.copies import frozen
 from thetahat.kernels.engine.loop import run
+from thetahat.kernels.learners.guards import forget_divergence
 from thetahat.kernels.readout.reading import step_seconds
 from thetahat.kernels.reports import Derived, Linearization
+from thetahat.kernels.rows import EXTRAS, LEARN, STEP
+from thetahat.kernels.screening.history import rewind, set_inputs
+from thetahat.kernels.screening.signals import forget_turns
 from thetahat.kernels.state import State
 
 _MOST_STATES = 2000
@@ -21,13 +25,15 @@ def _step(
 ) -> tuple[State, np.ndarray]:
     """A copy that has run for `seconds`, and its state and outputs. `inputs` has a row for each lag, from 0."""
     s = frozen(live)
-    history, depth = s.history, len(s.history.steps)
-    s.x, s.started, s.replaying, s.literal, s.sampled, s.guards.diverged = x, True, True, False, False, False
+    history = s.history
+    s.x, s.started, s.replaying, s.literal, s.sampled = x, True, True, False, False
+    forget_divergence(s.guards)
+    forget_turns(s.signals)
+    set_inputs(history, inputs)
     # A step pushes a row, and a step of no time overwrites one.
-    history.newest, history.steps[:] = depth - bool(seconds), step_seconds(assembly, s)
-    history.rows[-np.arange(depth)] = inputs[np.minimum(np.arange(depth), len(inputs) - 1)]
-    row, out = np.full((1, s.inputs + s.outputs + 2), np.nan), np.empty((1, s.outputs))
-    row[0, history.columns], row[0, -2:], s.signals.wrapped[:] = inputs[0], (seconds, 0.0), 0.0
+    rewind(history, bool(seconds), step_seconds(assembly, s))
+    row, out = np.full((1, s.inputs + s.outputs + EXTRAS), np.nan), np.empty((1, s.outputs))
+    row[0, history.columns], row[0, STEP], row[0, LEARN] = inputs[0], seconds, 0.0
     run(s.handle, row, out)
     if not s.started:
         raise ValueError("the model has no finite value at this operating point")

@@ -6,7 +6,7 @@ from typing import Any, cast
 import numpy as np
 
 from thetahat.kernels.engine.assembly import Assembly
-from thetahat.kernels.journal.events import Happening
+from thetahat.kernels.journal.events import EventCode
 from thetahat.kernels.learners.symmetry import asymmetry
 from thetahat.kernels.monitors.verdicts import Reason
 from thetahat.kernels.readout.convergence import convergence
@@ -137,10 +137,10 @@ def events(assembly: Assembly, s: State, since: int) -> list[Event]:
     spec, model, found = assembly.spec, assembly.model, []
     for index in range(max(since, s.events.count - KEPT, 0), s.events.count):
         sample, kind, subject = s.events.entries[index % KEPT].tolist()
-        happening = Happening(kind)
-        if happening in (Happening.SENSOR_STUCK, Happening.SENSOR_RECOVERED):
+        code = EventCode(kind)
+        if code in (EventCode.SENSOR_STUCK, EventCode.SENSOR_RECOVERED):
             names = dict(enumerate(spec.inputs + spec.outputs))
-        elif happening in (Happening.ALERT_RAISED, Happening.ALERT_CLEARED):
+        elif code in (EventCode.ALERT_RAISED, EventCode.ALERT_CLEARED):
             names = dict(enumerate(spec.alerts))
         else:
             names = dict(zip(assembly.places.tolist(), model.names, strict=True)) if model.identifiable else {}
@@ -150,9 +150,9 @@ def events(assembly: Assembly, s: State, since: int) -> list[Event]:
                 index=index,
                 sample=sample,
                 t=s.events.times[index % KEPT],
-                kind=cast(EventKind, happening.name.lower()),
+                kind=cast(EventKind, code.name.lower()),
                 subject=name,
-                message=EVENTS[happening].format(name or "the model"),
+                message=EVENTS[code].format(name or "the model"),
             )
         )
     return found

@@ -1,6 +1,6 @@
 """Verdicts and events in plain words."""
 
-from thetahat.kernels.journal.events import Happening
+from thetahat.kernels.journal.events import EventCode
 from thetahat.kernels.monitors.verdicts import Reason
 from thetahat.kernels.reports import Status
 
@@ -28,17 +28,17 @@ MODEL_REASONS = PARAMETER_REASONS | {
 }
 
 EVENTS = {
-    Happening.EXCITATION_LOST: "the recent data no longer determine {}",
-    Happening.EXCITATION_REGAINED: "the data are varied enough again",
-    Happening.CHANGE: "the plant has changed, most clearly in {}; learning it anew",
-    Happening.DRIFT: "{} drifts, and is followed from now on",
-    Happening.OUTLIERS: "readings far from their predictions were kept out",
-    Happening.GUARD: "the model diverged, and a guard stopped it",
-    Happening.SENSOR_STUCK: "{} is stuck at one value, and is not learned from",
-    Happening.SENSOR_RECOVERED: "{} moves again",
-    Happening.ALERT_RAISED: "alert {} is raised",
-    Happening.ALERT_CLEARED: "alert {} is cleared",
-    Happening.RESET: "{} was set back",
+    EventCode.EXCITATION_LOST: "the recent data no longer determine {}",
+    EventCode.EXCITATION_REGAINED: "the data are varied enough again",
+    EventCode.CHANGE: "the plant has changed, most clearly in {}; learning it anew",
+    EventCode.DRIFT: "{} drifts, and is followed from now on",
+    EventCode.OUTLIERS: "readings far from their predictions were kept out",
+    EventCode.GUARD: "the model diverged, and a guard stopped it",
+    EventCode.SENSOR_STUCK: "{} is stuck at one value, and is not learned from",
+    EventCode.SENSOR_RECOVERED: "{} moves again",
+    EventCode.ALERT_RAISED: "alert {} is raised",
+    EventCode.ALERT_CLEARED: "alert {} is cleared",
+    EventCode.RESET: "{} was set back",
 }
 
 

@@ -1,10 +1,14 @@
 """Decides, before the model sees a row, whether it may be learned from."""
 
+from thetahat.kernels.expressions.compiler import Program
 from thetahat.kernels.expressions.evaluation import holds
 from thetahat.kernels.native import Vector, inline, kernel
-from thetahat.kernels.screening.clock import tick
-from thetahat.kernels.screening.signals import is_valid, screen
+from thetahat.kernels.rows import EXTRAS, LEARN, STEP, TIME
+from thetahat.kernels.screening.clock import tick, tick_recorded
+from thetahat.kernels.screening.signals import screen, take_recorded
+from thetahat.kernels.spec import Spec
 from thetahat.kernels.state import State
+from thetahat.kernels.state.screening import Admission
 
 
 @kernel
@@ -23,13 +27,26 @@ def _condition_holds(s: State) -> bool:
 
 
 @inline
+def hold_back(s: State, samples: int) -> None:
+    """Keep at least this many samples from learning."""
+    s.admission.settling = max(s.admission.settling, samples)
+
+
+@inline
+def serve_hold(s: State) -> None:
+    if s.admission.settling:
+        s.admission.settling -= 1
+        s.learning = False
+
+
+@inline
 def admit(s: State, row: Vector) -> None:
     """Take in a live row: inputs, outputs, timestamp, learn."""
-    extras = row[s.inputs + s.outputs :]
+    end = s.inputs + s.outputs + EXTRAS
     if not screen(s, row):
-        s.admission.settling = max(s.admission.settling, s.admission.memory + 1)
-    tick(s, extras[0])
-    s.learning = extras[1] != 0.0
+        hold_back(s, s.admission.memory + 1)
+    tick(s, row[end + TIME])
+    s.learning = row[end + LEARN] != 0.0
     if s.admission.conditional:
         s.learning &= _condition_holds(s)
     if s.states and (s.clock.was_long or (s.needs_seconds and s.clock.steps == 0)):
@@ -39,10 +56,19 @@ def admit(s: State, row: Vector) -> None:
 @kernel
 def admit_recorded(s: State, row: Vector) -> None:
     """Take in a row of the archive, which is screened already and has its step in place of a timestamp."""
-    for i in range(s.inputs + s.outputs):
-        s.signals.age[i] = not is_valid(row[i])
-        if is_valid(row[i]):
-            s.signals.value[i] = row[i]
-    step, learn = row[s.inputs + s.outputs], row[s.inputs + s.outputs + 1]
-    s.clock.gap, s.clock.step = step < 0.0, abs(step)
+    end = s.inputs + s.outputs + EXTRAS
+    take_recorded(s, row)
+    tick_recorded(s, row[end + STEP])
+    learn = row[end + LEARN]
     s.learning, s.blind, s.coasting = learn > 0.0, learn < 0.0, learn < 0.0 and not s.tracing
+
+
+def configure_admission(admission: Admission, condition: Program, result: int, spec: Spec, memory: int) -> None:
+    admission.conditional, admission.result = spec.learn_when is not None, result
+    admission.start, admission.stop = condition.start, condition.stop
+    admission.registers[:] = [condition.used.get(name, -1) for name in spec.inputs + spec.outputs]
+    admission.hold_off, admission.memory, admission.true_for = spec.hold_off, memory, -1.0
+
+
+def admit_all(admission: Admission) -> None:
+    admission.conditional, admission.settling = False, 0

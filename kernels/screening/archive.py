@@ -1,8 +1,8 @@
 """A bounded record of screened samples that covers the operating range, from which models are built.
 
 It has eight segments. When all are full, the older of the two most alike makes room, and one with little to learn from
-goes sooner. A row is the inputs, the outputs
-(ABSURD where missing or rejected), the step (negative after a gap), and whether it was learned from.
+goes sooner. A row is the inputs, the outputs (ABSURD where missing or rejected), the step (negative after a gap), and
+whether it was learned from.
 """
 
 import math
@@ -10,14 +10,20 @@ import math
 import numpy as np
 
 from thetahat.kernels.native import Vector, inline, rare
+from thetahat.kernels.rows import EXTRAS, LEARN, STEP
 from thetahat.kernels.screening.signals import ABSURD, has_moved
 from thetahat.kernels.state import State
 from thetahat.kernels.state.screening import SEGMENTS, Archive
 
 
 @inline
+def _width(s: State) -> int:
+    return s.inputs + s.outputs + EXTRAS
+
+
+@inline
 def _row(s: State, k: int) -> Vector:
-    return s.archive.values[k * (s.inputs + s.outputs + 2) :]
+    return s.archive.values[k * _width(s) :]
 
 
 @rare
@@ -28,7 +34,7 @@ def _outline(s: State, slot: int) -> None:
         low, high, mean, count = ABSURD, -ABSURD, 0.0, 0
         for k in range(slot * archive.length, (slot + 1) * archive.length):
             value = _row(s, k)[i]
-            if value < ABSURD and _row(s, k)[s.inputs + s.outputs + 1]:
+            if value < ABSURD and _row(s, k)[_width(s) + LEARN]:
                 low, high, mean, count = min(low, value), max(high, value), mean + value, count + 1
         archive.outlines[3 * slot, i] = mean / max(count, 1)
         archive.outlines[3 * slot + 1, i], archive.outlines[3 * slot + 2, i] = low * (count > 0), high * (count > 0)
@@ -71,8 +77,8 @@ def record(s: State) -> None:
         row[i] = signals.value[i]
     for j in range(s.outputs):
         row[s.inputs + j] = signals.value[s.inputs + j] if s.sensors.believed[j] else ABSURD
-    row[s.inputs + s.outputs] = -s.clock.step if s.clock.gap else s.clock.step
-    row[s.inputs + s.outputs + 1] = s.learning and (s.built or not s.identifiable or has_moved(s))
+    row[_width(s) + STEP] = -s.clock.step if s.clock.gap else s.clock.step
+    row[_width(s) + LEARN] = s.learning and (s.built or not s.identifiable or has_moved(s))
     archive.count += 1
 
 
@@ -87,7 +93,7 @@ def archived_rows(archive: Archive, start: int = 0, stop: int | None = None) -> 
         if low < high:
             pieces.append(segments[slot, low:high].copy())
             if origin + low != expected:
-                pieces[-1][0, -2] = -max(abs(pieces[-1][0, -2]), 1e-300)
+                pieces[-1][0, STEP] = -max(abs(pieces[-1][0, STEP]), 1e-300)
             expected = origin + high
     rows = np.concatenate(pieces)
     rows[rows >= ABSURD] = np.nan
@@ -97,3 +103,9 @@ def archived_rows(archive: Archive, start: int = 0, stop: int | None = None) -> 
 def forget_before(archive: Archive, first: int) -> None:
     archive.first = first
     archive.serials[archive.serials * archive.length <= first] = 0
+
+
+def mark_gap(archive: Archive, step: float) -> None:
+    """The latest row opens another record."""
+    segments = archive.values.reshape(SEGMENTS, archive.length, -1)
+    segments[archive.slot, (archive.count - 1) % archive.length, STEP] = -step

@@ -3,6 +3,7 @@
 from thetahat.kernels.native import inline, rare
 from thetahat.kernels.screening.signals import is_valid
 from thetahat.kernels.state import State
+from thetahat.kernels.state.screening import Clock
 
 # In usual steps. Over a long step the inputs are too uncertain to learn from; over a gap the state is lost.
 _LONG_STEP = 3.0
@@ -77,3 +78,12 @@ def substeps(s: State) -> int:
     count = max(int(clock.phase + periods + 0.5), 0)
     clock.phase += periods - count
     return min(count, _MOST_SUBSTEPS)
+
+
+@inline
+def tick_recorded(s: State, step: float) -> None:
+    s.clock.gap, s.clock.step = step < 0.0, abs(step)
+
+
+def configure_clock(clock: Clock, dt: float | None) -> None:
+    clock.given, clock.usual, clock.steps = dt or 0.0, dt or 1.0, 8 * bool(dt)

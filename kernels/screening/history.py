@@ -1,12 +1,14 @@
 """The model's latest inputs, a row for each of its steps."""
 
+import numpy as np
+
 from thetahat.kernels.native import LANES, Vector, copy, inline, kernel
 from thetahat.kernels.state import State
-from thetahat.kernels.state.screening import History
+from thetahat.kernels.state.screening import InputHistory
 
 
 @inline
-def lagged(history: History, lag: int) -> Vector:
+def lagged(history: InputHistory, lag: int) -> Vector:
     return history.rows[(history.newest - lag) & history.mask]
 
 
@@ -41,7 +43,7 @@ def refill(s: State) -> None:
 
 
 @kernel
-def delayed(history: History, i: int, start: float, stop: float) -> float:
+def delayed(history: InputHistory, i: int, start: float, stop: float) -> float:
     """The mean of input i from `stop` to `start` seconds ago; its value at `start` if the two are equal."""
     if stop <= start and start == 0.0:
         return lagged(history, 0)[i]
@@ -54,3 +56,14 @@ def delayed(history: History, i: int, start: float, stop: float) -> float:
         area += value * max(older - max(age, start), 0.0)
         age = older
     return 0.0
+
+
+def set_inputs(history: InputHistory, inputs: np.ndarray) -> None:
+    """Take the inputs to have been these: a row for each lag from 0, and the last one for all that went before."""
+    lags = np.arange(len(history.steps))
+    history.rows[(history.newest - lags) & history.mask] = inputs[np.minimum(lags, len(inputs) - 1)]
+
+
+def rewind(history: InputHistory, rows: int, step: float) -> None:
+    """Let the latest rows be pushed again. All are taken to be `step` seconds apart."""
+    history.newest, history.steps[:] = history.newest + len(history.steps) - rows, step

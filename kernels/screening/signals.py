@@ -12,6 +12,7 @@ from thetahat.kernels.native import (
 )
 from thetahat.kernels.native.lanes import all_less
 from thetahat.kernels.state import State
+from thetahat.kernels.state.screening import Signals
 
 # Below float32's largest value, which loggers write for "no reading".
 ABSURD = 1e30
@@ -126,3 +127,48 @@ def screen(s: State, row: Vector) -> bool:
             known &= _screen_unusual(s, i, row[i])
             signals.calm &= i >= (s.inputs + s.outputs) & ~3
     return known
+
+
+@inline
+def open_call(s: State) -> None:
+    """The rows of another call follow, of which the first is screened in full."""
+    s.signals.calm = False
+
+
+@inline
+def take_recorded(s: State, row: Vector) -> None:
+    """A row of the archive is screened already."""
+    for i in range(s.inputs + s.outputs):
+        s.signals.age[i] = not is_valid(row[i])
+        if is_valid(row[i]):
+            s.signals.value[i] = row[i]
+
+
+@inline
+def has_widened(s: State) -> bool:
+    """Whether some range has, since this was last asked."""
+    if not s.signals.grown:
+        return False
+    s.signals.grown = False
+    return True
+
+
+@kernel
+def fade_glitches(s: State) -> None:
+    for i in range(s.inputs + s.outputs):
+        s.signals.glitches[i] *= 0.9 * (s.signals.glitches[i] > 0.01)
+
+
+def forget_turns(signals: Signals) -> None:
+    """Take periodic signals as they are given from now on."""
+    signals.wrapped[:] = 0.0
+
+
+def forget_readings(signals: Signals) -> None:
+    signals.seen[:], signals.wrapped[:], signals.low[:], signals.high[:] = 0, 0.0, 0.0, 0.0
+
+
+def take_readings(signals: Signals, live: Signals) -> None:
+    """Go on from the latest readings of another state."""
+    seen = live.seen == 1
+    signals.value[seen], signals.wrapped[seen], signals.novel_until = live.value[seen], live.wrapped[seen], 0

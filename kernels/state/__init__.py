@@ -1,7 +1,8 @@
 """An estimator's whole state. n is the number of states, d of parameters, p of outputs.
 
 Each block is named with the one module that writes it. Others read it, or call that module. Settings are the
-exception: they are filled in while the state is assembled, and no kernel changes them.
+exception: they are filled in while the state is assembled, and no kernel changes them. The fields of `State`
+itself are what the stages hand to each other: θ, x, and the model's Jacobians.
 """
 
 from thetahat.kernels.expressions.evaluation import Instructions
@@ -9,10 +10,11 @@ from thetahat.kernels.native import Matrix, Vector, part, scratch, setting, stor
 from thetahat.kernels.native.roots import Root, opener
 from thetahat.kernels.state.engine import Review
 from thetahat.kernels.state.filter import Noise, Observer, Residuals, Sensors
-from thetahat.kernels.state.journal import Counters, Events
+from thetahat.kernels.state.journal import COUNTED_BY, Counters, Events
 from thetahat.kernels.state.learners import Adam, Contraction, Gradient, Guards, Kalman, Projection, Rls, Symmetry
 from thetahat.kernels.state.models import (
     Chain,
+    Drive,
     Equations,
     Integration,
     Network,
@@ -22,7 +24,7 @@ from thetahat.kernels.state.models import (
     Transfer,
 )
 from thetahat.kernels.state.monitors import Alerts, Change, Drift, FitSums, Gram, Verdicts
-from thetahat.kernels.state.screening import Admission, Archive, Clock, History, Signals
+from thetahat.kernels.state.screening import Admission, Archive, Clock, InputHistory, Signals
 
 
 class State(Root):
@@ -51,7 +53,7 @@ class State(Root):
     frozen: bool = setting()
     reading: bool = scratch()  # this is a copy, made for a report
     learning: bool = scratch()
-    tracing: bool = setting()  # ψ is written behind each prediction, in place of its spread
+    tracing: bool = setting()  # ψ is written behind each prediction, in place of its std
     blind: bool = scratch()  # a replayed free run, which needs no covariance
     coasting: bool = scratch()  # and no derivatives either
     advanced: bool = scratch()  # A belongs to this sample
@@ -82,7 +84,7 @@ class State(Root):
     clock: Clock = part(Clock, "screening.clock")
     admission: Admission = part(Admission, "screening.admission")
     sensors: Sensors = part(Sensors, "filter.sensors")
-    history: History = part(History, "screening.history")
+    history: InputHistory = part(InputHistory, "screening.history")
     archive: Archive = part(Archive, "screening.archive")
     tape: Instructions = part(Instructions, "expressions.evaluation")
     noise: Noise = part(Noise, "filter.noise")
@@ -92,7 +94,7 @@ class State(Root):
     guards: Guards = part(Guards, "learners.guards")
     review: Review = part(Review, "engine.review")
 
-    counts: Counters = part(Counters, "journal.events")
+    counts: Counters = part(Counters, COUNTED_BY)
     events: Events = part(Events, "journal.events")
     fit: FitSums = part(FitSums, "monitors.fit")
     gram: Gram = part(Gram, "monitors.excitation")
@@ -103,6 +105,7 @@ class State(Root):
     symmetry: Symmetry = part(Symmetry, "learners.symmetry")
 
     chain: Chain = part(Chain, "models.chain")
+    drive: Drive = part(Drive, "models")
     stops: Stops = part(Stops, "models.stops")
     network: Network = part(Network, "models.network")
     polynomial: Polynomial = part(Polynomial, "models.polynomial")

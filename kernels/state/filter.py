@@ -34,7 +34,7 @@ class Observer(Block):
     product: Matrix = scratch("states", "states")
     nonzero: Table = scratch("states", "states")  # the columns in which each row of A has an entry
     nonzeros: Indices = scratch("states")  # and how many
-    spread: Vector = scratch("states")  # P Cᵀ
+    cross: Vector = scratch("states")  # P Cᵀ
     shift: Vector = scratch("states")  # Σ K ε in this sample
 
 

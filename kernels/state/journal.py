@@ -20,6 +20,19 @@ class Counters(Block):
     rebuilds: int = stored()
 
 
+# Each count has its one writer too.
+COUNTED_BY = {
+    "samples": "engine.loop",
+    "learned": "engine.sample",
+    **dict.fromkeys(("missing_inputs", "missing_outputs", "invalid"), "screening.signals"),
+    **dict.fromkeys(("outliers", "stuck"), "filter.sensors"),
+    **dict.fromkeys(("gaps", "clock_faults"), "screening.clock"),
+    "guards": "learners.guards",
+    "changes": "engine.review",
+    "rebuilds": "driver.recursion",
+}
+
+
 class Events(Block):
     count: int = stored()
     entries: Table = stored(KEPT, 3)  # sample, kind, subject (−1 for none)

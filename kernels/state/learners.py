@@ -96,7 +96,7 @@ class Kalman(Block):
     drift: Vector = setting("d")  # negative where `relative_drift` applies
     # Of P, only the 4×4 tiles on and below the diagonal are kept.
     covariance: Matrix = stored("estimated_rows", "estimated")
-    spread: Vector = scratch("estimated")  # Pψ
+    cross: Vector = scratch("estimated")  # Pψ
 
 
 class Projection(Block):

@@ -16,6 +16,11 @@ class Chain(Block):
     coupling: Vector = stored("states")  # what a period adds to each state, per unit of what drives it
     observation: Matrix = stored("outputs", "states")
     centre: Vector = stored("outputs")
+
+
+class Drive(Block):
+    """Where a chain and its f, a network or a polynomial, meet within a step."""
+
     z: Vector = scratch("arguments")
     factor: Vector = scratch("chains")  # by which each output of f counts
     f: Vector = scratch("chains")

@@ -128,3 +128,4 @@ class Verdicts(Block):
     mark_variance: Vector = stored("judged")
     variance: Vector = scratch("d")  # the learner's own, before any scale
     std: Vector = scratch("d")
+    reopened: Vector = scratch("judged")  # Pᵢᵢ, if this window has widened it for being too sure; else −1

@@ -40,7 +40,7 @@ class Clock(Block):
     phase: float = stored()  # time that a discrete model is behind, in its periods
 
 
-class History(Block):
+class InputHistory(Block):
     width: int = setting()
     mask: int = setting()  # the depth, a power of two, less one
     columns: Indices = setting("model_inputs")  # where each of the model's inputs stands in a row
