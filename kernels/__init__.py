@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from thetahat.kernels.bank import Bank
+    from thetahat.kernels.engine.snapshot import NewerFormatError, check_format
     from thetahat.kernels.estimator import Estimator
-    from thetahat.kernels.snapshot import NewerFormatError, check_format
     from thetahat.kernels.spec import Spec
 
 __all__ = ["Bank", "Estimator", "NewerFormatError", "Spec", "check_format", "compile_kernels"]
 _MODULES = {"Bank": "bank", "Estimator": "estimator", "Spec": "spec"}
-_MODULES |= {"NewerFormatError": "snapshot", "check_format": "snapshot"}
+_MODULES |= {"NewerFormatError": "engine.snapshot", "check_format": "engine.snapshot"}
 
 
 def __getattr__(name: str) -> Any:

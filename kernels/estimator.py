@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from thetahat.kernels.arrays import as_signals, check_seconds
 from thetahat.kernels.auto.race import Race
 from thetahat.kernels.driver.recursion import Recursion
+from thetahat.kernels.driver.warm_start import check_related
 from thetahat.kernels.engine import snapshot
 from thetahat.kernels.readout import reading
 from thetahat.kernels.readout.linearization import linearize
@@ -186,10 +187,8 @@ class Estimator:
         self._engine.reset([parameters] if isinstance(parameters, str) else parameters)
 
     def adopt(self, other: "Estimator") -> None:
-        """Take over what `other` has learned, and go on with this stream."""
-        for key in ("inputs", "outputs", "auxiliary", "dt", "literal", "model", "learner"):
-            if getattr(self.spec, key) != getattr(other.spec, key):
-                raise ValueError(f"cannot start from an estimator whose spec has another `{key}`")
+        """Take over what `other` has learned, parameter by name, and go on with this stream."""
+        check_related(self.spec, other.spec, self._engine.assembly.scaled)
         self._engine.adopt(other._engine)
 
     def to_bytes(self) -> bytes:

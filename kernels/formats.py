@@ -9,5 +9,6 @@ from thetahat.kernels import migration
 MIGRATIONS: dict[int, list[migration.Step]] = {
     2: [
         # In order: each step sees the names that the one before it left.
+        migration.add("gram"),  # now also without `diagnostics`, where learning needs it
     ],
 }

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from thetahat.kernels.driver.warm_start import warm_start
 from thetahat.kernels.engine import snapshot
 from thetahat.kernels.engine.assembly import assembly_for
 from thetahat.kernels.engine.copies import carry, frozen, started
@@ -233,7 +234,5 @@ class Recursion:
             note_event(self.state, EventCode.RESET, i)
 
     def adopt(self, other: "Recursion") -> None:
-        new = self.assembly.new_state()
-        carry(other.state, new, State.fields)
-        self._replace(new)
+        self._replace(warm_start(self.assembly, other.assembly, other.state))
         note_event(self.state, EventCode.RESET, -1)

@@ -53,6 +53,9 @@ class Assembly:
         self.places = model.places
         self.scaled = model.needs_scales or (model.linear and self.learner.needs_scales and not spec.literal)
         self.estimates_drift = self.learner.estimates_drift and model.identifiable and not spec.literal
+        bounded = any(each.min is not None or each.max is not None for each in model.described.values())
+        # A stalled fit and a parameter that is held at a bound are told by the monitors, and learning acts on both.
+        self.monitored = spec.diagnostics or (model.identifiable and (bounded or not (model.linear or spec.literal)))
         self.condition = Program(self.tape, dict.fromkeys(spec.inputs + spec.outputs))
         self.condition_result = self.condition.add(spec.learn_when, "learn_when") if spec.learn_when else 0
         if spec.alerts and not model.identifiable:
@@ -66,7 +69,7 @@ class Assembly:
         """Nothing is learned yet, and the learner has still to be started."""
         spec, model = self.spec, self.model
         parts = {*_COMMON_PARTS, *model.parts, self.learner.part}
-        optional = {"archive": self.scaled, "gram": spec.diagnostics, "drift": self.estimates_drift}
+        optional = {"archive": self.scaled, "gram": self.monitored, "drift": self.estimates_drift}
         parts |= {name for name, wanted in optional.items() if wanted}
         parts |= set() if self.learner.has_covariance else {"projection"}
         parts |= self.learner.diagnostic_parts if spec.diagnostics else set()
@@ -169,13 +172,13 @@ class Assembly:
         spec, model, gram, d = self.spec, self.model, s.gram, self.model.size
         s.review.length, s.review.shortest = min(max(128, 8 * d), 4096), max(16, 2 * d * model.identifiable)
         s.review.duration = 5.0 if model.identifiable else np.inf
-        configure_verdicts(s.verdicts, spec.diagnostics)
-        gram.active, s.change.active = spec.diagnostics, not spec.literal
+        configure_verdicts(s.verdicts, self.monitored)
+        gram.active, s.change.active = self.monitored, not spec.literal
         gram.first, gram.size = self._gram_first(), d - self._gram_first()
         gram.columns = len(s.psi) if self._weighs_noise() else gram.size
         gram.groups = padded(gram.columns) // LANES
         gram.stride = 1 if model.identifiable else max(gram.size**2 // 64, 4)
-        gram.with_target = spec.diagnostics and model.identifiable and not self.learner.has_covariance
+        gram.with_target = self.monitored and model.identifiable and not self.learner.has_covariance
         configure_alerts(s.alerts, [alert.hold for alert in spec.alerts.values()])
         for a, (program, result) in enumerate(self.alerts):
             s.alerts.programs[a] = program.start, program.stop, result

@@ -95,10 +95,10 @@ def run(handles: Table, rows: Matrix, out: Matrix) -> int:
 
 
 class Task:
-    START, ASSESS, JUDGE_ANEW = range(3)
+    START, ASSESS, JUDGE_ANEW, REOPEN = range(4)
 
 
-_START, _ASSESS = Task.START, Task.ASSESS
+_START, _ASSESS, _REOPEN = Task.START, Task.ASSESS, Task.REOPEN
 
 
 @entry("void(i8[:, ::1], i8)")
@@ -111,4 +111,6 @@ def perform(handle: Table, task: int) -> None:
         s.reading = True
         assess(s)
     else:
+        if task == _REOPEN:
+            learners.reopen(s)
         judge_anew(s)

@@ -38,6 +38,9 @@ class Learner:
     def reopen(self, s: State, chosen: list[int]) -> None:
         """Forget what is known of these parameters, which have been set back in θ."""
 
+    def take_over(self, s: State, old: State, pairs: np.ndarray) -> None:
+        """Know what `old` knows. The rows of `pairs` say where the shared unknowns stand in `s`, and where in `old`."""
+
     def covariance(self, s: State) -> np.ndarray | None:
         """θ's covariance, up to a factor."""
         return None

@@ -26,6 +26,7 @@ from thetahat.kernels.native import (
     rescale,
     total,
 )
+from thetahat.kernels.native.blocks import copy_symmetric
 from thetahat.kernels.native.lanes import totals
 from thetahat.kernels.native.vectors import add_outer
 from thetahat.kernels.spec import KalmanSpec
@@ -81,6 +82,10 @@ class KalmanLearner(Learner):
         covariance = s.kalman.covariance
         covariance[chosen, :] = covariance[:, chosen] = 0.0
         covariance[chosen, chosen] = (s.prior_std * s.free)[chosen] ** 2
+
+    def take_over(self, s: State, old: State, pairs: np.ndarray) -> None:
+        s.kalman.covariance[:] = 0.0
+        copy_symmetric(old.kalman.covariance, s.kalman.covariance, pairs)
 
     def covariance(self, s: State) -> np.ndarray:
         lower = np.tril(s.kalman.covariance[: s.parameters, : s.parameters])

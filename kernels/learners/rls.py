@@ -27,6 +27,7 @@ from thetahat.kernels.native import (
     lanes,
     rare,
 )
+from thetahat.kernels.native.blocks import copy_symmetric
 from thetahat.kernels.native.lanes import LANES, broadcast, group_of, lane, total, totals, where_less
 from thetahat.kernels.spec import RlsSpec
 from thetahat.kernels.state import State
@@ -57,26 +58,38 @@ class RlsLearner(Learner):
         s.noise.warms_up &= spec.initial_covariance is None and bool(s.prior_std.any())
 
     def reopen(self, s: State, chosen: list[int]) -> None:
-        rls, identity = s.rls, np.eye(s.parameters)
-        upper = identity + rls.upper[: s.parameters]
-        information = upper.T @ (rls.information[:, None] * upper)
+        information = _information(s)
         for i in chosen:
             _take_pivot(information, i)
             information[i, :] = information[:, i] = 0.0
             reference = s.noise.level[0] if s.linear or s.literal else 1.0
             information[i, i] = reference / s.prior_std[i] ** 2 if s.prior_std[i] else 0.0
-        floor = 1e-14 * np.diag(information)
-        for i in range(s.parameters):
-            rls.information[i] = information[i, i] * (information[i, i] > floor[i])
-            rls.upper[i] = 0.0
-            if rls.information[i]:
-                rls.upper[i, i + 1 :] = _take_pivot(information, i)[i + 1 :]
-        rls.solution[:] = (identity + rls.upper[: s.parameters]) @ s.theta
+        _factorise(s, information)
+
+    def take_over(self, s: State, old: State, pairs: np.ndarray) -> None:
+        information = np.zeros((s.parameters, s.parameters))
+        copy_symmetric(_information(old), information, pairs)
+        _factorise(s, information)
 
     def covariance(self, s: State) -> np.ndarray:
         inverse = np.linalg.inv(np.eye(s.parameters) + s.rls.upper[: s.parameters])
         known = s.rls.information > 0
         return (inverse[:, known] / s.rls.information[known]) @ inverse[:, known].T
+
+
+def _information(s: State) -> np.ndarray:
+    upper = np.eye(s.parameters) + s.rls.upper[: s.parameters]
+    return upper.T @ (s.rls.information[:, None] * upper)
+
+
+def _factorise(s: State, information: np.ndarray) -> None:
+    rls, floor = s.rls, 1e-14 * np.diag(information)
+    for i in range(s.parameters):
+        rls.information[i] = information[i, i] * (information[i, i] > floor[i])
+        rls.upper[i] = 0.0
+        if rls.information[i]:
+            rls.upper[i, i + 1 :] = _take_pivot(information, i)[i + 1 :]
+    rls.solution[:] = (np.eye(s.parameters) + rls.upper[: s.parameters]) @ s.theta
 
 
 def _take_pivot(information: np.ndarray, i: int) -> np.ndarray:

@@ -6,6 +6,8 @@ A network contributes every m-th sample, and at most its last 256 parameters, so
 
 import math
 
+import numpy as np
+
 from thetahat.kernels.native import (
     LANES,
     Vector,
@@ -18,10 +20,11 @@ from thetahat.kernels.native import (
     lanes,
     rescale,
 )
+from thetahat.kernels.native.blocks import copy_symmetric
 from thetahat.kernels.native.lanes import where_less
 from thetahat.kernels.native.vectors import add_outer
 from thetahat.kernels.state import State
-from thetahat.kernels.state.monitors import BUCKETS
+from thetahat.kernels.state.monitors import BUCKETS, Gram
 
 BUCKET_SAMPLES = 500
 _BUCKET_SECONDS = 90.0
@@ -196,3 +199,9 @@ def clear_gram(s: State) -> None:
         add_queue(s)
         for bucket in range(BUCKETS):
             _empty_bucket(s, bucket)
+
+
+def take_over_sums(gram: Gram, old: Gram, pairs: np.ndarray) -> None:
+    gram.sums[:] = 0.0
+    for target, source in zip(np.split(gram.sums, BUCKETS + 1), np.split(old.sums, BUCKETS + 1), strict=True):
+        copy_symmetric(source, target, pairs)

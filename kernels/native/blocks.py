@@ -177,3 +177,9 @@ def _set_field(context: Any, builder: Any, call: Any, arguments: Any, name: str)
 
 def _held_as(field: Field) -> Any:
     return types.int64 if field.whole else types.float64
+
+
+def copy_symmetric(source: Matrix, target: Matrix, pairs: Table) -> None:
+    """From a matrix of which only the lower triangle counts. `pairs` has a row of places in `target`, then `source`."""
+    here, there = pairs[:, (pairs[0] < target.shape[1]) & (pairs[1] < source.shape[1])]
+    target[np.ix_(here, here)] = source[np.maximum.outer(there, there), np.minimum.outer(there, there)]

@@ -72,7 +72,7 @@ def _is_covered(s: State, recent: np.ndarray, earlier: np.ndarray) -> bool:
 
 
 def excitation(assembly: Assembly, s: State) -> Excitation:
-    if not s.gram.active:
+    if not assembly.spec.diagnostics:
         return Excitation()
     directions = [direction for _, direction in weak_directions(assembly, s)]
     rows = s.gram.rows.sum()

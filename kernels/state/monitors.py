@@ -114,7 +114,7 @@ class FitSums(Block):
 
 
 class Verdicts(Block):
-    active: bool = setting()  # the spec's `diagnostics`
+    active: bool = setting()  # the spec asks for diagnostics, or learning needs them
     near_zero: Vector = setting("d")  # the largest size at which a parameter may count as negligible
     overall: int = stored()
     proven: bool = stored()  # the model has been trusted
