@@ -11,8 +11,11 @@ from thetahat.kernels.auto.race import Race
 from thetahat.kernels.driver.recursion import Recursion
 from thetahat.kernels.driver.warm_start import check_related
 from thetahat.kernels.engine import snapshot
-from thetahat.kernels.readout import reading
+from thetahat.kernels.readout import reading, responses
 from thetahat.kernels.readout.linearization import linearize
+from thetahat.kernels.readout.local_model import LocalModel
+from thetahat.kernels.readout.stepping import Stepper
+from thetahat.kernels.readout.uncertainty import ParameterSpread
 from thetahat.kernels.reports import Diagnostics, Estimate, Event, Export, Linearization, Summary
 from thetahat.kernels.rows import EXTRAS, LEARN, TIME
 from thetahat.kernels.spec import Spec
@@ -173,14 +176,43 @@ class Estimator:
             raise ValueError(f"y_start has {len(y_start)} samples, more than the {len(u)} of u")
         return self._engine.simulate(u, y_start)
 
+    def _local(self, u: ArrayLike | None, x: ArrayLike | None) -> LocalModel:
+        s = self._engine.state
+        u, x = (None if given is None else np.atleast_1d(np.asarray(given, np.float64)) for given in (u, x))
+        for given, count in ((u, self._inputs), (x, s.states)):
+            if given is not None and (given.shape != (count,) or not (np.abs(given) < 1e30).all()):
+                raise ValueError(f"the operating point needs {self._inputs} finite inputs and {s.states} finite states")
+        return LocalModel(Stepper(self._engine.assembly, s), None if u is None else u[s.history.columns], x)
+
     def linearize(self, u: ArrayLike | None = None, x: ArrayLike | None = None) -> Linearization:
         """The discrete-time linear model at these inputs and this state; by default, the present ones."""
         s = self._engine.state
-        u = s.signals.value[: self._inputs] if u is None else np.asarray(u, np.float64)
-        x = s.x if x is None else np.asarray(x, np.float64)
-        if u.shape != (self._inputs,) or x.shape != (s.states,) or not (np.abs(np.r_[u, x]) < 1e30).all():
-            raise ValueError(f"the operating point needs {self._inputs} finite inputs and {s.states} finite states")
-        return linearize(self._engine.assembly, s, u, x)
+        return linearize(self._local(s.signals.value[: self._inputs] if u is None else u, s.x if x is None else x))
+
+    def frequency_response(
+        self, hz: ArrayLike | None = None, *, u: ArrayLike | None = None, x: ArrayLike | None = None
+    ) -> responses.FrequencyResponse:
+        """Gain and phase from each input to each output, with their stds; by default at 200 frequencies.
+
+        It holds near the inputs `u` and the state `x`. By default that is the steady state in the middle of the data.
+        """
+        spread = ParameterSpread(self._engine.assembly, self._engine.assessed())
+        return responses.frequency_response(self._local(u, x), spread, hz)
+
+    def step_response(
+        self,
+        seconds: float | None = None,
+        *,
+        u: ArrayLike | None = None,
+        x: ArrayLike | None = None,
+        points: int | None = None,
+    ) -> responses.StepResponse:
+        """How the outputs follow a unit step in each input, with the std; by default until they have settled.
+
+        It has every sample, or at most `points` of them. `u` and `x` are as for `frequency_response`.
+        """
+        spread = ParameterSpread(self._engine.assembly, self._engine.assessed())
+        return responses.step_response(self._local(u, x), spread, seconds, points)
 
     def reset(self, parameters: Iterable[str] | None = None) -> None:
         """Forget everything learned, or only what is known of the named parameters."""

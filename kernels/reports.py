@@ -38,6 +38,15 @@ class ParameterEstimate(BaseModel):
     reason: str
 
 
+class OperatingPoint(BaseModel):
+    """Where a model was linearised."""
+
+    inputs: dict[str, float]
+    outputs: dict[str, float]
+    x: list[float] = Field(description="The model's state")
+    steady: bool = Field(description="Whether the model stays there while its inputs do")
+
+
 class Derived(BaseModel):
     """What the coefficients of a linear model amount to."""
 

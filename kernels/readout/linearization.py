@@ -1,109 +1,94 @@
-"""(A, B, C, D) of any model at an operating point, from the loop's own step: its Jacobians, and differences in u.
+"""(A, B, C, D) of any model at an operating point.
 
-The state is the model's, followed by as many past inputs as it reads. Where u(k) reaches x(k) at once, the linear
-model's state is the one before that step, so that the direct path shows in D.
+The state is the model's, followed by as many past values of each input as it reads. Where u(k) reaches x(k) at once,
+the linear model's state is the one before that step, so that the direct path shows in D.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
 from thetahat.kernels.engine.assembly import Assembly
-from thetahat.kernels.engine.copies import frozen
-from thetahat.kernels.engine.loop import run
-from thetahat.kernels.learners.guards import forget_divergence
-from thetahat.kernels.readout.reading import step_seconds
+from thetahat.kernels.readout.local_model import LocalModel
+from thetahat.kernels.readout.stepping import Stepper, Tap
 from thetahat.kernels.reports import Derived, Linearization
-from thetahat.kernels.rows import EXTRAS, LEARN, STEP
-from thetahat.kernels.screening.history import rewind, set_inputs
-from thetahat.kernels.screening.signals import forget_turns
 from thetahat.kernels.state import State
 
 _MOST_STATES = 2000
 
 
-def _step(
-    assembly: Assembly, live: State, x: np.ndarray, inputs: np.ndarray, seconds: float
-) -> tuple[State, np.ndarray]:
-    """A copy that has run for `seconds`, and its state and outputs. `inputs` has a row for each lag, from 0."""
-    s = frozen(live)
-    history = s.history
-    s.x, s.started, s.replaying, s.literal, s.sampled = x, True, True, False, False
-    forget_divergence(s.guards)
-    forget_turns(s.signals)
-    set_inputs(history, inputs)
-    # A step pushes a row, and a step of no time overwrites one.
-    rewind(history, bool(seconds), step_seconds(assembly, s))
-    row, out = np.full((1, s.inputs + s.outputs + EXTRAS), np.nan), np.empty((1, s.outputs))
-    row[0, history.columns], row[0, STEP], row[0, LEARN] = inputs[0], seconds, 0.0
-    run(s.handle, row, out)
-    if not s.started:
-        raise ValueError("the model has no finite value at this operating point")
-    return s, np.r_[s.x, out[0]]
+class Realization(NamedTuple):
+    A: np.ndarray
+    B: np.ndarray
+    C: np.ndarray
+    D: np.ndarray
+    past: list[Tap]  # the states that follow the model's own
+    dead: np.ndarray  # the samples by which each input is delayed before it enters
 
 
-def _jacobian(assembly: Assembly, live: State, x: np.ndarray, inputs: np.ndarray, seconds: float) -> np.ndarray:
-    """Of the state and the outputs, by x and by the inputs."""
-    s, point = _step(assembly, live, x, inputs, seconds)[0], inputs.ravel()
-    transition = s.A if seconds else np.eye(len(x))
-    spans = np.tile((live.signals.high - live.signals.low)[s.history.columns], len(inputs))
-    columns = list(np.r_[transition, s.C @ transition].T)
-    for i, size in enumerate(np.maximum(np.abs(point), spans)):
-        change = 1e-5 * (size or 1.0) * (np.arange(len(point)) == i).reshape(inputs.shape)
-        up, down = (_step(assembly, live, x, moved, seconds)[1] for moved in (inputs + change, inputs - change))
-        columns.append((up - down) / (2 * change.sum()))
-    return np.reshape(columns, (len(x) + len(point), len(x) + s.outputs)).T
-
-
-def linearize(assembly: Assembly, live: State, u: np.ndarray, x: np.ndarray) -> Linearization:
-    s, model = live, assembly.model
-    n, width, dt = s.states, len(model.inputs), step_seconds(assembly, s)
-    if not s.built:
-        raise ValueError("there is no model to linearise yet: its outputs have not moved")
-    if n + width * model.lags_at(dt) > _MOST_STATES:
-        raise ValueError(f"the linear model would have more than the limit of {_MOST_STATES} states")
-    inputs = np.tile(u[s.history.columns], (model.lags_at(dt) + 2, 1))
-    stepped, standing = _jacobian(assembly, live, x, inputs, dt), _jacobian(assembly, live, x, inputs, 0.0)
-    # Both are now over [x, u(k), u(k − 1), …].
-    if stepped[:n, n : n + width].any() or not n:
-        advance, observe = stepped[:n], stepped[n:]
+def realize(local: LocalModel, keeps_dead_time: bool) -> Realization:
+    n, width, acting = local.states, len(local.u), local.acting
+    if local.B[:, acting & (local.lags == 0)].any() or not n:
+        C, direct, ahead = local.C, local.D, 0
     else:
-        advance = np.c_[stepped[:n, :n], stepped[:n, n + width :], np.zeros((n, width))]
-        observe = standing[n:]
-    used = np.flatnonzero(np.r_[advance, observe][:, n:].any(axis=0))
-    past = used[-1] // width * width if used.size else 0
-    shift = np.c_[np.zeros((past, n)), np.eye(past, past + width)]
-    system = np.r_[advance[:, : n + past + width], shift, observe[:, : n + past + width]]
-    order, present = n + past, np.arange(n, n + width)
-    of_state, of_input = np.delete(system, present, axis=1), system[:, present]
+        C, direct, ahead = local.observed, local.by_taps(advances=False)[n:], 1
+    # (input, lag, its column of x(k + 1) and y(k))
+    effects = [
+        (source, lag - early, column)
+        for early, columns in ((ahead, np.r_[local.B, 0 * direct]), (0, np.r_[0 * local.B, direct]))
+        for (source, lag), column in zip(local.taps, columns.T * acting[:, None], strict=True)
+        if column.any()
+    ]
+    lags = [[lag for source, lag, _ in effects if source == i] or [0] for i in range(width)]
+    dead = [min(own) * keeps_dead_time for own in lags]
+    past = [Tap(i, lag) for i in range(width) for lag in range(1, max(lags[i]) - dead[i] + 1)]
+    if (order := n + len(past)) > _MOST_STATES:
+        raise ValueError(f"the linear model would have more than the limit of {_MOST_STATES} states")
+    place = {tap: n + k for k, tap in enumerate(past)} | {Tap(i, 0): order + i for i in range(width)}
+    system, own = np.zeros((order + local.outputs, order + width)), np.r_[:n, order : order + local.outputs]
+    system[own, :n] = np.r_[local.A, C]
+    for source, lag, column in effects:
+        system[own, place[Tap(source, lag - dead[source])]] += column
+    for source, lag in past:
+        system[place[Tap(source, lag)], place[Tap(source, lag - 1)]] = 1.0
+    (A, B), (C, D) = (np.hsplit(rows, [order]) for rows in np.split(system, [order]))
+    return Realization(A, B, C, D, past, np.array(dead, int))
+
+
+def state_names(local: LocalModel, realization: Realization) -> list[str]:
+    model = local.stepper.assembly.model
+    return model.state_names + [f"{model.inputs[i]}[-{lag + realization.dead[i]}]" for i, lag in realization.past]
+
+
+def linearize(local: LocalModel) -> Linearization:
+    found = realize(local, keeps_dead_time=False)
     return Linearization(
-        A=of_state[:order].tolist(),
-        B=of_input[:order].tolist(),
-        C=of_state[order:].tolist(),
-        D=of_input[order:].tolist(),
-        dt=dt,
-        inputs=model.inputs,
-        outputs=assembly.spec.outputs,
-        states=model.state_names + [f"{model.inputs[i % width]}[-{i // width + 1}]" for i in range(past)],
-        u=inputs[0].tolist(),
-        x=[*x, *inputs.ravel()[:past]],
-        y=_step(assembly, live, x, inputs, 0.0)[1][n:].tolist(),
+        **{key: getattr(found, key).tolist() for key in "ABCD"},
+        dt=local.dt,
+        inputs=list(local.point.inputs),
+        outputs=list(local.point.outputs),
+        states=state_names(local, found),
+        u=local.u.tolist(),
+        x=[*local.x, *(local.u[source] for source, _ in found.past)],
+        y=list(local.point.outputs.values()),
     )
 
 
 def local_behaviour(assembly: Assembly, live: State) -> Derived | None:
     """Poles, gains and time constants at the present operating point, for a sampled model of one output."""
     s, model = live, assembly.model
-    n, dt, u = s.states, step_seconds(assembly, s), s.signals.value[s.history.columns]
+    n, u = s.states, s.signals.value[s.history.columns]
     if s.outputs > 1 or len(u) > 16:
         return None
     try:
-        jacobian = _jacobian(assembly, live, s.x, u[None], dt)
-        A, B, C, D = jacobian[:n, :n], jacobian[:n, n:], jacobian[n, :n], jacobian[n, n:]
-        poles = np.array(sorted(np.linalg.eigvals(A), key=abs, reverse=True))
-        gains = C @ np.linalg.solve(np.eye(n) - A, B) + D
+        stepper = Stepper(assembly, live)
+        by_x, by_u = stepper.step(s.x, u[None]).by_x, stepper.by_held_inputs(s.x, u)
+        poles = np.array(sorted(np.linalg.eigvals(by_x[:n]), key=abs, reverse=True))
+        gains = by_x[n] @ np.linalg.solve(np.eye(n) - by_x[:n], by_u[:n]) + by_u[n]
     except ValueError:
         return None
     return Derived(
         poles=[(pole.real, pole.imag) for pole in poles],
         gain=dict(zip(model.inputs, gains.tolist(), strict=True)),
-        time_constants=[-dt / np.log(max(abs(pole), 1e-300)) if abs(pole) < 1 else None for pole in poles],
+        time_constants=[-stepper.dt / np.log(max(abs(pole), 1e-300)) if abs(pole) < 1 else None for pole in poles],
     )

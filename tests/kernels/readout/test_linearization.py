@@ -1,3 +1,5 @@
+from functools import cache
+
 import control
 import numpy as np
 import pytest
@@ -33,13 +35,23 @@ def system(linear):
     return [np.reshape(getattr(linear, key), shape) for key, shape in shapes.items()]
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_the_linear_model_answers_small_inputs_as_the_model_does(name):
+@cache
+def _saved(name):
     random = np.random.default_rng(0)
     u = np.c_[steps(random, 3000, 5, -1, 1), steps(random, 3000, 8, -1, 1)]
     y = signal.lfilter([0, 0.2], [1, -0.9], u @ [1, 0.25]) + 0.01 * random.standard_normal(3000)
     estimator = Estimator({"inputs": ["u", "v"], "outputs": ["y"], "dt": 0.1, "model": MODELS[name]})
     estimator.update(u, y)
+    return estimator.to_bytes()
+
+
+def trained(name):
+    return Estimator.from_bytes(_saved(name))
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_the_linear_model_answers_small_inputs_as_the_model_does(name):
+    estimator, random = trained(name), np.random.default_rng(1)
     rest = np.tile([0.3, -0.2], (1000, 1))
     estimator.update(rest, np.full(1000, np.nan))
 
