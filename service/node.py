@@ -18,6 +18,7 @@ from thetahat.service.protocol.messages import encode
 from thetahat.service.settings import Settings
 from thetahat.service.shards.collector import ShardCollector
 from thetahat.service.shards.ports import Frame, Inlet, Opening, Outlet, ShardPort, hang_up
+from thetahat.service.shards.responses import FleetParameter, SessionPage
 from thetahat.service.shards.shard import Shard
 from thetahat.service.stores.base import Store, shard_of
 
@@ -66,19 +67,16 @@ class Node:
         ports = [self.port(index) for index in range(self.store.shards)]
         return await asyncio.gather(*(port.call(operation, arguments) for port in ports))
 
-    async def listings(self, prefix: str, tags: list[str], after: str, limit: int) -> dict[str, Any]:
+    async def listings(self, prefix: str, tags: list[str], after: str, limit: int) -> SessionPage:
         answers = await self.gather("listings", prefix=prefix, tags=tags, after=after, limit=limit + 1)
         found = sorted(chain.from_iterable(page for _, page in answers), key=itemgetter(0))
-        return {
-            "sessions": [Raw(text) for _, text in found[:limit]],
-            "next": found[limit - 1][0] if len(found) > limit else None,
-            "total": sum(total for total, _ in answers),
-        }
+        following = found[limit - 1][0] if len(found) > limit else None
+        return SessionPage([Raw(text) for _, text in found[:limit]], following, sum(total for total, _ in answers))
 
-    async def parameter(self, name: str, prefix: str, tags: list[str]) -> dict[str, Any]:
+    async def parameter(self, name: str, prefix: str, tags: list[str]) -> FleetParameter:
         answers = await self.gather("parameter", name=name, prefix=prefix, tags=tags)
         found = sorted(chain.from_iterable(answers), key=itemgetter(0))
-        return {"parameter": name, "sessions": [Raw(text) for _, text in found]}
+        return FleetParameter(name, [Raw(text) for _, text in found])
 
     def open(self, opening: Opening, outlet: Outlet) -> Inlet:
         if opening.kind == "fleet" and self.store.shards > 1:

@@ -16,8 +16,8 @@ import uvicorn
 
 from thetahat.kernels import compile_kernels
 from thetahat.service import limits
-from thetahat.service.api.app import create_app
 from thetahat.service.api.channel import ChannelProtocol
+from thetahat.service.app import create_app
 from thetahat.service.logs import configure_logging
 from thetahat.service.node import Node
 from thetahat.service.settings import Settings

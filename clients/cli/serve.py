@@ -58,7 +58,7 @@ def serve(
 
     if settings.workers > 1:
         from thetahat.kernels import compile_kernels
-        from thetahat.service.cluster.workers import supervise
+        from thetahat.service.workers import supervise
 
         compile_kernels(progress=print)  # once, rather than in every worker
         supervise(settings)

@@ -7,13 +7,16 @@ from fastapi.responses import PlainTextResponse
 
 from thetahat.kernels import reports
 from thetahat.kernels.presets import preset_names, preset_text
-from thetahat.service.api import bodies
 from thetahat.service.api.access import READ, SessionId
-from thetahat.service.api.bodies import json_response, read_body, takes
+from thetahat.service.api.bodies import json_response, read_body
+from thetahat.service.api.schemas import gives, takes
 from thetahat.service.api.sessions import Tags, answer, node_of
 from thetahat.service.errors import ServiceError
 from thetahat.service.protocol import requests
 from thetahat.service.protocol.messages import encode
+from thetahat.service.sessions.history import HistoryColumns
+from thetahat.service.sessions.trace import TraceColumns
+from thetahat.service.shards import responses
 from thetahat.service.tokens import Grant
 
 router = APIRouter(prefix="/v1", tags=["models"], dependencies=[READ])
@@ -32,13 +35,13 @@ async def diagnostics(request: Request, id: SessionId) -> Response:
     return await answer(request, "report", id, name="diagnostics")
 
 
-@router.get("/sessions/{id}/events", response_model=bodies.Events)
+@router.get("/sessions/{id}/events", responses=gives(responses.Events))
 async def events(request: Request, id: SessionId, since: Since = 0) -> Response:
     """The last 500 events, from the index `since` on."""
     return await answer(request, "events", id, since=since)
 
 
-@router.get("/sessions/{id}/trace", response_model=bodies.Trace)
+@router.get("/sessions/{id}/trace", responses=gives(TraceColumns))
 async def trace(
     request: Request, id: SessionId, since: Since = 0, points: Annotated[int, Query(ge=10, le=2000)] = 2000
 ) -> Response:
@@ -46,7 +49,7 @@ async def trace(
     return await answer(request, "trace", id, since=since, points=points)
 
 
-@router.get("/sessions/{id}/history", response_model=bodies.History, responses={200: {"content": {"text/csv": {}}}})
+@router.get("/sessions/{id}/history", responses=gives(HistoryColumns, also="text/csv"))
 async def history(
     request: Request,
     id: SessionId,
@@ -62,7 +65,7 @@ async def history(
 
 @router.post(
     "/sessions/{id}/forecast",
-    response_model=bodies.ForecastBands,
+    responses=gives(responses.ForecastBands),
     openapi_extra=takes(requests.Forecast, {"u": [[0.4], [0.4], [0.5]]}),
 )
 async def forecast(request: Request, id: SessionId) -> Response:
@@ -86,7 +89,7 @@ async def linearization(request: Request, id: SessionId) -> Response:
     return await answer(request, "linearize", id, body=await read_body(request))
 
 
-@router.get("/parameters/{name:path}", response_model=bodies.FleetParameter)
+@router.get("/parameters/{name:path}", responses=gives(responses.FleetParameter))
 async def parameter(
     request: Request, name: str, grant: Annotated[Grant, READ], tag: Tags, prefix: str = ""
 ) -> Response:

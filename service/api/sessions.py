@@ -6,13 +6,15 @@ from fastapi import APIRouter, Query, Request, Response
 
 from thetahat.kernels.spec import Spec
 from thetahat.service import limits
-from thetahat.service.api import bodies
 from thetahat.service.api.access import ADMIN, FEED, READ, SessionId
-from thetahat.service.api.bodies import json_response, read_body, takes
+from thetahat.service.api.bodies import json_response, read_body
+from thetahat.service.api.schemas import BINARY, gives, takes
 from thetahat.service.errors import ServiceError
 from thetahat.service.node import Node
 from thetahat.service.protocol import requests
-from thetahat.service.protocol.messages import Samples, check_session_id, encode
+from thetahat.service.protocol.messages import Predictions, Samples, check_session_id, encode
+from thetahat.service.sessions.checkpoints import Checkpoint
+from thetahat.service.shards import responses
 from thetahat.service.tokens import Grant
 
 router = APIRouter(prefix="/v1/sessions", tags=["sessions"])
@@ -28,7 +30,7 @@ async def answer(request: Request, operation: str, session: str, **arguments: ob
     return json_response(await node_of(request).call(operation, session, **arguments))
 
 
-@router.get("", response_model=bodies.SessionPage)
+@router.get("", responses=gives(responses.SessionPage))
 async def list_sessions(
     request: Request,
     grant: Annotated[Grant, READ],
@@ -43,8 +45,7 @@ async def list_sessions(
 
 @router.put(
     "/{id}",
-    response_model=bodies.SessionDetail,
-    responses={201: {"model": bodies.SessionDetail, "description": "Created"}},
+    responses=gives(responses.SessionDetail, 200, 201),
     openapi_extra=takes(Spec, EXAMPLE_SPEC),
 )
 async def create_session(
@@ -64,7 +65,7 @@ async def create_session(
     return json_response(description, 201 if created else 200)
 
 
-@router.get("/{id}", response_model=bodies.SessionDetail, dependencies=[READ])
+@router.get("/{id}", responses=gives(responses.SessionDetail), dependencies=[READ])
 async def read_session(request: Request, id: SessionId) -> Response:
     return await answer(request, "describe", id)
 
@@ -76,7 +77,7 @@ async def delete_session(request: Request, id: SessionId) -> None:
 
 @router.post(
     "/{id}/samples",
-    response_model=bodies.Predictions,
+    responses=gives(Predictions),
     dependencies=[FEED],
     openapi_extra=takes(Samples, {"u": [[0.4], [0.5]], "y": [[21.3], [21.4]]}),
 )
@@ -87,7 +88,7 @@ async def post_samples(request: Request, id: SessionId) -> Response:
 
 @router.post(
     "/{id}/reset",
-    response_model=bodies.SessionDetail,
+    responses=gives(responses.SessionDetail),
     dependencies=[ADMIN],
     openapi_extra=takes(requests.Reset, {"parameters": ["mass"]}, required=False),
 )
@@ -98,30 +99,30 @@ async def reset(request: Request, id: SessionId) -> Response:
     return await answer(request, "reset", id, body=await read_body(request, limits.SPEC_BYTES))
 
 
-@router.post("/{id}/pause", response_model=bodies.SessionDetail, dependencies=[ADMIN])
+@router.post("/{id}/pause", responses=gives(responses.SessionDetail), dependencies=[ADMIN])
 async def pause(request: Request, id: SessionId) -> Response:
     """Samples are still accepted and predicted, but not learned from."""
     return await answer(request, "pause", id)
 
 
-@router.post("/{id}/resume", response_model=bodies.SessionDetail, dependencies=[ADMIN])
+@router.post("/{id}/resume", responses=gives(responses.SessionDetail), dependencies=[ADMIN])
 async def resume(request: Request, id: SessionId) -> Response:
     return await answer(request, "resume", id)
 
 
-@router.get("/{id}/checkpoints", response_model=bodies.Checkpoints, dependencies=[READ])
+@router.get("/{id}/checkpoints", responses=gives(responses.CheckpointList), dependencies=[READ])
 async def list_checkpoints(request: Request, id: SessionId) -> Response:
     return await answer(request, "checkpoints", id)
 
 
-@router.post("/{id}/checkpoints", response_model=bodies.Checkpoint, dependencies=[ADMIN])
+@router.post("/{id}/checkpoints", responses=gives(Checkpoint), dependencies=[ADMIN])
 async def make_checkpoint(request: Request, id: SessionId) -> Response:
     return await answer(request, "checkpoint", id)
 
 
 @router.post(
     "/{id}/rollback",
-    response_model=bodies.SessionDetail,
+    responses=gives(responses.SessionDetail),
     dependencies=[ADMIN],
     openapi_extra=takes(requests.Rollback, {"checkpoint": 0}),
 )
@@ -130,7 +131,7 @@ async def rollback(request: Request, id: SessionId) -> Response:
     return await answer(request, "rollback", id, body=await read_body(request, limits.SPEC_BYTES))
 
 
-@router.get("/{id}/snapshot", response_class=Response, responses={200: {"content": bodies.BINARY}}, dependencies=[READ])
+@router.get("/{id}/snapshot", response_class=Response, responses={200: {"content": BINARY}}, dependencies=[READ])
 async def download(request: Request, id: SessionId) -> Response:
     """The whole session as a file, to upload to another server."""
     headers = {"Content-Disposition": f'attachment; filename="{id}.thetahat"'}
@@ -140,9 +141,9 @@ async def download(request: Request, id: SessionId) -> Response:
 @router.put(
     "/{id}/snapshot",
     status_code=201,
-    response_model=bodies.SessionDetail,
+    responses=gives(responses.SessionDetail, 201),
     dependencies=[ADMIN],
-    openapi_extra={"requestBody": {"required": True, "content": bodies.BINARY}},
+    openapi_extra={"requestBody": {"required": True, "content": BINARY}},
 )
 async def upload(request: Request, id: SessionId) -> Response:
     """Creates a session from a download. The id must be free."""

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Annotated
 
 from fastapi import APIRouter, Query, WebSocket
+from msgspec.structs import asdict
 
 from thetahat.service import limits
 from thetahat.service.api.access import FEED, READ, SUBPROTOCOL
@@ -100,8 +101,8 @@ class Summaries:
             self._latest = {key: made for key, made in self._latest.items() if made[0] > time.monotonic()}
             if prefix not in self._latest:
                 page = await self._node.listings(prefix, [], "", limits.PAGE_SESSIONS)
-                expires = time.monotonic() + 0.05 + len(page["sessions"]) / SESSIONS_PER_SECOND
-                self._latest[prefix] = expires, encode({"type": "summary", "time": time.time(), **page})
+                expires = time.monotonic() + 0.05 + len(page.sessions) / SESSIONS_PER_SECOND
+                self._latest[prefix] = expires, encode({"type": "summary", "time": time.time(), **asdict(page)})
             return self._latest[prefix]
 
 

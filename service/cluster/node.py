@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 from prometheus_client import Gauge
 
+from thetahat.kernels import NewerFormatError
 from thetahat.service.background import Tasks
 from thetahat.service.cluster.exchange import Exchange
 from thetahat.service.cluster.forwarding import Forwarder
@@ -54,6 +55,7 @@ class ClusterNode(Node):
         self._tasks = Tasks()
         self._not_open: str | None = "NATS has not been reached yet"
         self._leaving = False
+        self._too_new: NewerFormatError | None = None
         for name, about, read in (
             ("thetahat_shards", "Shards that this node runs", lambda: len(self._served())),
             ("thetahat_shards_unserved", "Shards that no node runs, as far as this one knows", self._unserved),
@@ -68,6 +70,8 @@ class ClusterNode(Node):
         deadline = time.monotonic() + START_SECONDS
         while self._unserved() and not self._not_open and time.monotonic() < deadline:
             await asyncio.sleep(LOOK_SECONDS / 4)
+            if self._too_new:
+                raise self._too_new
 
     async def _open(self, *passing: type[Exception]) -> None:
         try:
@@ -183,6 +187,8 @@ class ClusterNode(Node):
         except Taken:
             pass
         except Exception as error:  # whatever it is, the lease must not be kept for a shard that does not run
+            if isinstance(error, NewerFormatError):
+                self._too_new = error
             logger.warning("A shard could not be claimed", extra={"shard": index, "error": repr(error)})
         else:
             self._logs[index] = self.store.claimed[index].log

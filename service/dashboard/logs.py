@@ -17,7 +17,7 @@ from fastapi import APIRouter, Query, Request
 from pydantic import BaseModel, Field
 
 from thetahat.service.api.access import FEED, SessionId
-from thetahat.service.api.bodies import BINARY
+from thetahat.service.api.schemas import BINARY
 from thetahat.service.errors import ServiceError
 
 logger = logging.getLogger(__name__)

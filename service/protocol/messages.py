@@ -80,8 +80,8 @@ class Hello(Struct, tag="hello"):
 class Predictions(Struct, tag="predictions", gc=False):
     """`yhat[k]` predicts sample `seq + k` from those before it. `acked` samples are durable."""
 
-    seq: int
-    yhat: Any
+    seq: Annotated[int, Meta(description="Of the first row of yhat. Rows that the session already had are left out")]
+    yhat: list[list[float]]
     acked: int
 
 

@@ -4,7 +4,7 @@ import csv
 import io
 import struct
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 from msgspec import Struct
@@ -14,6 +14,18 @@ from thetahat.service.sessions.thinning import survives
 
 _LEAD = struct.Struct("<4d")  # number, samples, time, t; then the values and the stds
 THIN_EVERY = 32
+
+
+class ParameterSeries(TypedDict):
+    value: list[float | None]
+    std: list[float | None]
+
+
+class HistoryColumns(TypedDict):
+    samples: list[int]
+    time: list[float]
+    t: list[float | None]
+    parameters: dict[str, ParameterSeries]
 
 
 class Stretch(Struct):
@@ -47,7 +59,7 @@ class ParameterHistory(Struct):
             stretch.points = bytearray(table[kept].tobytes())
         self.stretches = [stretch for stretch in self.stretches if stretch.points]
 
-    def columns(self, since: int = 0, wanted: list[str] | None = None) -> dict[str, Any]:
+    def columns(self, since: int = 0, wanted: list[str] | None = None) -> HistoryColumns:
         """One list for each column. A parameter is NaN where the model of the time did not have it."""
         tables = [table[table[:, 1] >= since] for table in map(Stretch.table, self.stretches)]
         lead = np.concatenate([np.empty((0, 4)), *(table[:, :4] for table in tables)])
@@ -67,10 +79,10 @@ class ParameterHistory(Struct):
         }
 
 
-def as_csv(columns: dict[str, Any]) -> str:
+def as_csv(columns: HistoryColumns) -> str:
     header = ["samples", "time", "t"]
     times = [datetime.fromtimestamp(time, UTC).isoformat(timespec="milliseconds") for time in columns["time"]]
-    series = [columns["samples"], times, columns["t"]]
+    series: list[list[Any]] = [columns["samples"], times, columns["t"]]
     for name, pair in columns["parameters"].items():
         # A spreadsheet would run a heading that starts like a formula.
         heading = f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else name

@@ -2,19 +2,22 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from thetahat.service.sessions.checkpoints import Checkpoints
 from thetahat.service.sessions.history import ParameterHistory
 
 # Snapshots go to these two documents in turn, and the log is kept back to the older one.
 SNAPSHOTS = ("snapshot-0", "snapshot-1")
+# A document of no session: the newest formats that its shard may hold.
+FORMAT = "format"
 LISTING, PARAMETERS, HISTORY, TRACE, SET_ASIDE = "listing", "parameters", "history", "trace", "set-aside"
 EPOCH_LENGTH = 16
 EPOCH = f"S{EPOCH_LENGTH}"
+_SUMMARY = {"anyOf": [{"$ref": "#/components/schemas/Summary"}, {"maxProperties": 0}]}
 
 
 class Command(Struct, omit_defaults=True):
@@ -94,7 +97,7 @@ class Listing(Struct, kw_only=True):
     """A session in brief. Times are seconds since 1970, and `rate` is in samples a second."""
 
     id: str
-    epoch: str
+    epoch: Annotated[str, Meta(description="Changes when the id is deleted and created again")]
     model: str = ""
     tags: dict[str, str] = {}
     samples: int = 0
@@ -103,6 +106,6 @@ class Listing(Struct, kw_only=True):
     rate: float = 0.0
     connected: bool = False
     paused: bool = False
-    summary: dict[str, Any] = {}
+    summary: Annotated[dict[str, Any], Meta(extra_json_schema=_SUMMARY)] = {}
     alerts: dict[str, bool] = {}
-    failure: str | None = None
+    failure: Annotated[str | None, Meta(description="Why the session is out of service")] = None

@@ -4,7 +4,7 @@ Thinning picks real samples: in each stretch, those where an output or its resid
 outlives any amount of thinning.
 """
 
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -12,6 +12,15 @@ from thetahat.service.protocol.rows import Layout, Rows
 
 SPAN_SECONDS = 600.0
 PENDING_BYTES = 1 << 15
+
+
+class TraceColumns(TypedDict):
+    seq: list[int]
+    time: list[float]
+    t: list[float | None]
+    u: dict[str, list[float | None]]
+    y: dict[str, list[float | None]]
+    yhat: dict[str, list[float | None]]
 
 
 def extremes(y: Rows, yhat: Rows, starts: Any) -> Any:
@@ -102,7 +111,7 @@ class Trace:
         starts = np.unique(np.searchsorted(seq, edges))
         return points[extremes(points[:, -2 * outputs : -outputs], points[:, -outputs:], starts)]
 
-    def columns(self, now: float, since: int, most: int) -> dict[str, Any]:
+    def columns(self, now: float, since: int, most: int) -> TraceColumns:
         self.fold(now)
         seq, time, t, *signals = self._thin(self.points[self.points[:, 0] >= since], most).T.tolist()
         series = iter(signals)

@@ -12,10 +12,11 @@ from thetahat import kernels
 from thetahat.service.background import Tasks
 from thetahat.service.errors import ServiceError
 from thetahat.service.sessions.history import ParameterHistory
-from thetahat.service.sessions.serialization import Damaged, deserialize, serialize
+from thetahat.service.sessions.serialization import Damaged, check_formats, deserialize, serialize, todays_formats
 from thetahat.service.sessions.session import Session
 from thetahat.service.sessions.stored import (
     EPOCH_LENGTH,
+    FORMAT,
     HISTORY,
     LISTING,
     PARAMETERS,
@@ -58,7 +59,7 @@ class Catalog:
         self._most_bytes = settings.max_memory_mb * share * 2**20
         self._loading: dict[str, asyncio.Task[Exception | None]] = {}
         self._sizes: dict[str, int] = {}
-        self.bytes = 0
+        self.bytes = self.deletions = 0
         self.listings: dict[str, Listing] = {}
         self.loaded: dict[str, Session] = {}
         # Log entries from before this start, until their session has been loaded.
@@ -68,6 +69,8 @@ class Catalog:
 
     async def read(self) -> int:
         """Learns what the store holds, and returns the position of the end of the log."""
+        (formats,) = await self._store.load("", [FORMAT])
+        check_formats(formats)
         records = await self._store.records()
         end = records[-1][0] if records else 0
         tails = await asyncio.to_thread(recovery.tails_by_epoch, records)
@@ -79,6 +82,9 @@ class Catalog:
             self.listings[session_id] = listing
             if listing.epoch in tails:
                 self.tails[session_id] = tails[listing.epoch]
+        # Nothing has been written so far. From here on, an earlier release must keep away.
+        if formats != (now := todays_formats()):
+            await self._store.save([Document("", FORMAT, now)])
         return end
 
     async def _list_again(self, session_id: str) -> Listing:
@@ -167,12 +173,12 @@ class Catalog:
     async def delete(self, session_id: str) -> None:
         async with self.filing:
             self.listing(session_id)
-            await self._store.save([Document(session_id, LISTING, None)])
+            await self._store.delete(session_id)
             del self.listings[session_id]
             self.tails.pop(session_id, None)
             if session := self.loaded.get(session_id):
                 self.unload(session, ServiceError("not_found", f"Session {session_id!r} was deleted"))
-            await self._store.delete(session_id)
+            self.deletions += 1
 
     def fail(self, session: Session, error: Exception) -> None:
         """Takes a session out of service until the next start. What it had accepted stays in the store."""

@@ -20,11 +20,12 @@ from thetahat.service.protocol.long_blocks import LONG_BYTES, read_in_slices
 from thetahat.service.protocol.messages import Predictions, Samples, decode, encode, encode_cursor
 from thetahat.service.protocol.rows import Layout
 from thetahat.service.sessions.checkpoints import document_name
-from thetahat.service.sessions.history import ParameterHistory, as_csv
+from thetahat.service.sessions.history import HistoryColumns, ParameterHistory, as_csv
 from thetahat.service.sessions.serialization import deserialize, serialize
 from thetahat.service.sessions.session import Session
 from thetahat.service.sessions.specs import read_spec
 from thetahat.service.sessions.stored import PARAMETERS, Command, Download, Listing
+from thetahat.service.shards import responses
 from thetahat.service.shards.context import ShardContext
 from thetahat.service.shards.feed import taken_over
 from thetahat.service.shards.scheduler import at_rest, is_behind
@@ -44,6 +45,8 @@ def refusing(code: str = "bad_request", lead: str = "") -> Iterator[None]:
     """The library's ValueErrors are meant for users."""
     try:
         yield
+    except kernels.NewerFormatError as error:
+        raise ServiceError(code, str(error)) from None
     except ValueError as error:
         raise ServiceError(code, lead + explain(error)) from None
 
@@ -104,7 +107,7 @@ class Operations:
             listing = self._catalog.listing(session)
             loaded.describe(listing)
             spec = Raw(loaded.estimator.spec.model_dump_json())
-            return encode({**msgspec.structs.asdict(listing), **loaded.position(), "spec": spec})
+            return encode(responses.SessionDetail(**msgspec.structs.asdict(listing) | loaded.position(), spec=spec))
 
         return await self._read(session, read)
 
@@ -167,13 +170,13 @@ class Operations:
         return bytes(await self._read(session, lambda loaded: loaded.report(name)))
 
     async def events(self, session: str, since: int) -> bytes:
-        return await self._read(session, lambda s: encode({"events": s.events_since(since), "next": s.event_count}))
+        return await self._read(session, lambda s: encode(responses.Events(s.events_since(since), s.event_count)))
 
     async def trace(self, session: str, since: int, points: int) -> bytes:
         return await self._read(session, lambda s: encode(s.trace.columns(s.last_seen or 0.0, since, points)))
 
     async def history(self, session: str, since: int, parameters: list[str], csv: bool) -> bytes:
-        def read(loaded: Session) -> dict[str, Any]:
+        def read(loaded: Session) -> HistoryColumns:
             loaded.mark()
             return loaded.history.columns(since, parameters)
 
@@ -194,7 +197,7 @@ class Operations:
             if len(u) > limits.FORECAST_ROWS:
                 raise ServiceError("too_large", f"A forecast has at most {limits.FORECAST_ROWS} steps, not {len(u)}")
             forecast = loaded.estimator.forecast(np.ascontiguousarray(u))
-            return encode({"outputs": layout.outputs, "mean": forecast.mean.tolist(), "std": forecast.std.tolist()})
+            return encode(responses.ForecastBands(layout.outputs, forecast.mean.tolist(), forecast.std.tolist()))
 
         return await self._compute(session, work)
 
@@ -243,7 +246,7 @@ class Operations:
         listed = loaded.checkpoints.listed()
         if loaded.unsaved:  # an id that someone has seen must still mean the same after a crash
             await self._shard.snapshotter.save([loaded])
-        return encode({"checkpoints": listed})
+        return encode(responses.CheckpointList(listed))
 
     async def checkpoint(self, session: str) -> bytes:
         loaded = await self._catalog.get(session)

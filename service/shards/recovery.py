@@ -2,6 +2,7 @@
 
 import logging
 from collections import defaultdict
+from typing import TypeVar
 
 import numpy as np
 from msgspec.structs import replace
@@ -14,6 +15,7 @@ from thetahat.service.sessions.session import Session
 from thetahat.service.sessions.stored import HISTORY, SET_ASIDE, SNAPSHOTS, TRACE, Entry, Record, Snapshot
 
 logger = logging.getLogger(__name__)
+T = TypeVar("T")
 DOCUMENTS = (*SNAPSHOTS, HISTORY, TRACE, SET_ASIDE)
 Tail = list[tuple[float, Entry]]
 JOIN_SECONDS, JOIN_ROWS = 10.0, 200
@@ -63,17 +65,16 @@ def rebuild(session_id: str, documents: list[bytes | None], tail: Tail) -> Sessi
     if not snapshots:
         raise Damaged("both of its snapshots are damaged")
     newest = max(snapshots, key=lambda snapshot: snapshot.generation)
-    try:
-        extras = (
-            deserialize(history, ParameterHistory) if history else ParameterHistory(),
-            deserialize(trace, bytes) if trace else b"",
-        )
-    except Damaged as error:
-        logger.warning("A history is lost", extra={"session": session_id, "error": str(error)})
-        extras = ParameterHistory(), b""
-    session = Session(session_id, kernels.Estimator.from_bytes(newest.estimator), newest, *extras)
-    if set_aside:
-        tail = [item for item in deserialize(set_aside, Tail) if item[1].epoch == session.epoch] + tail
+    session = Session(
+        session_id,
+        kernels.Estimator.from_bytes(newest.estimator),
+        newest,
+        _unless_damaged(session_id, HISTORY, history, ParameterHistory) or ParameterHistory(),
+        _unless_damaged(session_id, TRACE, trace, bytes) or b"",
+    )
+    if set_aside is not None:
+        earlier = _unless_damaged(session_id, SET_ASIDE, set_aside, Tail) or []
+        tail = [item for item in earlier if item[1].epoch == session.epoch] + tail
         session.unsaved[SET_ASIDE] = None
     if tail or len(snapshots) < 2 or snapshots[0].step != snapshots[1].step:
         session.stale_snapshots = 2
@@ -82,6 +83,14 @@ def rebuild(session_id: str, documents: list[bytes | None], tail: Tail) -> Sessi
             logger.error("The log has a gap", extra={"session": session_id, "lost": entry.step - session.step})
         session.replay(_widened(entry, session), time)
     return session
+
+
+def _unless_damaged(session_id: str, name: str, data: bytes | None, kind: type[T]) -> T | None:
+    try:
+        return None if data is None else deserialize(data, kind)
+    except Damaged as error:
+        logger.warning("A document is lost", extra={"session": session_id, "document": name, "error": str(error)})
+        return None
 
 
 def _widened(entry: Entry, session: Session) -> Entry:

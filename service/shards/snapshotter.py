@@ -34,6 +34,7 @@ class Snapshotter:
         self._settings = settings
         self._trim_to = self._trimmed = 0
         self._saved_bytes = 0
+        self._erased, self._to_erase = 0, -1  # counts of deletions
         self._one_at_a_time = asyncio.Lock()
         self._set_aside: set[str] = set()
         self.problem: str | None = None
@@ -41,14 +42,17 @@ class Snapshotter:
     async def run(self) -> None:
         # A log that was found at the start is swept away at once, or a run of crashes would make each recovery longer.
         hurried = 2 if self._journal.position else 0
-        started = time.monotonic()
+        self._erased = -1 if hurried else 0  # it may hold what was deleted just before a crash
+        started = ended = time.monotonic()
         while True:
             pause = 1.0 if self.problem else 0.0 if hurried else self._settings.snapshot_seconds
             hurried = max(0, hurried - 1)
-            due = max(started + pause, time.monotonic() + pause / 10)
+            due, soon = max(started + pause, ended + pause / 10), ended + 4 * (ended - started)
             full = self._journal.committed_bytes + max(LOG_BYTES, 8 * self._saved_bytes)
             while time.monotonic() < due and self._journal.committed_bytes < full:
                 await asyncio.sleep(min(0.1, self._settings.snapshot_seconds))
+                if self._erased < self._catalog.deletions:
+                    due = min(due, soon)
             started = time.monotonic()
             try:
                 await self.sweep(share=0.25)
@@ -57,6 +61,7 @@ class Snapshotter:
                 if self.problem is None:
                     logger.error("Snapshots cannot be saved", extra={"error": str(error)})
                 self.problem = f"Snapshots cannot be saved: {error}"
+            ended = time.monotonic()
             self._unload_idle()
 
     async def _recover(self) -> None:
@@ -72,6 +77,8 @@ class Snapshotter:
             await self._sweep(share)
 
     async def _sweep(self, share: float) -> None:
+        if (deletions := self._catalog.deletions) > self._erased:
+            await self._journal.flushed()
         position = self._journal.position
         await self._recover()
         if any(not self._catalog.listings[session_id].failure for session_id in self._catalog.tails):
@@ -90,6 +97,10 @@ class Snapshotter:
         if self._trim_to > self._trimmed:
             await self._store.trim(self._trim_to)
         self._trimmed, self._trim_to = self._trim_to, position
+        # The log has now lost all that it held of the sessions that were deleted before the last sweep.
+        if self._erased < self._to_erase and await self._store.erase():
+            self._erased = self._to_erase
+        self._to_erase = deletions
 
     async def save(self, sessions: list[Session], history_every: int = 1, pacer: Pacer | None = None) -> None:
         async with self._catalog.filing:

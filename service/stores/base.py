@@ -8,6 +8,9 @@ import zlib
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
+# Documents of this name are the second copies of others. No one page or block of a disk should hold both.
+KEPT_APART = "snapshot-1"
+
 
 class StoreError(OSError):
     """The store could not do it now. The caller may try again."""
@@ -49,7 +52,10 @@ class ShardStore(Protocol):
         """The names of a session's documents, in order."""
 
     async def delete(self, session: str) -> None:
-        """Removes all of a session's documents."""
+        """Removes all of a session's documents at one stroke."""
+
+    async def erase(self) -> bool:
+        """Makes what was deleted or trimmed unreadable, and gives its room back. False means: ask again later."""
 
 
 class TokenStore(Protocol):

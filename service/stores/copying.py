@@ -4,8 +4,8 @@ import asyncio
 from collections import defaultdict
 from typing import NamedTuple
 
-from thetahat.service.sessions.serialization import Damaged, deserialize, serialize
-from thetahat.service.sessions.stored import LISTING, SNAPSHOTS, Entry, Listing, Record, Snapshot
+from thetahat.service.sessions.serialization import Damaged, check_formats, deserialize, serialize
+from thetahat.service.sessions.stored import FORMAT, LISTING, SNAPSHOTS, Entry, Listing, Record, Snapshot
 from thetahat.service.stores.base import Document, ShardStore, Store, shard_of
 
 SESSIONS_AT_ONCE = 32
@@ -20,6 +20,8 @@ async def migrate(source: Store, target: Store) -> Copied:
     """Claims both stores whole, so neither may be served meanwhile. The source keeps its contents."""
     sources = [await source.claim(index) for index in range(source.shards)]
     targets = [await target.claim(index) for index in range(target.shards)]
+    for shard in sources:
+        check_formats((await shard.load("", [FORMAT]))[0])
     for shard in targets:
         if await shard.scan(LISTING):
             raise ValueError("The target already holds sessions. Name a new folder, or a new --nats-name")

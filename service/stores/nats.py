@@ -5,16 +5,19 @@ import contextlib
 from collections.abc import Sequence
 
 import msgspec
+from nats.js.api import StreamConfig
 from nats.js.errors import APIError
 
+from thetahat.service.sessions.serialization import newer_format
 from thetahat.service.settings import DEFAULT_SHARDS, Settings
 from thetahat.service.stores.base import StoreError
 from thetahat.service.stores.nats_connection import ANSWER_SECONDS, Connection, Misconfigured
 from thetahat.service.stores.nats_documents import Documents
-from thetahat.service.stores.nats_log import Log, Lookout
+from thetahat.service.stores.nats_log import Log, Lookout, Taken
 from thetahat.service.stores.nats_stream import Stream
 
-FORMAT = 2
+# Format 3 has the streams of format 2. It only keeps out the nodes that take newer records for damaged ones.
+OLDEST_FORMAT, FORMAT = 2, 3
 REPLICAS = 3
 NAME_IN_USE, NOT_CLUSTERED = 10058, 10074
 STREAMS_AT_ONCE = 8
@@ -43,6 +46,11 @@ class NatsShard:
 
     async def names(self, session: str) -> list[str]:
         return self._documents.names(session)
+
+    async def erase(self) -> bool:
+        await self._documents.erase()
+        await self.log.erase()
+        return True
 
     async def stop_upkeep(self) -> None:
         for task in self._upkeep:
@@ -100,7 +108,7 @@ class NatsStore:
         return Stream(self.connection, self._settings.nats_name, kind, shard)
 
     async def open(self, *, create: bool = True) -> None:
-        """Connects, and makes the streams that are missing. It may be repeated after a StoreError."""
+        """Connects, makes the streams that are missing, and upgrades. It may be repeated after a StoreError."""
         await self.connection.open()
         config = await self._root.config()
         if config is None and not create:
@@ -109,8 +117,10 @@ class NatsStore:
             await self._settle_layout()
             config = await self._root.config()
         layout = msgspec.json.decode(config.description or "", type=Layout)
-        if layout.format != FORMAT:
-            raise Misconfigured(f"The cluster has format {layout.format}, and this version reads format {FORMAT}")
+        if layout.format > FORMAT:
+            raise Misconfigured(str(newer_format("The cluster", layout.format, FORMAT)))
+        if layout.format < OLDEST_FORMAT:
+            raise Misconfigured(f"The cluster has format {layout.format}, which no release of thetahat reads")
         if self._settings.shards not in (None, layout.shards):
             raise Misconfigured(f"The cluster has {layout.shards} shards. Only `thetahat migrate` can change that")
         self.shards = layout.shards
@@ -123,6 +133,21 @@ class NatsStore:
 
         streams = [self._stream(kind, shard) for kind in ("log", "documents") for shard in range(self.shards)]
         await asyncio.gather(*map(make, streams))
+        if create and layout.format < FORMAT:
+            await self._upgrade(config)
+
+    async def _upgrade(self, config: StreamConfig) -> None:
+        """A node reads the format only as it starts, so none of an earlier release may be running."""
+        try:
+            for shard in range(self.shards):
+                await self._lookout(shard).vacant_after()
+        except Taken:
+            raise StoreError("Nodes of an earlier release still run this cluster. Stop all of them") from None
+        config.description = msgspec.json.encode(Layout(FORMAT, self.shards)).decode()
+        await self._root.update(config)
+
+    def _lookout(self, shard: int) -> Lookout:
+        return self._lookouts.setdefault(shard, Lookout(self._stream("log", shard), self._settings.lease_seconds))
 
     async def _settle_layout(self) -> None:
         description = msgspec.json.encode(Layout(FORMAT, self.shards)).decode()
@@ -141,7 +166,7 @@ class NatsStore:
 
     async def claim(self, shard: int) -> NatsShard:
         stream = self._stream("log", shard)
-        after = await self._lookouts.setdefault(shard, Lookout(stream, self._settings.lease_seconds)).vacant_after()
+        after = await self._lookout(shard).vacant_after()
         log = Log(stream, self._settings.lease_seconds, after)
         await log.renew()
         self.claimed[shard] = claimed = NatsShard(log, Documents(self._stream("documents", shard), log))

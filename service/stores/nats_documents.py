@@ -18,7 +18,7 @@ from nats.aio.msg import Msg
 
 from thetahat.service.stores.base import Document, StoreError
 from thetahat.service.stores.nats_log import Log
-from thetahat.service.stores.nats_segments import PIECE, Joiner, Segments, in_pieces
+from thetahat.service.stores.nats_segments import PIECE, SEGMENT_MESSAGES, Joiner, Segments, in_pieces
 from thetahat.service.stores.nats_stream import Stream
 
 logger = logging.getLogger(__name__)
@@ -60,6 +60,9 @@ class Documents:
         self._places: OrderedDict[tuple[str, str], Place] = OrderedDict()
         self._names: dict[str, set[str]] = {}
         self._written_bytes = self._live_bytes = 0
+        # The messages of each session that are still in the stream, old versions too; and those of deleted sessions.
+        self._sequences: dict[str, list[int]] = {}
+        self._to_erase: list[int] = []
 
     async def open(self) -> None:
         joiner = Joiner[tuple[int, int]]()
@@ -68,7 +71,7 @@ class Documents:
             self._segments.see(message)
             headers = message.headers or {}
             if REMOVED in headers:
-                self._forget(*_key(headers[REMOVED]))
+                self._removed(*_key(headers[REMOVED]))
             elif PIECE in headers and (pieces := joiner.add(headers, (sequence, int(headers[SIZE])))):
                 sequences, sizes = zip(*pieces, strict=True)
                 self._enter(*_key(headers[DOCUMENT]), sequences, sum(sizes))
@@ -79,10 +82,17 @@ class Documents:
 
     def _enter(self, session: str, name: str, sequences: tuple[int, ...], size: int) -> None:
         self._forget(session, name)
+        dropped = self._segments.floor - SEGMENT_MESSAGES
+        self._sequences[session] = [*(old for old in self._sequences.get(session, ()) if old > dropped), *sequences]
         self._places[session, name] = place = Place(sequences, self._written_bytes, size + MESSAGE_OVERHEAD)
         self._names.setdefault(session, set()).add(name)
         self._written_bytes += place.size
         self._live_bytes += place.size
+
+    def _removed(self, session: str, name: str) -> None:
+        self._forget(session, name)
+        if not name:
+            self._to_erase += self._sequences.pop(session, ())
 
     def _forget(self, session: str, name: str) -> None:
         names = self._names.get(session, set())
@@ -117,16 +127,21 @@ class Documents:
     async def _remove(self, session: str, name: str) -> None:
         await self._write(b"", {REMOVED: _label(session, name)})
         self._written_bytes += MESSAGE_OVERHEAD
-        self._forget(session, name)
+        self._removed(session, name)
 
     async def save(self, documents: Sequence[Document]) -> None:
-        async with self._turn:
-            for session, name, body in documents:
+        for session, name, body in documents:
+            async with self._turn:
                 await (self._remove(session, name) if body is None else self._put(session, name, body))
 
     async def delete(self, session: str) -> None:
         async with self._turn:
             await self._remove(session, "")
+
+    async def erase(self) -> None:
+        while self._to_erase:
+            await self._stream.remove(self._to_erase[0])
+            del self._to_erase[0]
 
     async def load(self, session: str, name: str) -> bytes | None:
         while place := self._places.get((session, name)):

@@ -57,6 +57,7 @@ class Log:
         self._renewed, self._behind_since = -math.inf, math.inf
         self._newest_record = math.inf
         self._has_appended = False
+        self._erased = 0
         self._segments = Segments(stream)
         self.lost = False
 
@@ -138,6 +139,13 @@ class Log:
 
     async def trim(self, position: int) -> None:
         await self._segments.raise_floor(position, self._note)
+
+    async def erase(self) -> None:
+        """Trimming drops whole segments. This removes what is left of the one that holds the floor."""
+        floor = self._segments.floor
+        for sequence in range(max(self._erased, floor - SEGMENT_MESSAGES) + 1, floor + 1):
+            await self._stream.remove(sequence)
+        self._erased = floor
 
     async def _note(self, headers: dict[str, str], subject: str | None) -> int:
         async with self._turn:

@@ -64,6 +64,9 @@ class Stream:
         config = StreamConfig(name=self.name, subjects=[f"{self.subject}.>"], num_replicas=replicas, **options)
         await self._ask(lambda js: js.add_stream(config), timeouts=WRITE_TIMEOUTS)
 
+    async def update(self, config: StreamConfig) -> None:
+        await self._ask(lambda js: js.update_stream(config), timeouts=WRITE_TIMEOUTS)
+
     async def config(self) -> StreamConfig | None:
         info = await self._ask(lambda js: js.stream_info(self.name), [NO_STREAM])
         return None if info is None else info.config

@@ -7,131 +7,19 @@ before SQLite 3.51.3. Tokens are changed by other processes while the server run
 import asyncio
 import os
 import sqlite3
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any, TypeVar
 
 from filelock import FileLock, Timeout
 
-from thetahat.service.stores.base import Document, StoreError
+from thetahat.service.sessions.serialization import deserialize, serialize
+from thetahat.service.sessions.stored import LISTING, Listing, Record
+from thetahat.service.stores import sqlite_files
+from thetahat.service.stores.base import StoreError
+from thetahat.service.stores.sqlite_shard import SqliteShard
 
-T = TypeVar("T")
-FORMAT = 1
-ROWS_AT_ONCE = 256
 SESSIONS_FILE, TOKENS_FILE = "sessions.db", "tokens.db"
-SESSIONS_SCHEMA = """
-    CREATE TABLE log (position INTEGER PRIMARY KEY AUTOINCREMENT, record BLOB NOT NULL);
-    CREATE TABLE documents (session TEXT, name TEXT, body BLOB NOT NULL, PRIMARY KEY (session, name));
-    CREATE INDEX documents_by_name ON documents (name);
-"""
-TOKENS_SCHEMA = "CREATE TABLE IF NOT EXISTS tokens (id TEXT PRIMARY KEY, record BLOB NOT NULL);"
-
-
-def _connect(path: Path, schema: str, *pragmas: str) -> sqlite3.Connection:
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if not path.exists():
-        path.touch(mode=0o600)
-    # A cached statement keeps a copy of all that it last wrote. One is enough for a run of appends.
-    connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False, cached_statements=1)
-    try:
-        (found,) = connection.execute("PRAGMA user_version").fetchone()
-        if found not in (0, FORMAT):
-            raise StoreError(f"{path} has format {found}, and this version of thetahat reads format {FORMAT}")
-        for pragma in (*pragmas, "synchronous=FULL"):
-            connection.execute(f"PRAGMA {pragma}")
-        if found == 0:
-            connection.executescript(f"BEGIN IMMEDIATE; {schema} PRAGMA user_version={FORMAT}; COMMIT;")
-    except BaseException:
-        connection.close()
-        raise
-    return connection
-
-
-class SqliteShard:
-    """All work is done on one thread, off the event loop."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._thread = ThreadPoolExecutor(1, "store")
-        self._db: sqlite3.Connection
-
-    async def _run(self, work: Callable[[], T]) -> T:
-        try:
-            return await asyncio.get_running_loop().run_in_executor(self._thread, work)
-        except sqlite3.Error as error:
-            raise StoreError(f"{self._path.name}: {error}") from error
-
-    async def open(self) -> None:
-        pragmas: tuple[str, ...] = (
-            "page_size=16384",
-            "journal_mode=WAL",
-            "journal_size_limit=33554432",
-            "fullfsync=ON",
-        )
-        # Commits wait for a checkpoint, so each is kept to 2 MB.
-        pragmas += ("wal_autocheckpoint=128", "secure_delete=FAST")
-        self._db = await self._run(lambda: _connect(self._path, SESSIONS_SCHEMA, *pragmas))
-
-    async def append(self, record: bytes) -> int:
-        return await self._run(
-            lambda: self._db.execute("INSERT INTO log (record) VALUES (?)", (record,)).lastrowid or 0
-        )
-
-    async def records(self) -> list[tuple[int, bytes]]:
-        return await self._run(lambda: self._db.execute("SELECT position, record FROM log ORDER BY 1").fetchall())
-
-    async def trim(self, position: int) -> None:
-        # A little at a time, so that appends do not wait long.
-        statement = (
-            "DELETE FROM log WHERE position IN (SELECT position FROM log WHERE position <= ? ORDER BY 1 LIMIT 32)"
-        )
-        while await self._run(lambda: self._db.execute(statement, (position,)).rowcount):
-            pass
-
-    async def save(self, documents: Sequence[Document]) -> None:
-        last = {document[:2]: document for document in documents}.values()
-        kept = [value for document in last if document.body is not None for value in document]
-        dropped = [value for document in last if document.body is None for value in document[:2]]
-
-        def execute(statement: str, values: list[Any], width: int) -> None:
-            # Each statement waits for the GIL several times, and commits of the log wait behind it. So there are few.
-            for start in range(0, len(values), width * ROWS_AT_ONCE):
-                some = values[start : start + width * ROWS_AT_ONCE]
-                self._db.execute(
-                    statement.format(",".join([f"({','.join('?' * width)})"] * (len(some) // width))), some
-                )
-
-        def write() -> None:
-            with self._db:
-                self._db.execute("BEGIN")
-                execute("DELETE FROM documents WHERE (session, name) IN (SELECT * FROM (VALUES {}))", dropped, 2)
-                execute("REPLACE INTO documents VALUES {}", kept, 3)
-
-        await self._run(write)
-
-    async def load(self, session: str, names: Sequence[str]) -> list[bytes | None]:
-        query = f"SELECT name, body FROM documents WHERE session = ? AND name IN ({','.join('?' * len(names))})"
-        found = await self._run(lambda: dict(self._db.execute(query, (session, *names))))
-        return [found.get(name) for name in names]
-
-    async def scan(self, name: str) -> dict[str, bytes]:
-        return await self._run(
-            lambda: dict(self._db.execute("SELECT session, body FROM documents WHERE name = ?", (name,)))
-        )
-
-    async def names(self, session: str) -> list[str]:
-        query = "SELECT name FROM documents WHERE session = ? ORDER BY 1"
-        return await self._run(lambda: [name for (name,) in self._db.execute(query, (session,))])
-
-    async def delete(self, session: str) -> None:
-        await self._run(lambda: self._db.execute("DELETE FROM documents WHERE session = ?", (session,)).rowcount)
-
-    async def close(self) -> None:
-        if hasattr(self, "_db"):
-            await self._run(self._db.close)
-        self._thread.shutdown()
+TOKENS_MIGRATIONS = ["CREATE TABLE tokens (id TEXT PRIMARY KEY, record BLOB NOT NULL)"]
 
 
 class SqliteTokens:
@@ -140,7 +28,8 @@ class SqliteTokens:
 
     async def _execute(self, statement: str, *arguments: object) -> dict[str, bytes]:
         def execute() -> dict[str, bytes]:
-            with closing(_connect(self._path, TOKENS_SCHEMA)) as connection:
+            with closing(sqlite_files.connect(self._path, TOKENS_MIGRATIONS)) as connection:
+                sqlite_files.migrate(connection, TOKENS_MIGRATIONS)
                 return dict(connection.execute(statement, arguments))
 
         try:
@@ -194,12 +83,27 @@ def back_up(folder: Path, target: Path) -> None:
     for name in (TOKENS_FILE, SESSIONS_FILE):
         if not (folder / name).exists():
             continue
-        partial = target / f"{name}.partial"
-        partial.touch(mode=0o600)
+        partial = sqlite_files.new_file(target / name)
         try:
-            source = sqlite3.connect(f"{(folder / name).resolve().as_uri()}?mode=ro", uri=True)
-            with closing(source), closing(sqlite3.connect(partial)) as copy:
-                source.backup(copy)
+            with closing(sqlite_files.read_only(folder / name)) as source:
+                source.execute("VACUUM INTO ?", (str(partial),))  # which leaves the free pages behind
+            if name == SESSIONS_FILE:
+                _drop_deleted(partial)
         except sqlite3.Error as error:
             raise StoreError(f"Could not copy {folder / name} to {target}: {error}") from error
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())
         os.replace(partial, target / name)
+
+
+def _drop_deleted(path: Path) -> None:
+    """The log holds the last samples of a session for a moment after it was deleted."""
+    with closing(sqlite3.connect(path)) as db, db, suppress(ValueError):  # what cannot be read is copied as it is
+        db.execute("PRAGMA secure_delete=ON")
+        listings = db.execute("SELECT body FROM documents WHERE name = ?", (LISTING,))
+        epochs = {deserialize(body, Listing).epoch for (body,) in listings}
+        for (position,) in db.execute("SELECT position FROM log").fetchall():
+            (body,) = db.execute("SELECT record FROM log WHERE position = ?", (position,)).fetchone()
+            entries = list((record := deserialize(body, Record)).entries)
+            if len(kept := [entry for entry in entries if entry.epoch in epochs]) < len(entries):
+                db.execute("REPLACE INTO log VALUES (?, ?)", (position, serialize(Record(record.time, kept))))

@@ -14,7 +14,7 @@ from tests.service.stores.memory import MemoryStore
 from tests.service.support import SPEC, Socket, open_stream
 from thetahat.clients import Client, ServiceError
 from thetahat.service.api.access import HostAndOrigin
-from thetahat.service.api.app import create_app
+from thetahat.service.app import create_app
 from thetahat.service.node import Node
 from thetahat.service.server import running
 from thetahat.service.settings import Settings

@@ -53,6 +53,9 @@ class MemoryShard:
         await self._write()
         self.documents = {key: body for key, body in self.documents.items() if key[0] != session}
 
+    async def erase(self):
+        return True
+
 
 class MemoryTokens:
     def __init__(self):

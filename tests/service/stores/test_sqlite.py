@@ -20,6 +20,7 @@ class TestSqlite(StoreConformance):
 
     def test_commits_would_survive_a_power_cut(self, lives):
         async def check(shard, _):
+            await shard.append(b"x")
             settings = [shard._db.execute(f"PRAGMA {name}").fetchone()[0] for name in ("journal_mode", "synchronous")]
             assert settings == ["wal", 2]  # 2 is FULL. Killing a process cannot tell it from NORMAL
 

@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect, HTTPConnection
 
-from thetahat.service.api import bodies, estimates, health, sessions, sockets
+from thetahat.service.api import estimates, health, schemas, sessions, sockets
 from thetahat.service.api.access import HostAndOrigin, error_response
 from thetahat.service.dashboard import assets, logs
 from thetahat.service.errors import ServiceError
@@ -21,16 +21,11 @@ DESCRIPTION = """Stream a system's inputs and outputs in; get predictions, param
 Besides these calls there are three websockets: `/v1/sessions/{id}/stream`, `/v1/fleet` and `/v1/watch`."""
 REFUSALS = (ServiceError, RequestValidationError, WebSocketRequestValidationError, HTTPException, ClientDisconnect)
 
-REFUSED = {
-    "description": "Refused",
-    "content": {"application/json": {"schema": {"$ref": "#/components/schemas/Error"}}},
-}
-
 
 class App(FastAPI):
     def openapi(self) -> dict[str, Any]:
         document = super().openapi()
-        document["components"]["schemas"].update(bodies.REQUEST_SCHEMAS, Error=bodies.Error.model_json_schema())
+        document["components"]["schemas"] = schemas.components() | document["components"]["schemas"]
         document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
         document["security"] = [{"token": []}, {}]
         return document
@@ -63,7 +58,7 @@ def create_app(node: Node, keyring: Keyring) -> FastAPI:
         docs_url=None,
         redoc_url=None,
         separate_input_output_schemas=False,
-        responses={"4XX": REFUSED, 503: REFUSED},
+        responses={"4XX": schemas.REFUSED, 503: schemas.REFUSED},
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.node, app.state.keyring, app.state.summaries = node, keyring, sockets.Summaries(node)
