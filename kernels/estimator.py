@@ -11,12 +11,14 @@ from thetahat.kernels.auto.race import Race
 from thetahat.kernels.driver.recursion import Recursion
 from thetahat.kernels.driver.warm_start import check_related
 from thetahat.kernels.engine import snapshot
+from thetahat.kernels.monitors.alerts import judge_silence, with_alerts
 from thetahat.kernels.readout import reading, responses
+from thetahat.kernels.readout.alerts import alert_states
 from thetahat.kernels.readout.linearization import linearize
 from thetahat.kernels.readout.local_model import LocalModel
 from thetahat.kernels.readout.stepping import Stepper
 from thetahat.kernels.readout.uncertainty import ParameterSpread
-from thetahat.kernels.reports import Diagnostics, Estimate, Event, Export, Linearization, Summary
+from thetahat.kernels.reports import AlertState, Diagnostics, Estimate, Event, Export, Linearization, Summary
 from thetahat.kernels.rows import EXTRAS, LEARN, TIME
 from thetahat.kernels.spec import Spec
 
@@ -117,6 +119,11 @@ class Estimator:
         return reading.stds(self._engine.assembly, self._engine.assessed())
 
     @property
+    def t(self) -> float:
+        """The last sample's timestamp; without timestamps, seconds from the start."""
+        return self._engine.state.clock.time
+
+    @property
     def step(self) -> float:
         """The seconds between the samples of a forecast or a simulation."""
         return reading.step_seconds(self._engine.assembly, self._engine.state)
@@ -150,7 +157,32 @@ class Estimator:
         return reading.events(self._engine.assembly, self._engine.state, since)
 
     def alerts(self) -> dict[str, bool]:
+        """Whether each alert is raised. `alert_states` also tells those that are clear from those that are unknown."""
         return reading.alerts(self._engine.assembly, self._engine.state)
+
+    def alert_states(self) -> dict[str, AlertState]:
+        """Each alert's `state`, which is raised, clear or unknown, with the `reason`."""
+        return alert_states(self._engine.assembly, self._engine.state)
+
+    @property
+    def silent_after(self) -> dict[str, float]:
+        """The alerts on a silent feed, each with its seconds."""
+        conditions = zip(self.spec.alerts, self._engine.assembly.alerts, strict=True)
+        return {name: condition.hold for name, condition in conditions if condition.silent}
+
+    def note_silence(self, seconds: float) -> None:
+        """Say how long ago the last sample came. That raises or clears the alerts on a silent feed."""
+        judge_silence(self._engine.state, seconds)
+
+    def amend(self, *, tags: Mapping[str, str] | None = None, alerts: Mapping[str, Any] | None = None) -> None:
+        """Replace the spec's tags or alerts, and keep all that was learned."""
+        changes = {key: value for key, value in (("tags", tags), ("alerts", alerts)) if value is not None}
+        old, engine = self.spec.alerts, type(self._engine)(Spec.model_validate(self.spec.model_dump() | changes))
+        new = engine.spec.alerts
+        engine.restore(with_alerts(self._engine.stored(), list(old), list(new)))
+        if changed := {a: -1.0 for a, name in enumerate(new) if new[name] != old.get(name)}:
+            engine.judge_alerts_anew(changed)
+        self._engine, self.spec = engine, engine.spec
 
     def summary(self) -> Summary:
         """The verdict as of the last window. Cheap enough for lists."""

@@ -164,13 +164,19 @@ class Standings(BaseModel):
     settled: bool = Field(description="Whether the search has slowed to its long-run pace")
 
 
+class AlertState(BaseModel):
+    state: Literal["raised", "clear", "unknown"]
+    reason: str
+
+
 class Diagnostics(BaseModel):
     excitation: Excitation
     fit: Fit
     counts: Counts
     stuck: list[str] = Field([], description="Outputs whose sensor has stopped moving")
     drift: dict[str, float] = Field(description="The parameters found to drift, each with its std per √second")
-    alerts: dict[str, bool] = {}
+    alerts: dict[str, bool] = Field({}, description="Whether each is raised")
+    alert_states: dict[str, AlertState] = {}
     race: Standings | None = None
 
 

@@ -223,7 +223,7 @@ class KalmanSpec(Section):
 
 
 class Alert(Section):
-    when: Text = Field(description="A condition on parameters; it counts only while they are all trusted")
+    when: Text = Field(description="A condition on trusted parameters and on `misfit`; or `silent`, for the feed")
     hold: NotNegative = Field(0.0, description="Seconds for which it must have held")
 
 

@@ -15,8 +15,8 @@ from thetahat.kernels.driver.recursion import Recursion
 from thetahat.kernels.engine.copies import carry, frozen, started
 from thetahat.kernels.engine.review import build_in
 from thetahat.kernels.filter.observer import set_state
-from thetahat.kernels.journal.events import EventCode, note_event
 from thetahat.kernels.models.stops import set_stops
+from thetahat.kernels.monitors.alerts import with_alerts
 from thetahat.kernels.readout.linearization import local_behaviour
 from thetahat.kernels.readout.reading import step_seconds
 from thetahat.kernels.refit.replay import replay
@@ -153,7 +153,8 @@ class Race(Recursion):
         """These runners' means, held within their bounds, their stds, and which did not need holding."""
         live, entries = self.state, [self.ledger.runners[i] for i in used]
         p, none = live.outputs, np.empty((0, live.outputs))
-        runs = np.array([self.run_frozen(frozen(self._present(entry)), u, none, True) for entry in entries])
+        starts = [self.at_latest_reading(frozen(self._present(entry))) for entry in entries]
+        runs = np.array([self.run_frozen(s, u, none, True) for s in starts])
         bounds = np.array([self._bounds(entry, none, _FORECAST_LEEWAY) for entry in entries])
         bounds -= live.signals.wrapped[live.inputs :]
         means = runs[:, :, :p]
@@ -238,6 +239,6 @@ class Race(Recursion):
         super().reset(None)
 
     def adopt(self, other: Recursion) -> None:
-        arrays = {name: array.tobytes() for name, array in other.stored().items()}
+        arrays = with_alerts(other.stored(), list(other.spec.alerts), list(self.spec.alerts))
         self._go_on_with(ledger.restore(arrays, self.kinds))
-        note_event(self.state, EventCode.RESET, -1)
+        self._note_adoption(other)

@@ -16,11 +16,12 @@ from thetahat.kernels.filter.sensors import anchor_all
 from thetahat.kernels.journal.events import EventCode, note_event
 from thetahat.kernels.learners.guards import SOUND, forget_divergence, take_as_sound
 from thetahat.kernels.models.base import Model
-from thetahat.kernels.monitors.alerts import clear_alerts
+from thetahat.kernels.monitors.alerts import withdraw_alerts
 from thetahat.kernels.monitors.drift import skip_window
 from thetahat.kernels.monitors.fit import end_free_run
 from thetahat.kernels.native import in_python
 from thetahat.kernels.readout import reading
+from thetahat.kernels.readout.alerts import alert_states
 from thetahat.kernels.refit.replay import FreeRuns, build, replay
 from thetahat.kernels.reports import Diagnostics, Estimate, Export
 from thetahat.kernels.rows import EXTRAS, LEARN
@@ -110,7 +111,9 @@ class Recursion:
         return reading.estimate(self.assembly, self.assessed())
 
     def diagnostics(self) -> Diagnostics:
-        return reading.diagnostics(self.assembly, self.assessed())
+        diagnostics = reading.diagnostics(self.assembly, self.assessed())
+        diagnostics.alert_states = alert_states(self.assembly, self.state)
+        return diagnostics
 
     def export(self) -> Export:
         return reading.export(self.assembly, self.assessed())
@@ -132,8 +135,18 @@ class Recursion:
         run(s.handle, rows, out)
         return out
 
+    def at_latest_reading(self, s: State) -> State:
+        """After a reset or a rollback no sample has set the state yet. This lets the latest one set a frozen copy's."""
+        live, signals = self.state, self.state.signals
+        if not live.started and live.counts.samples:
+            latest = np.r_[signals.value[: s.inputs], live.sensors.accepted][None] - signals.wrapped
+            s.started = False
+            self.run_frozen(s, latest[:, : s.inputs], latest[:, s.inputs :])
+        return s
+
     def forecast(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        out = self.run_frozen(self.frozen(), u, np.empty((0, len(self.spec.outputs))), with_std=True)
+        s = self.at_latest_reading(self.frozen())
+        out = self.run_frozen(s, u, np.empty((0, len(self.spec.outputs))), with_std=True)
         return out[:, : len(self.spec.outputs)], out[:, len(self.spec.outputs) :]
 
     def simulate(self, u: np.ndarray, y_start: np.ndarray) -> np.ndarray:
@@ -219,7 +232,7 @@ class Recursion:
         if parameters is None:
             self._start_over()
             note_event(self.state, EventCode.RESET, -1)
-            clear_alerts(self.state)
+            self.judge_alerts_anew(dict.fromkeys(range(len(self.spec.alerts)), -1.0))
             return
         places = dict(zip(self.model.names, self.assembly.places.tolist(), strict=True))
         for name in (parameters := list(parameters)):
@@ -234,5 +247,17 @@ class Recursion:
             note_event(self.state, EventCode.RESET, i)
 
     def adopt(self, other: "Recursion") -> None:
-        self._replace(warm_start(self.assembly, other.assembly, other.state))
+        new = warm_start(self.assembly, other.assembly, other.state)
+        if self.model.needs_seconds and self.state.started:  # the plant is where it is, whatever is believed of it
+            carry(self.state, new, ("x",))
+        self._replace(new)
+        self._note_adoption(other)
+
+    def _note_adoption(self, other: "Recursion") -> None:
         note_event(self.state, EventCode.RESET, -1)
+        held_for = dict(zip(other.spec.alerts.items(), other.state.alerts.true_for.tolist(), strict=True))
+        self.judge_alerts_anew({a: held_for.get(alert, -1.0) for a, alert in enumerate(self.spec.alerts.items())})
+
+    def judge_alerts_anew(self, held_for: Mapping[int, float]) -> None:
+        withdraw_alerts(self.state, held_for)
+        perform(self.state.handle, Task.CHECK_ALERTS)

@@ -12,7 +12,7 @@ from thetahat.kernels.filter.noise import configure_noise
 from thetahat.kernels.learners import LEARNERS
 from thetahat.kernels.learners.guards import take_as_sound
 from thetahat.kernels.models import CLASSES, MODELS
-from thetahat.kernels.monitors.alerts import configure_alerts
+from thetahat.kernels.monitors.alerts import Condition, configure_alerts
 from thetahat.kernels.monitors.verdicts import configure_verdicts
 from thetahat.kernels.native import LANES, padded
 from thetahat.kernels.rows import EXTRAS
@@ -58,12 +58,7 @@ class Assembly:
         self.monitored = spec.diagnostics or (model.identifiable and (bounded or not (model.linear or spec.literal)))
         self.condition = Program(self.tape, dict.fromkeys(spec.inputs + spec.outputs))
         self.condition_result = self.condition.add(spec.learn_when, "learn_when") if spec.learn_when else 0
-        if spec.alerts and not model.identifiable:
-            raise ValueError("alerts need a model whose parameters mean something; a network's weights do not")
-        self.alerts = []
-        for name, alert in spec.alerts.items():
-            program = Program(self.tape, dict.fromkeys(model.names))
-            self.alerts.append((program, program.add(alert.when, f"alerts.{name}")))
+        self.alerts = [Condition(name, alert, model, self.tape) for name, alert in spec.alerts.items()]
 
     def new_state(self, without: Collection[str] = ()) -> State:
         """Nothing is learned yet, and the learner has still to be started."""
@@ -179,10 +174,7 @@ class Assembly:
         gram.groups = padded(gram.columns) // LANES
         gram.stride = 1 if model.identifiable else max(gram.size**2 // 64, 4)
         gram.with_target = self.monitored and model.identifiable and not self.learner.has_covariance
-        configure_alerts(s.alerts, [alert.hold for alert in spec.alerts.values()])
-        for a, (program, result) in enumerate(self.alerts):
-            s.alerts.programs[a] = program.start, program.stop, result
-            s.alerts.registers[a, self.places] = [program.used.get(name, -1) for name in model.names]
+        configure_alerts(s, self.alerts, model)
 
     def apply_parameters(self, s: State) -> None:
         """What the user said of a parameter overrides what the model would choose."""

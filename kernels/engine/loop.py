@@ -3,6 +3,7 @@
 from thetahat.kernels import learners, models
 from thetahat.kernels.engine.review import assess, close_window, judge_anew, wants_building, window_is_full
 from thetahat.kernels.engine.sample import take_sample
+from thetahat.kernels.monitors.alerts import check_alerts
 from thetahat.kernels.native import (
     Matrix,
     Table,
@@ -95,10 +96,10 @@ def run(handles: Table, rows: Matrix, out: Matrix) -> int:
 
 
 class Task:
-    START, ASSESS, JUDGE_ANEW, REOPEN = range(4)
+    START, ASSESS, JUDGE_ANEW, REOPEN, CHECK_ALERTS = range(5)
 
 
-_START, _ASSESS, _REOPEN = Task.START, Task.ASSESS, Task.REOPEN
+_START, _ASSESS, _REOPEN, _CHECK_ALERTS = Task.START, Task.ASSESS, Task.REOPEN, Task.CHECK_ALERTS
 
 
 @entry("void(i8[:, ::1], i8)")
@@ -110,6 +111,8 @@ def perform(handle: Table, task: int) -> None:
     elif task == _ASSESS:
         s.reading = True
         assess(s)
+    elif task == _CHECK_ALERTS:
+        check_alerts(s, 0.0)
     else:
         if task == _REOPEN:
             learners.reopen(s)

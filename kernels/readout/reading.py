@@ -152,7 +152,7 @@ def events(assembly: Assembly, s: State, since: int) -> list[Event]:
                 t=s.events.times[index % KEPT],
                 kind=cast(EventKind, code.name.lower()),
                 subject=name,
-                message=EVENTS[code].format(name or "the model"),
+                message=EVENTS[code].format(name or ("(removed)" if code.name.startswith("ALERT") else "the model")),
             )
         )
     return found

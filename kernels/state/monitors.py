@@ -13,6 +13,8 @@ class Alerts(Block):
     count: int = setting()
     programs: Table = setting("alerts", 3)  # start, stop, result
     registers: Table = setting("alerts", "d")  # −1 for a parameter that the condition does not read
+    misfit: Indices = setting("alerts")  # its register, or −1
+    silent: Indices = setting("alerts")
     hold: Vector = setting("alerts")
     true_for: Vector = stored("alerts")  # seconds; −1 while it is not known to be true
     raised: Indices = stored("alerts")
