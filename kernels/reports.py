@@ -184,6 +184,7 @@ class Summary(BaseModel):
     status: Status
     rmse: Measure
     hold_rmse: Measure
+    poor: bool = Field(False, description="The model does not reproduce the data in a free run")
 
 
 class Linearization(BaseModel):

@@ -11,7 +11,7 @@ from starlette.requests import ClientDisconnect, HTTPConnection
 
 from thetahat.service.api import estimates, health, schemas, sessions, sockets
 from thetahat.service.api.access import HostAndOrigin, error_response
-from thetahat.service.dashboard import assets, logs
+from thetahat.service.dashboard import assets, logs, uploads
 from thetahat.service.errors import ServiceError
 from thetahat.service.node import Node
 from thetahat.service.tokens import Keyring
@@ -64,6 +64,7 @@ def create_app(node: Node, keyring: Keyring) -> FastAPI:
     app.state.node, app.state.keyring, app.state.summaries = node, keyring, sockets.Summaries(node)
     for module in (estimates, sessions, sockets, health, logs, assets):
         app.include_router(module.router)
+    uploads.remove_leftovers()
     for kind in REFUSALS:
         app.add_exception_handler(kind, refuse)
     if origins := node.settings.allowed_origins:

@@ -1,8 +1,13 @@
-"""The process that a server starts for an uploaded log. It reads a job as JSON, feeds the file, and answers as JSON."""
+"""The process that a server starts for an uploaded log.
+
+It reads a job as a line of JSON, feeds the file or lists its signals, and answers as JSON.
+"""
 
 import json
 import os
 import sys
+import threading
+import tomllib
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -10,30 +15,71 @@ from typing import Any
 from thetahat.clients import Client
 from thetahat.clients.feeds import feeding
 from thetahat.clients.feeds.destination import Destination
+from thetahat.clients.reading.outline import Outline
 from thetahat.clients.reading.request import Request
 from thetahat.clients.reading.source import ReadOptions
 from thetahat.clients.reading.survey import survey
+from thetahat.kernels.presets import preset_text
+from thetahat.kernels.spec import unknown_name
 from thetahat.service.errors import explain
 
+REFUSALS = (ValueError, OSError, RuntimeError)
 
-def feed_upload(job: dict[str, Any]) -> dict[str, Any]:
-    request = Request(job["input"], job["output"], learn_when=job["learn_when"])
+
+def _survey(log: str, reading: ReadOptions) -> dict[str, Any]:
+    outline = Outline()
+    found = survey(log, reading, 0, lambda _: None, outline.add)
+    signals = [
+        signal.model_dump(mode="json") | outline.of(place)
+        for place, signal in enumerate(found.signals)
+        if signal.readings
+    ]
+    if not signals:
+        raise ValueError(f"{log}: none of its signals holds numbers.")
+    return {"signals": signals, "rows": found.rows.used, "seconds": found.seconds}
+
+
+def _preset_file(job: dict[str, Any]) -> str:
+    fields = tomllib.loads(preset_text(job["preset"]))
+    constants = fields["model"].get("constants", {})
+    for name, _, number in (option.partition("=") for option in job["constant"]):
+        if name not in constants:
+            raise ValueError(unknown_name(name, constants, "constant"))
+        constants[name] = number
+    path = Path(job["log"]).with_name("the spec.json")
+    path.write_text(json.dumps(fields))
+    return str(path)
+
+
+def _feed(job: dict[str, Any], reading: ReadOptions) -> dict[str, Any]:
+    choices = {key: job[key] for key in ("model", "learn_when", "dt")}
+    request = Request(job["input"], job["output"], _preset_file(job) if job["preset"] else None, **choices)
+    notices: list[str] = []
+    # The server is this process's parent, at an address that its certificate does not name.
+    with Client(job["url"], job["token"] or None, verify=False) as client:
+        account = feeding.feed(job["log"], job["session"], reading, Destination(client, request, notices.append))
+    return {"lines": notices + account.lines()}
+
+
+def answer(job: dict[str, Any]) -> dict[str, Any]:
     options = {key: job[key] for key in ("time", "time_unit", "dates", "decimal", "encoding", "ignore")}
     reading = ReadOptions(**options, dbc=job["dbc"] and Path(job["dbc"]))
-    notices: list[str] = []
     try:
-        # The server is this process's parent, at an address that its certificate does not name.
-        with Client(job["url"], job["token"] or None, verify=False) as client:
-            account = feeding.feed(job["log"], job["session"], reading, Destination(client, request, notices.append))
-    except (ValueError, OSError, RuntimeError) as error:
-        signals = []
-        with suppress(ValueError, OSError, RuntimeError):
-            signals = survey(job["log"], reading, 0, notices.append).model_dump(mode="json")["signals"]
-        message = explain(error).replace(f"{Path(job['log']).parent}{os.sep}", "")
-        return {"message": message, "signals": [signal for signal in signals if signal["readings"]]}
-    return {"lines": notices + account.lines()}
+        return _feed(job, reading) if "session" in job else _survey(job["log"], reading)
+    except REFUSALS as error:
+        signals: list[Any] = []
+        with suppress(*REFUSALS):
+            signals = _survey(job["log"], reading)["signals"] if "session" in job else []
+        return {"message": explain(error).replace(f"{Path(job['log']).parent}{os.sep}", ""), "signals": signals}
+
+
+def _end_with_the_server() -> None:
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(1)
 
 
 if __name__ == "__main__":
     os.environ.pop("THETAHAT_TOKEN", None)  # the job has the uploader's rights, never the server's own
-    json.dump(feed_upload(json.load(sys.stdin)), sys.stdout)
+    given = json.loads(sys.stdin.readline())
+    threading.Thread(target=_end_with_the_server, daemon=True).start()
+    json.dump(answer(given), sys.stdout)

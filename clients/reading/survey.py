@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from thetahat.clients.reading.accounts import Account
 from thetahat.clients.reading.formats import blamed_on, extra, is_mqtt, open_source
 from thetahat.clients.reading.rounding import significant
-from thetahat.clients.reading.source import Floats, ReadOptions, Source
+from thetahat.clients.reading.source import Batch, Floats, ReadOptions, Source
 
 #: A signal's rate is judged from its first intervals.
 INTERVALS = 2000
@@ -60,20 +60,26 @@ class _Extent:
         return significant(1 / steps.mean())
 
 
-def survey(location: str, reading: ReadOptions, seconds: float, notice: Callable[[str], None]) -> Survey:
-    """A source without an end is watched for `seconds`."""
+def survey(
+    location: str,
+    reading: ReadOptions,
+    seconds: float,
+    notice: Callable[[str], None],
+    watch: Callable[[Batch], None] = lambda batch: None,
+) -> Survey:
+    """A source without an end is read for `seconds`. `watch` sees each batch, with a column for each signal."""
     if is_mqtt(location):
         with extra("mqtt"):
             from thetahat.clients.reading.formats.mqtt.topic import MqttTopic
         topic = MqttTopic(location, reading, notice)
         with blamed_on(topic.label):
             topic.listen(seconds)
-            return _survey(topic, seconds)
+            return _survey(topic, seconds, watch)
     with blamed_on(location):
-        return _survey(open_source(location, reading), seconds)
+        return _survey(open_source(location, reading), seconds, watch)
 
 
-def _survey(source: Source, seconds: float) -> Survey:
+def _survey(source: Source, seconds: float, watch: Callable[[Batch], None]) -> Survey:
     source.surveyed = True
     deadline = time.monotonic() + seconds if source.endless else math.inf
     signals = [
@@ -86,6 +92,7 @@ def _survey(source: Source, seconds: float) -> Survey:
     extents = [_Extent() for _ in signals]
     span = _Extent()
     for batch in source.batches([signal.name for signal in signals]):
+        watch(batch)
         for extent, column in zip(extents, batch.columns, strict=True):
             extent.add(column, batch.t)
         if batch.t is not None:

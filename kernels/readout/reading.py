@@ -129,7 +129,10 @@ def summary(s: State) -> Summary:
     fit, j = s.fit, _worst_output(s)
     count = fit.count[j]
     return Summary(
-        status=status_of(s.verdicts.overall), rmse=_rms(fit.square[j], count), hold_rmse=_rms(fit.hold[j], count)
+        status=status_of(s.verdicts.overall),
+        rmse=_rms(fit.square[j], count),
+        hold_rmse=_rms(fit.hold[j], count),
+        poor=bool(fit.poor[j]),
     )
 
 

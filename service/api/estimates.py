@@ -1,5 +1,6 @@
 """Reading and using what has been learned."""
 
+import tomllib
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request, Response
@@ -103,10 +104,11 @@ async def presets() -> dict[str, list[str]]:
     return {"presets": preset_names()}
 
 
-@router.get("/presets/{name}", response_class=PlainTextResponse)
-async def preset(name: str) -> str:
-    """A ready-made spec, as TOML to edit."""
+@router.get("/presets/{name}", response_class=PlainTextResponse, responses={200: {"content": {"application/json": {}}}})
+async def preset(name: str, format: Literal["toml", "json"] = "toml") -> Response:
+    """A ready-made spec, as TOML to edit, or as JSON for a program to read."""
     try:
-        return preset_text(name)
+        text = preset_text(name)
     except ValueError as error:
         raise ServiceError("not_found", str(error)) from None
+    return json_response(encode(tomllib.loads(text))) if format == "json" else PlainTextResponse(text)

@@ -260,6 +260,12 @@ class Session:
             listing.alerts = self.estimator.alerts()
         listing.samples, listing.last_seen = self.learned, self.last_seen
         listing.connected, listing.paused = self.feed is not None, self.paused
+        listing.from_file = not listing.connected and self._ends_with_a_file()
+
+    def _ends_with_a_file(self) -> bool:
+        """Whether the last samples came with the cursor that `thetahat feed` keeps of files, and not of a live bus."""
+        cursor = self.cursor or b""
+        return self.cursor_seq == self.next_seq and b'"files":' in cursor and b'"spool":' not in cursor
 
     def position(self) -> dict[str, Any]:
         return {

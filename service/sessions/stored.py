@@ -105,6 +105,7 @@ class Listing(Struct, kw_only=True):
     last_seen: float | None = None
     rate: float = 0.0
     connected: bool = False
+    from_file: bool = False
     paused: bool = False
     summary: Annotated[dict[str, Any], Meta(extra_json_schema=_SUMMARY)] = {}
     alerts: dict[str, bool] = {}

@@ -12,19 +12,23 @@ QUIET = [
     "--disable-quic",
     "--no-first-run",
 ]
+# Not every browser writes these to the console that a test hears.
+REPORT_POLICY_FAULTS = """addEventListener("securitypolicyviolation", (fault) =>
+    console.error(`Content Security Policy: ${fault.effectiveDirective} at ${fault.sourceFile}:${fault.lineNumber}`))"""
+
+
+def program(name, *others):
+    path = next(filter(None, map(shutil.which, (name, *others))), None)
+    if path is None:
+        raise FileNotFoundError(f"{name} is not on PATH. On Debian: apt-get install {name}")
+    return path
 
 
 @contextmanager
 def chromium():
-    path = shutil.which("chromium") or shutil.which("chromium-browser")
-    if path is None:
-        raise FileNotFoundError("Chromium is not on PATH. On Debian: apt-get install chromium")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=path, args=QUIET)
-        try:
-            yield browser
-        finally:
-            browser.close()
+    path = program("chromium", "chromium-browser")
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=path, args=QUIET) as browser:
+        yield browser
 
 
 def hasten(page, times):

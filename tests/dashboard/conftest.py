@@ -3,12 +3,13 @@
 import secrets
 from urllib.parse import urlsplit
 
+import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from tests.dashboard.browsers import chromium
+from tests.dashboard.browsers import REPORT_POLICY_FAULTS, chromium
 from tests.dashboard.fleet import create_fleet
-from tests.plants import car_spec
+from tests.plants import Car, car_spec
 from tests.servers import Server
 from thetahat.clients import Client
 
@@ -46,6 +47,16 @@ def car(client):
     return session
 
 
+@pytest.fixture
+def drive_log(tmp_path):
+    """Two minutes of a car, as a logger might save them."""
+    u, y = Car(0).drive(120)
+    rows = (f"{k / 10},{force:.2f},{3.6 * speed:.3f},{k // 300}" for k, (force, speed) in enumerate(np.c_[u, y]))
+    path = tmp_path / "drive.csv"
+    path.write_text("\n".join(["Time (s),Force [N],v [km/h],lap", *rows]))
+    return path
+
+
 @pytest.fixture(scope="package")
 def shared_context(browser):
     """Its cache spares each test the fetching and compiling of plotly.js."""
@@ -75,6 +86,7 @@ def visit(browser, shared_context, server):
         page.on("pageerror", lambda error: faults.append(error.stack))
         page.on("request", on_request)
         page.on("websocket", on_request)
+        page.add_init_script(REPORT_POLICY_FAULTS)
         page.goto(f"{url}/#/{address}")
         return page
 

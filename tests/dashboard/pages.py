@@ -1,10 +1,15 @@
 """Ways to read and work the page."""
 
+from itertools import pairwise
+
 from playwright.sync_api import expect
 
 from tests.servers import wait_until
 
 OUTPUT = "Measured and predicted output"
+COMPARISON = "The parameter in each session"
+PHONE = {"viewport": {"width": 360, "height": 740}, "is_mobile": True, "has_touch": True}
+LOSING_THE_SERVER = ["net::ERR_", "WebSocket connection", "status of 50"]
 
 
 def chart(page, label):
@@ -21,6 +26,31 @@ def plotted(page, label, condition=lambda plot: True):
         return condition(found) and found
 
     return wait_until(read, every=0.1)
+
+
+def x_range(plot):
+    return plot["layout"]["xaxis"]["range"]
+
+
+def segments(trace):
+    """The (from, to) on the x axis of each straight piece of a line or of a band's outline."""
+    points = list(zip(trace["x"], trace["y"], strict=True))
+    return [sorted((a[0], b[0])) for a, b in pairwise(points) if None not in (*a, *b)]
+
+
+def spans(plot, x):
+    """Whether anything is drawn across x."""
+    lines = [trace for trace in plot["data"] if "lines" in trace["mode"]]
+    return any(start < x < end for trace in lines for start, end in segments(trace))
+
+
+def listed(page):
+    return page.locator("table.sessions tbody a")
+
+
+def sign_in(page, token):
+    page.get_by_label("Token", exact=True).fill(token)
+    page.keyboard.press("Enter")
 
 
 def press(scope, label):

@@ -1,4 +1,6 @@
 import json
+import re
+import tomllib
 
 import numpy as np
 import pytest
@@ -41,6 +43,34 @@ def test_a_session_is_made_from_a_preset_after_its_mistakes_were_shown_in_place(
     assert client.session("made:here")["spec"]["inputs"] == ["force", "grade"]
 
 
+def test_a_typed_spec_outlives_a_preset_and_escape_and_a_taken_id_is_refused(visit, client):
+    page = visit(refusals=["status of 422", "status of 409"])
+    press(page, "New session")
+    editor, alert = page.get_by_label("Spec, as TOML or JSON"), page.get_by_role("dialog").get_by_role("alert")
+    starter = editor.input_value()
+    assert "dt" not in tomllib.loads(starter)
+    typed = starter + '[model]\nkind = "equations"\nstates = { speed = "force */ m" }\nparameters = { m = 1 }'
+    editor.fill(typed)
+    page.get_by_label("Session id").fill("taken")
+    page.get_by_label("Preset").select_option("thermal")
+    expect(editor).to_have_value(client.preset("thermal"))
+    page.keyboard.press("Escape")
+    press(page, "New session")
+    page.get_by_label("Preset").select_option("")
+    expect(editor).to_have_value(typed)
+    press(page, "Create")
+    expect(alert).to_contain_text("^")
+    expect(alert).to_have_css("font-family", re.compile("monospace"))
+
+    client.create("taken", tomllib.loads(starter))
+    for spec in (starter, f"{starter}dt = 1"):
+        editor.fill(spec)
+        with page.expect_response("**/v1/sessions/taken"):
+            press(page, "Create")
+        expect(alert).to_contain_text("“taken” exists already")
+    expect(page.get_by_role("heading", level=1)).to_have_text("Fleet")
+
+
 def test_a_dropped_log_gives_what_the_command_line_gives(visit, client, server, car, tmp_path):
     u, y = Car(0).drive(120)
     rows = (
@@ -57,7 +87,7 @@ def test_a_dropped_log_gives_what_the_command_line_gives(visit, client, server, 
     dialog = page.get_by_role("dialog")
     press(dialog, "Feed")
     expect(dialog.get_by_role("alert")).to_contain_text("my_drive.csv: there is no signal 'speed'")
-    expect(dialog.get_by_role("cell", name="v_kmh")).to_be_visible()
+    expect(dialog.get_by_role("img", name="v_kmh through the file")).to_be_visible()
     dialog.get_by_label("speed (output)").fill("v_kmh/3.6")
     press(dialog, "Feed")
     expect(page.get_by_text("1,200 rows read: 1,200 used")).to_be_visible()

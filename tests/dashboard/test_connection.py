@@ -4,9 +4,10 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.commands import thetahat
-from tests.dashboard.pages import OUTPUT, drop, fact, plotted, press, region
+from tests.dashboard.pages import OUTPUT, drop, fact, plotted, press, region, sign_in
 from tests.plants import Car, car_spec
 from tests.servers import Server
+from tests.service.support import Socket
 from thetahat.clients import Client
 
 # With characters that a websocket subprotocol cannot hold.
@@ -27,12 +28,7 @@ def admin(locked):
             client.delete(session["id"])
 
 
-def sign_in(page, token):
-    page.get_by_label("Token", exact=True).fill(token)
-    page.keyboard.press("Enter")
-
-
-def test_after_signing_in_an_empty_server_shows_a_recipe_that_works(visit, locked, admin, monkeypatch):
+def test_an_empty_server_shows_a_recipe_that_works_until_any_tab_signs_out(visit, locked, admin, monkeypatch):
     page = visit(url=locked.url, refusals=["status of 401"])
     sign_in(page, "not the token")
     expect(page.get_by_text("The token is unknown or was revoked")).to_be_visible()
@@ -45,7 +41,13 @@ def test_after_signing_in_an_empty_server_shows_a_recipe_that_works(visit, locke
     expect(page.locator("td.samples")).to_have_text("20")
     page.reload()
     expect(page.get_by_role("link", name="car-7").first).to_be_visible()
+    other_tab = visit("sessions/car-7", url=locked.url)
+    sign_in(other_tab, TOKEN)
+    expect(region(other_tab, "Verdict")).to_be_visible()
     press(page, "Sign out")
+    expect(other_tab.get_by_role("heading", name="Sign in")).to_be_visible()
+    expect(region(other_tab, "Verdict")).to_have_count(0)
+    assert other_tab.evaluate("sessionStorage.length") == 0
     page.reload()
     expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
 
@@ -75,8 +77,11 @@ def test_a_lost_connection_is_shown_and_mended(visit, locked, admin):
     page = visit("sessions/car", url=locked.url, refusals=["net::ERR_", "WebSocket connection"])
     sign_in(page, TOKEN)
     plotted(page, OUTPUT)
-
-    locked.kill()
+    feed = fact(region(page, "Verdict"), "Feed")
+    with Socket(locked.url, "/v1/sessions/car/stream", additional_headers={"Authorization": f"Bearer {TOKEN}"}):
+        expect(feed).to_have_text("connected")
+        locked.kill()
+    expect(feed).to_have_text("unknown")
     expect(page.get_by_text("Connection lost. What you see is from")).to_be_visible()
     expect(page.locator(".live")).to_have_css("filter", "grayscale(1)")
     locked.start()

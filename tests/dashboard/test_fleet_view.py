@@ -1,18 +1,14 @@
 import json
 import re
 
+import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from tests.dashboard.pages import fact, number, plotted, press, region
-from tests.plants import Car, valve_spec
+from tests.dashboard.pages import COMPARISON, fact, listed, number, plotted, press, region
+from tests.plants import Car, valve, valve_spec
 from tests.servers import wait_until
-
-COMPARISON = "The parameter in each session, from lowest to highest"
-
-
-def listed(page):
-    return page.locator("table.sessions tbody a")
+from thetahat.clients import Client
 
 
 def test_those_that_need_attention_come_first_and_the_list_can_be_searched_sorted_and_shared(visit, client):
@@ -75,7 +71,7 @@ def test_one_parameter_is_compared_across_the_listed_sessions(visit, client):
     page = visit("?search=fleet:fixed")
     panel = region(page, "Compare a parameter")
     expect(panel.get_by_role("link")).to_have_text(["a-healthy", "b-loaded"])
-    page.get_by_label("Parameter to compare").fill("drag")
+    page.get_by_label("Parameter to compare").fill("Drag")
     page.keyboard.press("Enter")
     drags = sorted(client.theta(name)["parameters"]["drag"]["value"] for name in ("a-healthy", "b-loaded"))
     plotted(page, COMPARISON, lambda plot: sorted(y for trace in plot["data"] for y in trace["y"]) == drags)
@@ -86,3 +82,81 @@ def test_one_parameter_is_compared_across_the_listed_sessions(visit, client):
     expect(fact(panel, "Median of the trusted")).to_contain_text("kg")
     masses = [client.theta(name)["parameters"]["mass"]["value"] for name in ("a-healthy", "b-loaded")]
     assert number(fact(panel, "Median of the trusted").inner_text()) == pytest.approx(sum(masses) / 2, abs=1)
+
+
+@pytest.fixture(scope="module")
+def depots(server):
+    """Valves with slopes near 70. One is far off, one barely fed, one in another unit, and one has no slope."""
+
+    def add(name, slope=70.0, samples=1500, depot="north", unit="l/s", **changes):
+        model = {"kind": "regression", "parameters": {"u": {"unit": unit}}}
+        client.create(f"dep-{name}", valve_spec(model=model, tags={"Depot": depot, "set": "depots"}) | changes)
+        u, y = valve(len(name), samples)
+        client.post_samples(f"dep-{name}", u, y + (slope - 70) * u)
+
+    with Client(server.url) as client:
+        for index in range(6):
+            add(f"usual-{index}", 68 + index, depot="north" if index < 4 else "northeast")
+        add("odd", 95, depot="far north", alerts={"Overload": {"when": "u > 90"}})
+        add("wild", 7000, samples=3, depot="south")
+        add("gallons", unit="gal/s", depot="south")
+        add("other", inputs=["v"], model={"kind": "regression"}, depot="south")
+
+
+def test_a_tag_matches_exactly_and_an_alert_can_be_found_in_any_case(visit, client, depots):
+    page = visit("?order=id&compare=u")
+
+    def search(words, **filters):
+        page.get_by_label("Search sessions").fill(f"set:depots {words}")
+        ids = [session["id"] for session in client.sessions(**filters)["sessions"]]
+        expect(listed(page)).to_have_text(ids)
+        expect(page.get_by_role("button", name=re.compile("^All")).locator("b")).to_have_text(str(len(ids)))
+        return ids
+
+    north = search("depot:NORTH", tag=["Depot:north"])
+    assert search("north", tag=["Depot:north"]) == north == [f"dep-usual-{index}" for index in range(4)]
+    slopes = [client.theta(name)["parameters"]["u"]["value"] for name in north]
+    median = fact(region(page, "Compare a parameter"), "Median of the trusted")
+    wait_until(lambda: number(median.inner_text()) == pytest.approx(np.median(slopes), abs=0.01))
+    search('depot:"far north"', tag=["Depot:far north"])
+    assert client.session("dep-odd")["alerts"] == {"Overload": True}
+    for words in ("overLOAD", "alert:overload", "alert"):
+        search("", prefix="dep-")
+        search(words, prefix="dep-odd")
+
+
+def test_a_comparison_keeps_the_untrusted_apart_and_its_address_shows_the_same(visit, client, depots):
+    page = visit("?search=set:depots")
+    page.get_by_label("Order of the values").select_option("highest")
+    expect(page.get_by_label("Parameter to compare")).to_have_value("u")
+    # Left to itself, Compare would choose a parameter of the first session.
+    page.get_by_label("Search sessions").fill("")
+    other = visit(page.url.partition("#/")[2])
+    expect(other.get_by_label("Parameter to compare")).to_have_value("u")
+    other.get_by_label("Search sessions").fill("set:depots")
+
+    rows = [row for row in client.parameter("u", prefix="dep-")["sessions"] if row["unit"] == "l/s"]
+    trusted = sorted((row for row in rows if row["status"] == "trusted"), key=lambda row: -row["value"])
+    assert len(trusted) == 7
+    ranked = other.get_by_role("list", name="Trusted", exact=True)
+    expect(ranked.get_by_role("link")).to_have_text([row["id"] for row in trusted])
+    expect(ranked.get_by_role("listitem").filter(has_text="Stands out")).to_contain_text(["dep-odd"])
+    expect(other.get_by_role("list", name="Not trusted").get_by_role("link")).to_have_text(["dep-wild"])
+    other.get_by_text("Left out (2)").click()
+    expect(other.get_by_role("list", name="Left out").get_by_role("listitem")).to_have_text(
+        ["dep-gallonsin gal/s", "dep-otherhas no u"]
+    )
+    plot = plotted(other, COMPARISON, lambda plot: plot["data"][0]["y"] == [row["value"] for row in trusted])
+    assert 60 < plot["layout"]["yaxis"]["range"][0] < plot["layout"]["yaxis"]["range"][1] < 100
+
+
+def test_a_model_that_does_not_fit_needs_attention(visit, client):
+    u, y = valve(0, 3000)
+    client.create("misfit", valve_spec())
+    client.post_samples("misfit", u, y + 40 * np.sin(np.arange(3000) / 30)[:, None])
+    assert client.diagnostics("misfit")["fit"]["poor"]
+    page = visit("?search=misfit&group=attention")
+    expect(page.locator("td.verdict")).to_contain_text("Does not fit")
+    expect(page.get_by_role("button", name="Need attention").locator("b")).to_have_text("1")
+    listed(page).click()
+    expect(region(page, "Verdict")).to_contain_text("does not fit the data")

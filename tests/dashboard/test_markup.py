@@ -3,7 +3,7 @@ import numpy as np
 from playwright.sync_api import expect
 
 from tests.dashboard.pages import OUTPUT, chart, plotted, region
-from tests.plants import valve
+from tests.plants import valve, valve_spec
 
 FIRST, SECOND = "<b>a</b><img src=x>", '<a href="x">%{y}</a>'
 RESULT, UNIT, TAG = "<i>$y$</i>&amp;", "<sup>kg</sup>", "<script>alert(1)</script>"
@@ -36,8 +36,17 @@ def test_names_units_tags_and_reasons_with_markup_show_as_text(visit, client):
     page.get_by_label("Parameter to compare").fill(FIRST)
     page.keyboard.press("Enter")
     expect(page.locator("td.id")).to_contain_text(f"{TAG}:{TAG}")
-    expect(region(page, "Compare a parameter").locator(".ranks")).to_contain_text(UNIT)
+    expect(page.get_by_role("list", name="Not trusted")).to_contain_text(UNIT)
     expect(page.locator(INJECTED)).to_have_count(0)
+
+
+def test_the_ticks_of_tiny_values_need_no_inline_style(visit, client):
+    u, y = valve(0, 100)
+    client.create("tiny", valve_spec())
+    client.post_samples("tiny", u, 1e-22 * y)
+    page = visit("sessions/tiny")
+    plotted(page, OUTPUT)
+    expect(chart(page, OUTPUT).locator(".ytick").last).to_contain_text("e−21")
 
 
 def test_the_policy_stops_inline_scripts_and_styles(visit):

@@ -4,13 +4,9 @@ from playwright.sync_api import expect
 
 from tests.dashboard.browsers import hasten
 from tests.dashboard.fleet import LOADED_AT_SECONDS, SPIKE, SPIKE_AT
-from tests.dashboard.pages import OUTPUT, chart, fact, number, plotted, press, region
+from tests.dashboard.pages import OUTPUT, chart, fact, number, plotted, press, region, spans, x_range
 from tests.plants import Car, lag, lag_spec, valve, valve_spec
 from tests.servers import wait_until
-
-
-def x_range(plot):
-    return plot["layout"]["xaxis"]["range"]
 
 
 def newest(plot):
@@ -66,6 +62,62 @@ def test_the_forecast_follows_the_inputs_that_are_typed(visit, client):
     plot = plotted(page, "Forecast", lambda plot: plot["data"][1]["y"] == [row[0] for row in expected["mean"]])
     assert plot["data"][0]["y"][0] == expected["mean"][0][0] + 1.96 * expected["std"][0][0]
     expect(region(page, "Forecast")).to_contain_text("speed in 3.00 s")
+
+
+def test_a_forecast_is_shown_only_beside_the_inputs_that_it_belongs_to(visit, client):
+    page = visit("sessions/a-healthy", refusals=["status of 422"])
+    panel, force = region(page, "Forecast"), page.get_by_label("Hold force at")
+
+    def shows(value):
+        expected = [row[0] for row in client.forecast("a-healthy", [[value]] * 100)["mean"]]
+        plotted(page, "Forecast", lambda plot: plot["data"][1]["y"] == expected)
+        expect(panel.get_by_role("alert")).to_be_hidden()
+
+    def shows_nothing(reason):
+        expect(panel.get_by_role("alert")).to_contain_text(reason)
+        expect(panel.locator("svg")).to_have_count(0)
+        expect(panel.locator(".outcome")).to_be_empty()
+
+    force.fill("1500")
+    shows(1500)
+    force.press("e")
+    shows_nothing("Hold force at")
+    force.press("Backspace")
+    shows(1500)
+    page.get_by_label("Steps ahead").fill("0")
+    shows_nothing("Steps ahead")
+    page.get_by_label("Steps ahead").fill("100")
+    shows(1500)
+
+    held = []
+    page.route("**/forecast", lambda route: held.append(route), times=1)
+    force.fill("900")
+    wait_until(lambda: page.title() and held)
+    expect(panel.locator("svg")).to_have_count(0)
+    held[0].fulfill(status=422, json={"code": "bad_request", "message": "It diverges"})
+    shows_nothing("It diverges")
+    force.fill("800")
+    shows(800)
+
+
+def test_no_digit_is_shown_that_means_nothing(visit):
+    shown = visit().evaluate("""async () => {
+        const { denoised, figure, measurement, percent } = await import("./dashboard/format.js");
+        const pairs = [[22, 1e30], [1.1e-16, 0.35], [70, 1e-15], [1851.27, 12.3], [0.042, 0.3], [0, 0.5], [null, null]];
+        const measured = pairs.map((pair) => measurement(...pair).join(" ").trim());
+        return [...measured, figure(denoised(1.1e-16)), percent(1e-16)];
+    }""")
+    assert shown == [
+        "22.0 ± unknown",
+        "0 ± 0.35",
+        "70.000",
+        "1851 ± 12",
+        "0.042 ± 0.30",
+        "0 ± 0.50",
+        "–",
+        "0",
+        "< 0.0001%",
+    ]
 
 
 def test_dragging_zooms_every_plot_and_the_address_shows_the_same_to_another(visit):
@@ -130,7 +182,8 @@ def test_a_clock_that_starts_again_does_not_fold_the_time_axis(visit, client):
     assert "03:43:30" in plotted(page, OUTPUT)["layout"]["xaxis"]["ticktext"]
     client.post_samples("restarted", u, y, t=np.arange(300) / 10)
     plot = plotted(page, OUTPUT, lambda plot: newest(plot) == pytest.approx(59.9))
-    assert (np.diff(plot["data"][0]["x"]) > 0).all()
+    assert (np.diff([x for x in plot["data"][0]["x"] if x is not None]) > 0).all()
+    assert not spans(plot, 29.95)
 
 
 def test_an_auto_model_shows_its_race_and_the_parameters_of_its_leader(visit, client):
@@ -142,6 +195,9 @@ def test_an_auto_model_shows_its_race_and_the_parameters_of_its_leader(visit, cl
     rows = region(page, "Model race").locator("tbody tr")
     expect(rows).to_contain_text([candidate["name"] for candidate in candidates])
     expect(rows.first).to_contain_text("leads")
+    weights = [number(text) for text in rows.locator("td:last-child").all_inner_texts()]
+    assert sum(weights) == 100
+    assert weights[: len(candidates)] == pytest.approx([100 * one["forecast_weight"] for one in candidates], abs=1)
     last = list(client.theta("black-box")["parameters"])[-1]
     if page.get_by_label("Find a parameter").is_visible():
         page.get_by_label("Find a parameter").fill(last)
@@ -163,7 +219,10 @@ def test_an_event_from_before_the_first_timestamp_is_listed_by_its_sample(visit,
     client.post_samples(car, u, y, t=1.8e9 + 0.1 * np.arange(len(u)))
     page = visit(f"sessions/{car}")
     expect(page.get_by_text("Local time")).to_be_visible()
-    expect(region(page, "Events").get_by_role("button", name="Reset")).to_contain_text("sample 0")
+    reset = region(page, "Events").get_by_role("button", name="Reset")
+    expect(reset).to_contain_text("sample 0")
+    reset.click()
+    expect(page.get_by_text("before the first timestamp, so it has no place on the plots")).to_be_visible()
 
 
 def test_a_drift_is_listed_with_its_rate(visit, client):

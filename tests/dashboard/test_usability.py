@@ -1,6 +1,7 @@
 from playwright.sync_api import expect
 
-from tests.dashboard.pages import OUTPUT, chart, plotted, press
+from tests.dashboard.pages import COMPARISON, OUTPUT, PHONE, chart, listed, plotted, press, region
+from tests.plants import Car, valve_spec
 
 CONTRASTS = """() => {
     const style = getComputedStyle(document.documentElement);
@@ -18,8 +19,7 @@ SHAPE = """badge => {
 
 
 def test_on_a_dark_phone_all_fits_the_screen_and_either_theme_can_be_read(visit):
-    phone = {"viewport": {"width": 360, "height": 740}, "is_mobile": True, "has_touch": True}
-    page = visit("?search=fleet:fixed", color_scheme="dark", **phone)
+    page = visit("?search=fleet:fixed", color_scheme="dark", **PHONE)
     page.get_by_role("link", name="a-healthy").first.wait_for()
     assert page.evaluate("document.documentElement.scrollWidth") == 360
     page.get_by_role("link", name="a-healthy").first.tap()
@@ -61,3 +61,47 @@ def test_the_keyboard_alone_finds_opens_and_zooms_a_session(visit):
     plotted(page, OUTPUT, lambda plot: plot["layout"]["xaxis"]["range"][1] < 800)
     tab_to(page.get_by_role("button", name="Zoom in"))
     plotted(page, OUTPUT, lambda plot: 390 < plot["layout"]["xaxis"]["range"][0] < 410)
+
+
+def test_on_a_phone_compare_and_an_events_plots_are_one_tap_away(visit):
+    page = visit("?search=fleet:fixed", **PHONE)
+    page.get_by_role("button", name="Compare", exact=True).tap()
+    expect(chart(page, COMPARISON)).to_be_in_viewport()
+    page.get_by_role("link", name="b-loaded").tap()
+    region(page, "Events").get_by_role("button").first.tap()
+    expect(chart(page, "mass over time")).to_be_in_viewport(ratio=1)
+
+
+def test_focus_and_place_outlive_paging_dialogs_new_events_and_going_back(visit, client, car):
+    for index in range(55):
+        client.create(f"paged-{index}", valve_spec())
+    page = visit("?search=paged-")
+    page.set_viewport_size({"width": 1400, "height": 600})
+    for label, first in (("Next", "paged-50"), ("Previous", "paged-0")):
+        press(page, label)
+        expect(listed(page).first).to_have_text(first)
+        expect(page.get_by_role("button", name=label)).to_be_focused()
+
+    link = page.get_by_role("link", name="paged-40")
+    link.scroll_into_view_if_needed()
+    top = page.evaluate("scrollY")
+    assert top > 500
+    for go_back in (page.go_back, page.get_by_role("link", name="Fleet").click):
+        link.click()
+        expect(page.get_by_role("heading", name="No samples yet")).to_be_visible()
+        go_back()
+        expect(link).to_be_focused()
+        expect(page.get_by_label("Search sessions")).to_have_value("paged-")
+        assert page.evaluate("scrollY") == top
+
+    client.post_samples(car, *Car(0).drive(1))
+    client.reset(car)
+    page.evaluate(f"location.hash = '#/sessions/{car}'")
+    press(page, "Export…")
+    page.keyboard.press("Escape")
+    expect(page.get_by_role("button", name="Export…")).to_be_focused()
+    events = region(page, "Events").get_by_role("button")
+    events.first.focus()
+    client.reset(car)
+    expect(events).to_have_count(2)
+    expect(events.last).to_be_focused()

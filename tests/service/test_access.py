@@ -45,6 +45,7 @@ NEEDS = {
     ],
     "feed": [
         "PUT /v1/sessions/{id}",
+        "POST /v1/logs",
         "POST /v1/sessions/{id}/log",
         "POST /v1/sessions/{id}/samples",
         "SOCKET /v1/fleet",

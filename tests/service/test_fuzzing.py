@@ -37,7 +37,7 @@ def test_schemathesis_finds_no_500_and_no_refusal_that_changed_anything(url, cli
         modes = st.one_of([operation.as_strategy(generation_mode=mode) for mode in schemathesis.GenerationMode])
 
         # Each log file that is posted starts a process.
-        examples = 3 if operation.path.endswith("/log") else 25 if operation.body else 6
+        examples = 3 if operation.path.endswith(("/log", "/logs")) else 25 if operation.body else 6
 
         @settings(max_examples=examples, phases=[Phase.generate], **SEEDED)
         @given(modes, st.integers(0, 3))

@@ -8,6 +8,13 @@ export function readAddress() {
 
 export const sessionLink = (id) => `#/sessions/${id}`;
 
+let fleetHash = "#/";
+
+/** The fleet as it was last seen, with its search, filter and order. */
+export const fleetLink = () => fleetHash;
+
+export const noteFleetLink = () => (fleetHash = location.hash || "#/");
+
 /** Changes the query in place. An empty value removes its key. */
 export function amendAddress(changes) {
   const { query } = readAddress();
@@ -16,4 +23,5 @@ export function amendAddress(changes) {
     else query.set(key, value);
   }
   history.replaceState(null, "", `${location.hash.split("?")[0] || "#/"}${query.size ? `?${query}` : ""}`);
+  if (!readAddress().session) noteFleetLink();
 }

@@ -10,6 +10,8 @@ export class Refusal extends Error {
     super(body.message);
     this.code = body.code;
     this.body = body;
+    /** The same request may succeed later. */
+    this.passing = ["unreachable", "unavailable", "limit_reached"].includes(body.code);
   }
 }
 
@@ -47,10 +49,12 @@ export async function request(path, { method = "GET", body, type, signal } = {})
 
 export const get = async (path, signal) => (await request(path, { signal })).json();
 
-export async function post(path, body, signal) {
+const sending = (method) => async (path, body, signal) => {
   const content = body && { body: JSON.stringify(body), type: "application/json" };
-  return (await request(path, { method: "POST", signal, ...content })).json();
-}
+  return (await request(path, { method, signal, ...content })).json();
+};
+
+export const post = sending("POST");
 
 export async function readAccess() {
   ({ scope } = await get("v1/access", AbortSignal.timeout(10_000)));
@@ -59,8 +63,8 @@ export async function readAccess() {
 export const may = (needed) => SCOPES.indexOf(scope) >= SCOPES.indexOf(needed);
 
 /** A plain link could not carry the token. */
-export async function download(path, name) {
-  const href = URL.createObjectURL(await (await request(path)).blob());
+export async function download(path, name, signal) {
+  const href = URL.createObjectURL(await (await request(path, { signal })).blob());
   Object.assign(document.createElement("a"), { href, download: name }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }

@@ -2,30 +2,50 @@
 
 import { button, h } from "./dom.js";
 
-/** `submit` throws to show an error. Without it the dialog only informs. */
+export const dialogIsOpen = () => Boolean(document.querySelector("dialog[open]"));
+
+/**
+ * `submit(signal)` throws to show an error, and the signal aborts when the dialog is closed. Without `submit` the
+ * dialog only informs. `busy(work)` runs other work in the same way, such as fetching what the dialog is to show.
+ */
 export function openDialog({ title, content, action, submit, danger = false, wide = false }) {
+  const life = new AbortController();
   const error = h("p.error", { role: "alert" });
   const go = h(danger ? "button.danger" : "button.primary", action);
   const cancel = submit && button("Cancel", () => dialog.close(), { autofocus: danger });
   const form = h("form", h("h2", title), content, error, h("footer", cancel, go));
-  const dialog = h(wide ? "dialog.wide" : "dialog", { "aria-label": title, onclose: () => dialog.remove() }, form);
+  const dialog = h(wide ? "dialog.wide" : "dialog", { "aria-label": title }, form);
+  let underWay = 0;
 
-  form.addEventListener("submit", async (event) => {
-    event.preventDefault();
-    if (form.ariaBusy) return;
+  async function busy(work) {
     error.replaceChildren();
+    underWay += 1;
     form.ariaBusy = "true";
     try {
-      await submit?.();
-      dialog.close();
-    } catch (refusal) {
-      error.textContent = refusal.message;
+      await work(life.signal);
+    } catch ({ message }) {
+      error.textContent = message;
+      // A message of several lines may point at a place in the line above.
+      error.classList.toggle("code", message.includes("\n"));
       error.scrollIntoView({ block: "nearest" });
-    } finally {
-      form.ariaBusy = null;
     }
+    if (--underWay === 0) form.ariaBusy = null;
+  }
+
+  form.addEventListener("submit", (event) => {
+    event.preventDefault();
+    if (underWay) return;
+    busy(async (signal) => {
+      await submit?.(signal);
+      dialog.close();
+    });
+  });
+  dialog.addEventListener("close", () => {
+    life.abort();
+    dialog.remove();
+    if (document.activeElement === document.body) document.querySelector("main").focus({ preventScroll: true });
   });
   document.body.append(dialog);
   dialog.showModal();
-  return { dialog, error };
+  return { busy, close: () => dialog.close(), signal: life.signal };
 }

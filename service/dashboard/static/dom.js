@@ -29,6 +29,24 @@ export function fill(parent, ...children) {
   while (parent.childNodes.length > wanted.length) parent.lastChild.remove();
 }
 
+/** The same for a list whose items come, go and move. Each has a `data-key`, and keeps its element and its focus. */
+export function fillKeyed(parent, items) {
+  const focused = document.activeElement;
+  const unused = new Map([...parent.children].map((old) => [old.dataset.key, old]));
+  const wanted = items.map((item) => {
+    const old = unused.get(item.dataset.key);
+    if (!unused.delete(item.dataset.key)) return item;
+    old.className = item.className;
+    fill(old, [...item.childNodes]);
+    return old;
+  });
+  for (const old of unused.values()) old.remove();
+  wanted.forEach(
+    (item, index) => parent.children[index] === item || parent.insertBefore(item, parent.children[index] ?? null),
+  );
+  if (focused !== document.activeElement && parent.contains(focused)) focused.focus({ preventScroll: true });
+}
+
 export const button = (label, onclick, attributes = {}) =>
   h("button", { type: "button", onclick, ...attributes }, label);
 

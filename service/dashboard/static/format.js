@@ -21,14 +21,25 @@ export function figure(value, digits = 3) {
   return signed(value.toFixed(Math.max(0, digits - 1 - power)));
 }
 
+/** An estimator that knows nothing says so with a huge std. */
+export const isKnown = (std) => std != null && std < 1e20;
+
+/** What is left of a zero after rounding errors, in a sum of terms of size `scale`, is zero. */
+export const denoised = (value, scale = 1) => (value != null && Math.abs(value) < 1e-12 * Math.abs(scale) ? 0 : value);
+
 /** The value with as many digits as its error bar supports, and the error bar with two. */
 export function measurement(value, std) {
-  if (!(std > 0)) return [figure(value, 5), ""];
-  const digits = value === 0 ? 1 : magnitude(value) - magnitude(std) + 2;
-  return [figure(value, Math.min(10, Math.max(2, digits))), `± ${figure(std, 2)}`];
+  if (value == null) return [UNKNOWN, ""];
+  if (!(denoised(std, value) > 0)) return [figure(value, 5), ""];
+  if (!isKnown(std)) return [figure(value), "± unknown"];
+  const digits = magnitude(value) - magnitude(std) + 2;
+  return [digits < 1 ? "0" : figure(value, Math.min(10, Math.max(2, digits))), `± ${figure(std, 2)}`];
 }
 
-export const percent = (share) => (Number.isFinite(share) ? `${figure(100 * share, 2)}%` : UNKNOWN);
+export function percent(share) {
+  if (!Number.isFinite(share)) return UNKNOWN;
+  return share > 0 && share < 1e-6 ? "< 0.0001%" : `${figure(100 * share, 2)}%`;
+}
 
 export const rate = (hertz) =>
   hertz >= 1000 ? `${figure(hertz / 1000)} kHz` : hertz ? `${figure(hertz)} Hz` : UNKNOWN;

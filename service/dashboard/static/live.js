@@ -18,7 +18,10 @@ export function showLink(state, heard) {
   banner.textContent = heard
     ? `Connection lost. What you see is from ${dateTime(heard)}. Reconnecting…`
     : "The server cannot be reached. Trying again…";
+  dispatchEvent(new Event("linkchange"));
 }
+
+export const isLive = () => document.body.dataset.link === "live";
 
 function protocols() {
   if (!token()) return ["thetahat"];

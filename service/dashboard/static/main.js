@@ -2,6 +2,9 @@
 
 import { readAddress } from "./address.js";
 import { keepToken, readAccess, token } from "./api.js";
+import { claimDrops } from "./files/drops.js";
+import { forgetChoices } from "./files/sending.js";
+import { openStart } from "./files/start.js";
 import { fleetView } from "./fleet/view.js";
 import { showLink } from "./live.js";
 import { sessionView } from "./session/view.js";
@@ -9,6 +12,7 @@ import { signInView } from "./signin.js";
 
 const main = document.querySelector("main");
 const signOut = document.getElementById("sign-out");
+const otherTabs = new BroadcastChannel("thetahat.sign-out");
 let view = new AbortController();
 let admitted = false;
 
@@ -24,6 +28,7 @@ function show() {
   admitted = true;
   const { session, query } = readAddress();
   document.title = `${session ?? "Fleet"} · thetahat`;
+  claimDrops("Drop a log file to start a session from it", openStart, view.signal);
   main.replaceChildren(session ? sessionView(session, query, view.signal) : fleetView(query, view.signal));
   main.focus({ preventScroll: true });
   scrollTo(0, 0);
@@ -49,14 +54,21 @@ function enter() {
   });
 }
 
+function dropToken() {
+  admitted = false;
+  keepToken(null);
+  leave();
+  main.replaceChildren();
+  enter();
+}
+
 addEventListener("hashchange", () => admitted && show());
 addEventListener("unauthorized", ({ detail }) => askForToken(token() && detail));
-// A file that misses its target must not replace the page.
-for (const kind of ["dragover", "drop"]) {
-  addEventListener(kind, (event) => event.dataTransfer.types.includes("Files") && event.preventDefault());
-}
 signOut.addEventListener("click", () => {
-  keepToken(null);
-  enter();
+  otherTabs.postMessage(null);
+  forgetChoices();
+  dropToken();
 });
+otherTabs.addEventListener("message", () => admitted && dropToken());
+history.scrollRestoration = "manual"; // a view is still empty when the browser would scroll it
 enter();

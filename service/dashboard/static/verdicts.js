@@ -14,10 +14,13 @@ const SILENT_SECONDS = 10;
 export const badge = (status, word = VERDICTS[status]?.word) => h(`span.badge.${status}`, word);
 
 /** A slow feed, such as one reading a minute, gets three of its mean intervals. */
-export function isSilent({ last_seen, created, samples }, now) {
+export function isIdle({ last_seen, created, samples }, now) {
   const interval = samples >= 10 ? (last_seen - created) / samples : 0;
   return last_seen == null || now - last_seen > Math.max(SILENT_SECONDS, 3 * interval);
 }
+
+/** Samples are missed. None are expected after the end of a file. */
+export const isSilent = (session, now) => !session.from_file && isIdle(session, now);
 
 export const raisedAlerts = (session) => Object.keys(session.alerts).filter((name) => session.alerts[name]);
 

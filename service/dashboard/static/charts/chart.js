@@ -6,10 +6,12 @@ import { loadPlotly } from "./plotly.js";
 import { colour } from "./series.js";
 
 const MARGIN = { l: 56, r: 14, t: 16, b: 24 };
+// The other formats write superscripts, with inline styles that the content policy forbids.
+const EXPONENTS = { exponentformat: "e", minexponent: 5 };
 const LEAST_DRAG = 6;
 
 export class Chart {
-  #plot = h(".plot");
+  #plot = h(".plot", { "data-note": "Loading…" });
   #cursor = h(".cursor", { hidden: true });
   #selection = h(".selection", { hidden: true });
   #tip = h(".tip", { hidden: true });
@@ -51,6 +53,14 @@ export class Chart {
     this.redraw();
   }
 
+  /** Takes away what is drawn, until the next `draw`. */
+  clear(note) {
+    this.#describe = this.#figure = this.#pointer = null;
+    this.#tip.hidden = this.#cursor.hidden = true;
+    globalThis.Plotly?.purge(this.#plot);
+    this.#plot.dataset.note = note ?? "Loading…";
+  }
+
   redraw() {
     this.#due = true;
     this.#schedule();
@@ -69,10 +79,10 @@ export class Chart {
   }
 
   #paint = async () => {
-    if (!this.#due || this.#gone || this.#width < 20) return;
+    if (!this.#due || !this.#describe || this.#gone || this.#width < 20) return;
     this.#due = false;
     const { traces, x, y, shapes = [], annotations = [] } = (this.#figure = this.#describe(this.#width));
-    const axis = { type: "linear", gridcolor: colour("grid"), zeroline: false, ticklabelstandoff: 4 };
+    const axis = { type: "linear", gridcolor: colour("grid"), zeroline: false, ticklabelstandoff: 4, ...EXPONENTS };
     const layout = {
       width: this.element.clientWidth,
       height: this.element.clientHeight,
@@ -85,8 +95,6 @@ export class Chart {
       yaxis: {
         ...axis,
         nticks: Math.round(3 + this.element.clientHeight / 60),
-        exponentformat: "SI",
-        minexponent: 4,
         ...y,
       },
       shapes,

@@ -1,6 +1,7 @@
 // Plotly traces in the page's colours, and the ranges that show them well.
 
 import { h } from "../dom.js";
+import { isKnown } from "../format.js";
 
 export const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 
@@ -10,12 +11,19 @@ export function line(x, y, name, style = {}) {
   return { x, y, mode, marker, line: { color: colour(name), width: 1.5, ...style } };
 }
 
+/** A line does not show a point that has a break on both sides. This is a list of one trace that does, or of none. */
+export function lonePoints(x, y, name) {
+  const lone = [...y.keys()].filter((index) => y[index] != null && y[index - 1] == null && y[index + 1] == null);
+  const trace = { x: lone.map((index) => x[index]), y: lone.map((index) => y[index]), mode: "markers" };
+  return lone.length ? [{ ...trace, marker: { color: colour(name), size: 4 } }] : [];
+}
+
 /** The 95% band around `y`. It has holes where the std is unknown. */
 export function band(x, y, std, name) {
   const outline = { x: [], y: [] };
   let run = [];
   for (let index = 0; index <= x.length; index++) {
-    if (y[index] != null && std[index] != null) {
+    if (y[index] != null && isKnown(std[index])) {
       run.push(index);
     } else if (run.length) {
       const back = run.toReversed();

@@ -1,6 +1,7 @@
 // Which sessions are listed, and in which order.
 
-import { isSilent, raisedAlerts } from "../verdicts.js";
+import { denoised } from "../format.js";
+import { isIdle, isSilent, raisedAlerts } from "../verdicts.js";
 
 const URGENCY = { invalid: 4, unexcited: 2, learning: 1, trusted: 0 };
 const NEEDS_ATTENTION = 2;
@@ -12,12 +13,12 @@ export const isStalled = (session, now) => session.connected && session.last_see
 function urgency(session, now) {
   if (session.failure) return 6;
   if (raisedAlerts(session).length) return 5;
-  return Math.max(URGENCY[session.summary.status] ?? 0, isStalled(session, now) ? 3 : 0);
+  return Math.max(URGENCY[session.summary.status] ?? 0, session.summary.poor || isStalled(session, now) ? 3 : 0);
 }
 
 /** The prediction error as a share of that of holding the last value, which compares across units. */
 export const errorShare = ({ summary }) =>
-  summary.rmse != null && summary.hold_rmse ? summary.rmse / summary.hold_rmse : null;
+  summary.rmse != null && summary.hold_rmse ? denoised(summary.rmse / summary.hold_rmse) : null;
 
 const withStatus = (status) => (session) => !session.failure && session.summary.status === status;
 
@@ -39,21 +40,10 @@ const KEYS = {
   fit: (session) => -(errorShare(session) ?? -1),
   rate: (session) => -session.rate,
   samples: (session) => -session.samples,
-  seen: (session, now) => (isSilent(session, now) ? -(session.last_seen ?? 0) : -Infinity),
+  seen: (session, now) => (isIdle(session, now) ? -(session.last_seen ?? 0) : -Infinity),
 };
 
 export const isOrder = (name) => Object.hasOwn(KEYS, name);
-
-/** Every word must occur in the id, the model, the verdict or a tag. */
-export function searched(sessions, search) {
-  const words = search.toLowerCase().split(/\s+/).filter(Boolean);
-  if (!words.length) return sessions;
-  return sessions.filter((session) => {
-    const tags = Object.entries(session.tags).map((pair) => pair.join(":"));
-    const text = [session.id, session.model, session.summary.status, ...tags].join(" ").toLowerCase();
-    return words.every((word) => text.includes(word));
-  });
-}
 
 export function sorted(sessions, order, reversed, now) {
   const keyed = sessions.map((session) => [KEYS[order](session, now), session]);

@@ -1,9 +1,9 @@
 // The list of sessions, a page at a time.
 
 import { sessionLink } from "../address.js";
-import { button, fill, h } from "../dom.js";
-import { ago, count, figure, rate } from "../format.js";
-import { badge, isSilent, sessionNotes, tagList } from "../verdicts.js";
+import { button, fill, fillKeyed, h } from "../dom.js";
+import { ago, count, denoised, figure, rate } from "../format.js";
+import { badge, isIdle, isSilent, sessionNotes, tagList } from "../verdicts.js";
 import { errorShare, isStalled } from "./ranking.js";
 
 const PAGE_ROWS = 50;
@@ -18,23 +18,25 @@ const COLUMNS = [
 ];
 
 function row(session, now) {
-  const silent = isSilent(session, now);
+  const { rmse, hold_rmse, poor, status } = session.summary;
   const share = errorShare(session);
   const cells = {
     id: [h("a", { href: sessionLink(session.id) }, session.id), tagList(session)],
     verdict: [
-      session.failure ? badge("invalid", `Failed: ${session.failure}`) : badge(session.summary.status ?? "learning"),
+      session.failure ? badge("invalid", `Failed: ${session.failure}`) : badge(status ?? "learning"),
+      poor && badge("alert", "Does not fit"),
       isStalled(session, now) && badge("alert", "Feed stalled"),
       sessionNotes(session),
     ],
     model: session.model,
-    fit: [figure(session.summary.rmse), share != null && h("small.wide-only", `${figure(share, 2)}× hold`)],
-    rate: rate(silent ? 0 : session.rate),
+    fit: [figure(denoised(rmse, hold_rmse)), share != null && h("small.wide-only", `${figure(share, 2)}× hold`)],
+    rate: rate(isIdle(session, now) ? 0 : session.rate),
     samples: count(session.samples),
     seen: ago(session.last_seen, now),
   };
   return h(
-    silent ? "tr.stale" : "tr",
+    isSilent(session, now) ? "tr.stale" : "tr",
+    { "data-key": session.id },
     COLUMNS.map(([name, , kind]) => h(`td.${name}${kind}`, cells[name])),
   );
 }
@@ -49,7 +51,8 @@ export function sessionTable(onSort, onPage) {
   );
   const body = h("tbody");
   const position = h("span.muted");
-  const [previous, next] = [button("Previous", () => onPage(page - 1)), button("Next", () => onPage(page + 1))];
+  const turner = (label, step) => button(label, ({ target }) => target.ariaDisabled === "false" && onPage(page + step));
+  const [previous, next] = [turner("Previous", -1), turner("Next", 1)];
   const footer = h("footer.pager", position, previous, next);
   const none = h("p.empty", "No session matches.");
   let page = 0;
@@ -58,18 +61,17 @@ export function sessionTable(onSort, onPage) {
     const pages = Math.ceil(sessions.length / PAGE_ROWS);
     page = Math.max(0, Math.min(state.page, pages - 1));
     const [start, end] = [page * PAGE_ROWS, Math.min((page + 1) * PAGE_ROWS, sessions.length)];
-    const focused = body.contains(document.activeElement) && document.activeElement.href;
-    fill(
+    fillKeyed(
       body,
       sessions.slice(start, end).map((session) => row(session, now)),
     );
-    if (focused) [...body.querySelectorAll("a")].find((link) => link.href === focused)?.focus({ preventScroll: true });
     COLUMNS.forEach(([name], index) => {
       const ascending = ["id", "model", "seen"].includes(name) !== state.reversed;
       headings[index].ariaSort = name === state.order ? (ascending ? "ascending" : "descending") : null;
     });
     fill(position, `${count(start + 1)}–${count(end)} of ${count(sessions.length)}`);
-    [previous.disabled, next.disabled] = [page === 0, page >= pages - 1];
+    // A button that is really disabled would drop the focus.
+    [previous.ariaDisabled, next.ariaDisabled] = [String(page === 0), String(page >= pages - 1)];
     [footer.hidden, none.hidden] = [pages < 2, pages > 0];
   }
 

@@ -1,7 +1,9 @@
 // How to connect a feed: shown for an empty server, and for a session without samples.
 
-import { serverUrl, token } from "../api.js";
+import { may, serverUrl, token } from "../api.js";
 import { button, h, toast } from "../dom.js";
+import { fileButton } from "../files/drops.js";
+import { openStart } from "../files/start.js";
 
 const quoted = (word) => (/^[\w.:/=-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
 
@@ -25,7 +27,7 @@ export function feedRecipes(id = "car-7", spec = null) {
     ...inputs.map((name) => `--input ${quoted(name)}`),
     ...outputs.map((name) => `--output ${quoted(name)}`),
   ];
-  const creation = spec ? "" : `    client.create("${id}", {"inputs": ["force"], "outputs": ["speed"], "dt": 0.1})\n`;
+  const creation = spec ? "" : `    client.create("${id}", {"inputs": ["force"], "outputs": ["speed"]})\n`;
   const python = `from thetahat.clients import Client
 
 with Client("${url}") as client:
@@ -48,6 +50,13 @@ export const welcome = () =>
   h(
     "section.panel.welcome",
     h("h2", "No sessions yet"),
-    h("p.muted", "A session learns one system from its inputs and outputs. Connect a feed, and it appears here."),
+    h("p.muted", "A session learns one system from its inputs and outputs."),
+    may("feed") &&
+      h(
+        ".dropzone",
+        h("h3", "Drop a log file here"),
+        h("p.muted", "See its signals, pick inputs and outputs, and get a verdict. A CAN log comes with its DBC file."),
+        fileButton("Choose a file…", openStart, { class: "primary" }),
+      ),
     feedRecipes(),
   );

@@ -1,10 +1,12 @@
 // The buttons that steer a session. Each is offered only to a token that may use it.
 
+import { fleetLink } from "../address.js";
 import { download, get, may, post, sessionPath } from "../api.js";
 import { openDialog } from "../dialog.js";
 import { button, fill, h, toast } from "../dom.js";
+import { claimDrops, fileButton } from "../files/drops.js";
+import { openFeed } from "../files/feed.js";
 import { counted, dateTime } from "../format.js";
-import { acceptDrops, openUpload } from "./upload.js";
 
 const EXPORTS = [
   ["/export", ".json", "Model", "JSON with the spec, parameters, state and covariance"],
@@ -28,7 +30,7 @@ function openExport(id) {
     "Format",
     EXPORTS.map(([, , label, hint], index) => [index, label, hint]),
   );
-  const submit = () => download(sessionPath(id, EXPORTS[chosen()][0]), id + EXPORTS[chosen()][1]);
+  const submit = (signal) => download(sessionPath(id, EXPORTS[chosen()][0]), id + EXPORTS[chosen()][1], signal);
   openDialog({ title: `Export ${id}`, content: element, action: "Download", submit });
 }
 
@@ -51,7 +53,7 @@ function openDelete(id, remove) {
   async function submit() {
     await remove();
     toast(`Deleted ${id}`);
-    location.hash = "#/";
+    location.hash = fleetLink();
   }
   openDialog({ title: `Delete ${id}?`, content, action: "Delete", submit, danger: true });
 }
@@ -60,7 +62,7 @@ export function actions(recording, signal, remove) {
   const { id } = recording;
   let session;
   const reporting = (work) => () => work().catch(({ message }) => toast(message));
-  const feed = (files) => openUpload(session, recording, files);
+  const feed = (files) => openFeed(session, recording, files);
 
   async function togglePause() {
     update(await post(sessionPath(id, session.paused ? "/resume" : "/pause")));
@@ -72,18 +74,10 @@ export function actions(recording, signal, remove) {
   }
 
   const pause = button("", reporting(togglePause));
-  const files = h("input", { type: "file", multiple: true, hidden: true });
-  files.addEventListener("change", () => {
-    feed([...files.files]);
-    files.value = "";
-  });
+  claimDrops("Drop a log file to feed it to this session", feed, signal);
   const element = h(
     ".tools.actions",
-    may("feed") && [
-      button("Feed a log…", () => files.click(), { title: "Or drop a file on this page" }),
-      files,
-      acceptDrops(signal, feed),
-    ],
+    may("feed") && fileButton("Feed a log…", feed),
     may("admin") && [
       pause,
       button(

@@ -1,6 +1,6 @@
 // The list of what happened. Each kind has a letter, which marks it on the plots.
 
-import { fill, h, panel } from "../dom.js";
+import { fillKeyed, h, panel } from "../dom.js";
 import { count, dateTime, sentence } from "../format.js";
 
 const LETTERS = {
@@ -39,6 +39,7 @@ export function eventsPanel(recording, timeline) {
   const item = (event) =>
     h(
       "li",
+      { "data-key": event.index },
       h(
         "button",
         {
@@ -57,7 +58,7 @@ export function eventsPanel(recording, timeline) {
     if (listed === recording.events && clock === `${timeline.axis.title} ${timeline.dt}`) return;
     [listed, clock] = [recording.events, `${timeline.axis.title} ${timeline.dt}`];
     none.hidden = listed.length > 0;
-    fill(list, listed.toReversed().map(item));
+    fillKeyed(list, listed.toReversed().map(item));
   }
 
   return { element: panel("Events", null, list, none), update };

@@ -1,7 +1,7 @@
 // Why the verdict is what it is: excitation, fit, and what was kept out.
 
 import { facts, fill, h, panel } from "../dom.js";
-import { count, counted, duration, figure, percent } from "../format.js";
+import { count, counted, denoised, duration, figure, percent } from "../format.js";
 import { badge } from "../verdicts.js";
 
 const KEPT_OUT = {
@@ -58,7 +58,7 @@ export const excitationPanel = () =>
     h(
       "dl.facts",
       facts([
-        ["λmin", figure(excitation.lambda_min, 2), "the least-excited direction; 0 is none"],
+        ["λmin", figure(denoised(excitation.lambda_min), 2), "the least-excited direction; 0 is none"],
         ["Effective rank", `${figure(excitation.effective_rank, 2)} of ${count(estimate.theta.length)}`],
         [
           "Bound",
@@ -77,7 +77,10 @@ export const excitationPanel = () =>
     excitation.weak_directions.length > 0 && h("ul.weak", excitation.weak_directions.map(weakDirection)),
   ]);
 
-const againstHold = (error, hold) => [figure(error), hold != null && h("small", `hold: ${figure(hold)}`)];
+const againstHold = (error, hold) => [
+  figure(denoised(error, hold)),
+  hold != null && h("small", `hold: ${figure(hold)}`),
+];
 
 function outputFit(fit) {
   return h(
@@ -85,7 +88,7 @@ function outputFit(fit) {
     facts([
       ["One-step RMSE", againstHold(fit.rmse, fit.hold_rmse)],
       ["Free-run RMSE", againstHold(fit.free_run_rmse, fit.free_run_hold_rmse)],
-      ["Noise std", figure(fit.noise_std)],
+      ["Noise std", figure(denoised(fit.noise_std, fit.hold_rmse))],
       ["Residual", fit.white == null ? "–" : fit.white ? "white" : "correlated"],
     ]),
   );
@@ -110,7 +113,7 @@ export const fitPanel = () =>
     ];
   });
 
-const pole = ([real, imaginary]) => figure(real, 4) + (imaginary ? ` ± ${figure(imaginary)}j` : "");
+const pole = ([real, imaginary]) => figure(denoised(real), 4) + (denoised(imaginary) ? ` ± ${figure(imaginary)}j` : "");
 const timeConstant = (seconds) => (seconds == null ? "∞" : `${figure(seconds)} s`);
 
 /** What a linear model's coefficients amount to. */

@@ -5,7 +5,7 @@ import { Chart, readoutRow } from "../charts/chart.js";
 import { band, extent, key, line, nearest } from "../charts/series.js";
 import { field, fill, h, panel } from "../dom.js";
 import { figure, measurement } from "../format.js";
-import { every } from "../live.js";
+import { every, isLive } from "../live.js";
 import { picker } from "./signals.js";
 
 const MOST_FIELDS = 12;
@@ -14,21 +14,23 @@ export function forecastPanel(recording, timeline, signal) {
   const { id, inputs, outputs } = recording;
   const values = inputs.slice(0, MOST_FIELDS).map(() => h("input", { type: "number", step: "any" }));
   const steps = h("input", { type: "number", min: 1, max: 5000, value: 100, required: true });
-  const output = picker("Output to forecast", outputs, () => chart.redraw());
+  const labelled = [...values.map((input, index) => [`Hold ${inputs[index]} at`, input]), ["Steps ahead", steps]];
+  const output = picker("Output to forecast", outputs, () => answer && show());
   const chart = new Chart("Forecast", "medium", signal);
-  const outcome = h("p.outcome");
-  const error = h("p.error");
-  let [asked, busy] = [null, false];
+  const [outcome, error] = [h("p.outcome"), h("p.error", { role: "alert" })];
+  // `answered` is the state of the session that `answer` belongs to.
+  let [answer, answered, asking] = [null, null, null];
 
-  function show({ outputs: order, mean, std }, dt) {
-    const x = mean.map((_, index) => (index + 1) * (dt || 1));
+  function show() {
+    const { dt } = timeline;
+    const x = answer.mean.map((_, index) => (index + 1) * (dt || 1));
     const when = (ahead) => (dt ? `in ${figure(ahead)} s` : `in ${ahead} steps`);
-    const column = (rows) => rows.map((row) => row[order.indexOf(outputs[output.selectedIndex])]);
+    const name = outputs[output.selectedIndex];
+    const [y, spread] = [answer.mean, answer.std].map((rows) => rows.map((row) => row[answer.outputs.indexOf(name)]));
+    const reading = (index) => measurement(y[index], spread[index]).join(" ");
+    fill(outcome, `${name} ${when(x.at(-1))}: `, h("b", reading(x.length - 1)));
     chart.draw(() => {
-      const [y, spread] = [column(mean), column(std)];
       const traces = [band(x, y, spread, "accent"), line(x, y, "accent")];
-      const reading = (index) => measurement(y[index], spread[index]).join(" ");
-      fill(outcome, `${outputs[output.selectedIndex]} ${when(x.at(-1))}: `, h("b", reading(x.length - 1)));
       return {
         traces,
         x: { range: [0, x.at(-1)], ticksuffix: dt ? " s" : "" },
@@ -38,36 +40,55 @@ export function forecastPanel(recording, timeline, signal) {
     });
   }
 
-  async function refresh() {
-    const present = inputs.map((_, index) => recording.trace.findLast((row) => row.u[index] != null)?.u[index] ?? 0);
-    for (const [index, input] of values.entries()) input.placeholder = `${figure(present[index], 4)} (now)`;
-    const row = present.map((value, index) => (values[index]?.value ? values[index].valueAsNumber : value));
-    const question = [recording.history.at(-1), JSON.stringify([row, steps.value, timeline.dt])];
-    if (busy || !recording.history.length || question.every((part, index) => part === asked?.[index])) return;
-    if (!steps.validity.valid) return fill(error, `Steps ahead: ${steps.validationMessage}`);
-    busy = true;
-    try {
-      const u = Array(steps.valueAsNumber).fill(row);
-      const named = Object.fromEntries(inputs.map((name, index) => [name, u.map((step) => step[index])]));
-      show(await post(sessionPath(id, "/forecast"), { u: inputs.length ? named : u }, signal), timeline.dt);
-      fill(error);
-    } catch (refusal) {
-      fill(error, refusal.message);
-    }
-    [asked, busy] = [question, false];
+  function clear(message) {
+    asking?.abort();
+    answer = answered = asking = null;
+    chart.clear(message && "No forecast");
+    fill(outcome);
+    fill(error, message);
   }
 
-  every(2000, signal, () => document.body.dataset.link === "live" && refresh());
+  async function ask() {
+    const [label, faulty] = labelled.find(([, input]) => !input.validity.valid) ?? [];
+    if (faulty) return clear(`${label}: ${faulty.validationMessage}`);
+    const state = recording.history.at(-1);
+    if (asking || !state || state === answered || timeline.dt === undefined) return;
+    const present = inputs.map((_, index) => recording.trace.findLast((row) => row.u[index] != null)?.u[index] ?? 0);
+    const held = (index) => (values[index]?.value ? values[index].valueAsNumber : present[index]);
+    const repeated = (value) => Array(steps.valueAsNumber).fill(value);
+    const u = inputs.length
+      ? Object.fromEntries(inputs.map((name, index) => [name, repeated(held(index))]))
+      : repeated([]);
+    const own = AbortSignal.any([signal, (asking = new AbortController()).signal]);
+    try {
+      const latest = await post(sessionPath(id, "/forecast"), { u }, own);
+      if (own.aborted) return;
+      [answer, answered, asking] = [latest, state, null];
+      for (const [index, input] of values.entries()) input.placeholder = `${figure(present[index], 4)} (now)`;
+      fill(error);
+      show();
+    } catch (refusal) {
+      if (own.aborted) return;
+      clear(refusal.message);
+      if (!refusal.passing) answered = state;
+    }
+  }
+
+  function oninput() {
+    clear();
+    ask();
+  }
+
+  every(2000, signal, () => isLive() && ask());
   const fields = h(
     ".fields",
-    { oninput: refresh },
-    values.map((input, index) => field(`Hold ${inputs[index]} at`, input)),
-    field("Steps ahead", steps),
+    { oninput },
+    labelled.map((pair) => field(...pair)),
   );
   const element = panel(
     "Forecast",
     [output, h(".legend", key("band", "95% band"))],
     h(".forecast", h("div", fields, outcome, error), chart.element),
   );
-  return { element, update: () => timeline.dt !== undefined && !asked && refresh() };
+  return { element, update: () => !answer && !error.textContent && ask() };
 }

@@ -3,28 +3,29 @@
 import { now } from "../api.js";
 import { fill, h } from "../dom.js";
 import { ago, count, duration, rate } from "../format.js";
-import { badge, isSilent, sessionNotes, VERDICTS } from "../verdicts.js";
+import { isLive } from "../live.js";
+import { badge, isIdle, isSilent, sessionNotes, VERDICTS } from "../verdicts.js";
 
 export function headline() {
   const element = h("section.panel.headline", { "aria-label": "Verdict" });
 
   function update({ session, estimate, diagnostics }) {
-    const silent = isSilent(session, now());
+    // Without a connection nothing is known of the feed, and the page's silence is not the session's.
+    const silent = isLive() && isSilent(session, now());
+    const feed = session.connected ? "connected" : session.from_file ? "a file" : "none";
     const figures = [
       ["Samples", count(session.samples)],
-      ["Rate", rate(silent ? 0 : session.rate)],
-      ["Last seen", ago(session.last_seen, now())],
-      ["Feed", session.connected ? "connected" : "none"],
+      ["Rate", rate(isLive() && !isIdle(session, now()) ? session.rate : 0)],
+      ["Last seen", isLive() ? ago(session.last_seen, now()) : "unknown"],
+      ["Feed", isLive() ? feed : "unknown"],
     ];
     const stale =
       silent &&
       session.last_seen != null &&
       badge("silent", `Stale: no samples for ${duration(now() - session.last_seen)}`);
-    const answer =
-      diagnostics.fit.poor && estimate.status !== "invalid"
-        ? "This model does not fit the data"
-        : VERDICTS[estimate.status].answer;
-    element.dataset.status = estimate.status;
+    const misfit = diagnostics.fit.poor && estimate.status !== "invalid";
+    const answer = misfit ? "This model does not fit the data" : VERDICTS[estimate.status].answer;
+    element.dataset.status = misfit ? "invalid" : estimate.status;
     fill(
       element,
       h(

@@ -1,27 +1,30 @@
 // A card for each parameter: its value, unit, verdict in words, and its past with the 95% band.
 
-import { band, extent, key, line, median } from "../charts/series.js";
+import { band, extent, key, line, lonePoints, median } from "../charts/series.js";
 import { button, fill, h } from "../dom.js";
-import { count, measurement } from "../format.js";
+import { count, isKnown, measurement } from "../format.js";
 import { badge } from "../verdicts.js";
 
 const CARDS_AT_A_TIME = 6;
 
-function describe(name) {
+/** How to plot one name of the history. */
+export function describeHistory(name) {
   const pair = (row) => row.values.get(name) ?? [null, null];
-  return (rows, x) => {
-    const [value, std] = [0, 1].map((part) => rows.map((row) => pair(row)[part]));
+  return (stretch) => {
+    const [{ x, y: value }, { y: std }] = [0, 1].map((part) => stretch.series((row) => pair(row)[part]));
     // The first guesses and their wide band would flatten all that was learned, so they may leave the frame.
-    const usual = median(std.filter((_, index) => x[index] >= (3 * x[0] + x.at(-1)) / 4)) ?? Infinity;
+    const usual =
+      median(std.filter((_, index) => x[index] >= (3 * x[0] + x.at(-1)) / 4 && isKnown(std[index]))) ?? Infinity;
     const framed = value.flatMap((middle, index) => {
       const settled = index === value.length - 1 || !(std[index] > 8 * usual);
-      const reach = 1.96 * Math.min(std[index] ?? 0, 3 * usual);
+      const reach = 1.96 * Math.min(isKnown(std[index]) ? std[index] : 0, 3 * usual);
       return middle != null && settled ? [middle - reach, middle + reach] : [];
     });
     return {
       traces: [
         band(x, value, std, "accent"),
-        { ...line(x, value, "accent"), mode: x.length > 1 ? "lines" : "markers" },
+        { ...line(x, value, "accent"), mode: "lines" },
+        ...lonePoints(x, value, "accent"),
       ],
       y: { range: extent(framed) },
       values: (row) => [[name, measurement(...pair(row)).join(" ")]],
@@ -37,7 +40,7 @@ function card(name, timeline, signal) {
     "medium",
     AbortSignal.any([signal, life.signal]),
     "history",
-    describe(name),
+    describeHistory(name),
   );
 
   function update({ value, std, unit, status, reason }) {
@@ -50,7 +53,11 @@ function card(name, timeline, signal) {
     );
   }
 
-  return { element: h("article.panel.parameter", { "aria-label": name }, text, chart.element), update, life };
+  return {
+    element: h("article.panel.parameter", { "aria-label": name, tabindex: -1 }, text, chart.element),
+    update,
+    life,
+  };
 }
 
 export function parametersSection(timeline, signal) {
@@ -58,8 +65,10 @@ export function parametersSection(timeline, signal) {
   const grid = h(".parameters");
   const filter = h("input", { type: "search", placeholder: "Find a parameter", "aria-label": "Find a parameter" });
   const more = button("", () => {
+    const first = cards.size;
     most += 2 * CARDS_AT_A_TIME;
     render();
+    if (more.hidden) grid.children[first].focus();
   });
   const none = h("p.empty", "No parameter matches.");
   let [parameters, most] = [{}, CARDS_AT_A_TIME];

@@ -24,9 +24,10 @@ const historyRows = ({ samples, t, parameters }) =>
     values: new Map(Object.entries(parameters).map(([name, { value, std }]) => [name, [value[index], std[index]]])),
   }));
 
-/** The server's older rows, then our own latest, which are denser. */
+/** The server's older rows, then our own latest, which are denser, and any that came while it answered. */
 function spliced(theirs, ours, kept) {
-  const latest = ours.slice(-kept);
+  const newer = ours.filter((row) => row.seq > (theirs.at(-1)?.seq ?? -1)).length;
+  const latest = ours.slice(-Math.max(kept, newer));
   return theirs.filter((row) => row.seq < (latest[0]?.seq ?? Infinity)).concat(latest);
 }
 
@@ -48,17 +49,16 @@ export class Recording {
     [this.inputs, this.outputs] = [Object.keys(trace.u), Object.keys(trace.y)];
     if (trace.seq.length) this.trace = this.trace.concat(traceRows(trace, this.outputs)).slice(-2 * TRACE.most);
     if (events.length) this.events = this.events.concat(events).slice(-MOST_EVENTS);
-    if (this.trace.length > TRACE.most) {
-      this.#read("/trace", (answer) => (this.trace = spliced(traceRows(answer, this.outputs), this.trace, TRACE.kept)));
-    }
+    if (this.trace.length > TRACE.most) this.#readTrace(TRACE.kept);
 
     const last = this.history.at(-1);
     const seq = Math.max(0, estimate.samples - 1);
     // After a leap, such as a whole log, only the server knows what happened on the way.
     this.#leapt ||= first || seq - (last?.seq ?? 0) > Math.max(256, seq / 4);
-    if (this.#leapt && !this.#reading.has("/history")) {
+    if (this.#leapt && !this.incomplete) {
       this.#leapt = false;
       this.#readHistory(1);
+      if (!first) this.#readTrace(1);
     } else if (this.#added > HISTORY.mostAdded) {
       this.#readHistory(HISTORY.kept);
     }
@@ -68,6 +68,10 @@ export class Recording {
       this.history = this.history.concat({ seq, t: this.trace.at(-1)?.t ?? null, values });
       this.#added += 1;
     }
+  }
+
+  #readTrace(kept) {
+    this.#read("/trace", (answer) => (this.trace = spliced(traceRows(answer, this.outputs), this.trace, kept)));
   }
 
   #readHistory(kept) {

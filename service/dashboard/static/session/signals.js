@@ -1,8 +1,8 @@
 // Measured against predicted, the residual, and an input.
 
-import { extent, key, line } from "../charts/series.js";
+import { extent, key, line, lonePoints } from "../charts/series.js";
 import { h, panel } from "../dom.js";
-import { figure } from "../format.js";
+import { denoised, figure } from "../format.js";
 
 /** Chooses among signals. With only one, it is a plain label. */
 export function picker(label, names, onchange) {
@@ -14,15 +14,7 @@ export function picker(label, names, onchange) {
   );
 }
 
-/** Outputs that are measured only now and then would otherwise be lone points, which a line does not show. */
-function joined(x, y, name, style) {
-  return line(
-    x.filter((_, index) => y[index] != null),
-    y.filter((value) => value != null),
-    name,
-    style,
-  );
-}
+const drawn = ({ x, y }, name, style) => [line(x, y, name, style), ...lonePoints(x, y, name)];
 
 export function signalsPanel({ inputs, outputs }, timeline, signal) {
   const redraw = () => {
@@ -36,29 +28,35 @@ export function signalsPanel({ inputs, outputs }, timeline, signal) {
   const error = (row) => (measured(row) == null || predicted(row) == null ? null : measured(row) - predicted(row));
   const applied = (row) => row.u[input.selectedIndex];
 
-  const fit = timeline.chart("Measured and predicted output", "tall", signal, "trace", (rows, x) => {
-    const [y, yhat] = [rows.map(measured), rows.map(predicted)];
+  const fit = timeline.chart("Measured and predicted output", "tall", signal, "trace", (stretch) => {
+    const [y, yhat] = [stretch.readings(measured), stretch.series(predicted)];
+    const [readings, ...lone] = drawn(y, "measured", { width: 3 });
     return {
-      traces: [joined(x, y, "measured", { width: 3 }), line(x, yhat, "accent", { width: 1.3 })],
-      y: { range: extent(y, yhat) },
+      traces: [readings, line(yhat.x, yhat.y, "accent", { width: 1.3 }), ...lone],
+      y: { range: extent(y.y, yhat.y) },
       values: (row) => [
         ["measured", figure(measured(row), 5)],
         ["predicted", figure(predicted(row), 5)],
       ],
     };
   });
-  const residual = timeline.chart("Residual", "low", signal, "trace", (rows, x) => ({
-    traces: [joined(x, rows.map(error), "residual", { width: 1 })],
-    y: { range: extent(rows.map(error), [0]) },
-    values: (row) => [["residual", figure(error(row))]],
-  }));
-  const drive = input
-    ? timeline.chart("Input", "low", signal, "trace", (rows, x) => ({
-        traces: [joined(x, rows.map(applied), "input", { width: 1.2 })],
-        y: { range: extent(rows.map(applied)) },
-        values: (row) => [[inputs[input.selectedIndex], figure(applied(row), 5)]],
-      }))
-    : null;
+  const residual = timeline.chart("Residual", "low", signal, "trace", (stretch) => {
+    const errors = stretch.readings(error);
+    return {
+      traces: drawn(errors, "residual", { width: 1 }),
+      y: { range: extent(errors.y, [0]) },
+      values: (row) => [["residual", figure(denoised(error(row), measured(row)))]],
+    };
+  });
+  const describeInput = (stretch) => {
+    const u = stretch.readings(applied);
+    return {
+      traces: drawn(u, "input", { width: 1.2 }),
+      y: { range: extent(u.y) },
+      values: (row) => [[inputs[input.selectedIndex], figure(applied(row), 5)]],
+    };
+  };
+  const drive = input ? timeline.chart("Input", "low", signal, "trace", describeInput) : null;
 
   return panel(
     "Output",

@@ -2,18 +2,21 @@
 
 import { amendAddress } from "../address.js";
 import { Chart, readoutRow } from "../charts/chart.js";
-import { nearest } from "../charts/series.js";
-import { button, fill, h } from "../dom.js";
+import { button, fill, h, toast } from "../dom.js";
 import { axisFor } from "./axis.js";
 import { eventTitle } from "./events.js";
+import { findBreaks } from "./gaps.js";
 import { eventMarks } from "./marks.js";
+import { Stretch } from "./stretch.js";
 
 const SPANS = [null, "all"];
+const LEAST_SAMPLES_BESIDE_AN_EVENT = 100;
 
 export class Timeline {
   #charts = new Set();
   #held = null;
   #past = null;
+  #breaks = null;
 
   /** The view is {span}, where "all" is the whole life and null the recent samples, or {range}, which is paused. */
   constructor(query, recording) {
@@ -34,6 +37,7 @@ export class Timeline {
     ];
     const controls = h(".tools", h(".joined", this.spans), h(".joined.icons", steps), this.pause);
     this.element = h(".timeline", { role: "group", "aria-label": "Time range" }, this.caption, controls);
+    this.note = h("p.warning", { role: "status", hidden: true });
   }
 
   #set(view) {
@@ -60,13 +64,21 @@ export class Timeline {
     );
   }
 
-  /** Pauses with `event` in the middle. */
+  /** Pauses with `event` in the middle. The width goes by samples, since a range of time may be mostly pauses. */
   visit(event) {
     this.#held = null;
     this.refresh();
-    if (this.placeOf(event) == null) return;
-    const half = (this.range[1] - this.range[0]) / (this.view.range ? 2 : 8);
-    this.#set({ range: [this.placeOf(event) - half, this.placeOf(event) + half] });
+    const place = this.placeOf(event);
+    if (place == null) return toast("This happened before the first timestamp, so it has no place on the plots.");
+    const { trace } = this.#past;
+    const samples = Math.max(LEAST_SAMPLES_BESIDE_AN_EVENT, (trace.at(-1)?.seq - trace[0]?.seq) / 8 || 0);
+    const beside = this.placeOf({ sample: event.sample + samples, t: event.t + samples * (this.#breaks.step || 1) });
+    const half = Math.min(beside - place, this.view.range ? (this.range[1] - this.range[0]) / 2 : Infinity);
+    this.#set({ range: [place - half, place + half] });
+    const inSight = ({ top, bottom }) => top >= 0 && bottom <= innerHeight;
+    if (![...this.#charts].some((chart) => inSight(chart.element.getBoundingClientRect()))) {
+      this.element.parentElement.scrollIntoView();
+    }
   }
 
   /** Null for an event without a timestamp, on an axis of timestamps. */
@@ -77,10 +89,10 @@ export class Timeline {
   refresh() {
     const { trace, history, events, incomplete } = this.recording;
     if (this.view.range && !incomplete) this.#held ??= { trace, history, events };
-    const past = { trace, history, events, ...this.#held, view: this.view, dt: this.dt };
+    const past = { trace, history, events, ...this.#held, view: this.view, dt: this.dt, incomplete };
     if (Object.keys(past).every((part) => this.#past?.[part] === past[part])) return;
     this.#past = past;
-    this.axis = axisFor(past, this.dt);
+    [this.axis, this.#breaks] = [axisFor(past, this.dt), findBreaks(past)];
     const placed = (rows) => rows.map(this.axis.of).filter((x) => x != null);
     const [recent, whole] = [placed(past.trace), placed(past.history)];
     const to = recent.at(-1) ?? whole.at(-1) ?? 1;
@@ -98,22 +110,30 @@ export class Timeline {
       this.axis.title,
       h("span.wide-only", " · drag on a plot to zoom"),
     );
+    const missing = incomplete ? null : this.#missing(start);
+    this.note.hidden = !missing;
+    fill(this.note, missing);
     for (const chart of this.#charts) chart.redraw();
   }
 
-  /** The rows of "trace" or "history" in the range, with one more at each end, and their places. */
-  #visible(part) {
-    const rows = this.#past[part].filter((row) => this.axis.of(row) != null);
-    const places = rows.map(this.axis.of);
-    const start = Math.max(
-      0,
-      places.findLastIndex((x) => x < this.range[0]),
-    );
-    const end = places.findIndex((x) => x > this.range[1]) + 1 || rows.length;
-    return { rows: rows.slice(start, end), x: places.slice(start, end) };
+  /** Says which signals of the range are not kept, if there are any. */
+  #missing(start) {
+    const [{ trace }, { of, label }] = [this.#past, this.axis];
+    const holes = trace.flatMap((row, index) => {
+      if (index === 0) return row.seq > LEAST_SAMPLES_BESIDE_AN_EVENT ? [[start, of(row)]] : [];
+      return this.#breaks.trace[index] === "hole" ? [[of(trace[index - 1]), of(row)]] : [];
+    });
+    const hole = holes.find(([from, to]) => from < this.range[1] && to > this.range[0]);
+    if (hole) return `The signals from ${label(hole[0])} to ${label(hole[1])} are not kept.`;
+    return !trace.length && this.#past.history.length > 0 && "The signals of this time are not kept.";
   }
 
-  /** A chart of `part` on this axis. `describe(rows, x)` gives {traces, y, values(row)}, the last for the read-out. */
+  /** The rows of "trace" or "history" in a range. */
+  stretch(part, range = this.range) {
+    return new Stretch(this.#past[part], this.#breaks[part], this.axis, range);
+  }
+
+  /** A chart of `part` on this axis. `describe(stretch)` gives {traces, y, values(row)}, the last for the read-out. */
   chart(label, size, signal, part, describe) {
     const chart = new Chart(label, size, signal, {
       zoom: (...range) => this.#set({ range }),
@@ -123,22 +143,20 @@ export class Timeline {
       },
     });
     const figure = (width) => {
-      const { rows, x } = this.#visible(part);
-      const { traces, y, values } = describe(rows, x);
+      const stretch = this.stretch(part);
+      const { traces, y, values } = describe(stretch);
       const [from, to] = this.range;
       const placed = this.#past.events.map((event) => ({ event, x: this.placeOf(event) }));
       const inRange = placed.filter((mark) => mark.x != null && mark.x >= from && mark.x <= to);
       const marks = eventMarks(inRange, width / (to - from), size !== "low");
       const readout = (at, slack) => {
-        const index = nearest(x, at);
+        const point = stretch.pointAt(at, slack);
         const near = inRange.filter((mark) => Math.abs(mark.x - at) <= slack).slice(0, 3);
-        return (
-          rows.length > 0 && [
-            h(".when", this.axis.label(x[index])),
-            values(rows[index]).map((pair) => readoutRow(...pair)),
-            near.map(({ event }) => h("p", h("b", `${eventTitle(event)}: `), event.message)),
-          ]
-        );
+        return [
+          h(".when", this.axis.label(point?.x ?? at)),
+          point ? values(point.row).map((pair) => readoutRow(...pair)) : "No data here",
+          near.map(({ event }) => h("p", h("b", `${eventTitle(event)}: `), event.message)),
+        ];
       };
       return { traces, y, x: { range: [from, to], ...this.axis.ticks(this.range, width) }, ...marks, readout };
     };

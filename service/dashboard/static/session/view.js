@@ -1,10 +1,12 @@
 // One session: its verdict, plots and evidence, kept up to date from its watch socket.
 
+import { fleetLink } from "../address.js";
 import { get, now, request, sessionPath } from "../api.js";
 import { fill, h } from "../dom.js";
+import { fedNote } from "../files/sending.js";
 import { feedRecipes } from "../fleet/welcome.js";
 import { sentence } from "../format.js";
-import { every, watch } from "../live.js";
+import { every, isLive, watch } from "../live.js";
 import { isSilent, tagList } from "../verdicts.js";
 import { actions } from "./actions.js";
 import { eventsPanel } from "./events.js";
@@ -20,7 +22,8 @@ import { Timeline } from "./timeline.js";
 // Their parameters mean little one by one, so what they predict comes first.
 const BLACK_BOXES = ["auto", "neural"];
 
-const crumbs = (id, ...rest) => h(".title", h("a", { href: "#/" }, "Fleet"), h("span.muted", "/"), h("h1", id), rest);
+const crumbs = (id, ...rest) =>
+  h(".title", h("a", { href: fleetLink() }, "Fleet"), h("span.muted", "/"), h("h1", id), rest);
 
 /** Builds the page for one life of a session, and returns what takes its messages. */
 function build(root, message, query, signal, remove) {
@@ -42,7 +45,7 @@ function build(root, message, query, signal, remove) {
   );
   const behaviour = [signalsPanel(recording, timeline, signal), forecast.element];
   const parts = BLACK_BOXES.includes(model) ? [behaviour, parameters.element] : [parameters.element, behaviour];
-  const plots = h(".stack", timeline.element, parts);
+  const plots = h(".stack", timeline.element, timeline.note, parts);
   const side = h(
     "aside.stack",
     evidence.map((one) => one.element),
@@ -52,12 +55,12 @@ function build(root, message, query, signal, remove) {
   const body = h(".session", plots, side);
   root.replaceChildren(
     h(".heading", crumbs(id, h("span.tag.model", model), tagList(message.session)), tools.element),
-    h(".stack.live", top.element, waiting, body),
+    h(".stack.live", top.element, fedNote(message.session.epoch, signal), waiting, body),
   );
 
   function showAge() {
     top.update(message);
-    body.classList.toggle("stale", message.session.samples > 0 && isSilent(message.session, now()));
+    body.classList.toggle("stale", isLive() && message.session.samples > 0 && isSilent(message.session, now()));
   }
 
   function render() {
@@ -91,6 +94,7 @@ function build(root, message, query, signal, remove) {
   readSpec();
   render();
   every(1000, signal, showAge);
+  addEventListener("linkchange", showAge, { signal });
   return take;
 }
 
