@@ -1,7 +1,7 @@
 """The library's front: checks what users pass, and hands rows to the loop."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,9 +18,21 @@ from thetahat.kernels.readout.linearization import linearize
 from thetahat.kernels.readout.local_model import LocalModel
 from thetahat.kernels.readout.stepping import Stepper
 from thetahat.kernels.readout.uncertainty import ParameterSpread
-from thetahat.kernels.reports import AlertState, Diagnostics, Estimate, Event, Export, Linearization, Summary
+from thetahat.kernels.reports import (
+    AlertState,
+    Diagnostics,
+    Estimate,
+    Event,
+    Export,
+    Linearization,
+    LinearModel,
+    Summary,
+)
 from thetahat.kernels.rows import EXTRAS, LEARN, TIME
 from thetahat.kernels.spec import Spec
+
+if TYPE_CHECKING:
+    from thetahat.kernels.exports.files import Exported
 
 # Long blocks go through a buffer of this many rows, which stays in the processor's cache.
 _CHUNK = 2048
@@ -197,6 +209,12 @@ class Estimator:
     def export(self) -> Export:
         return self._engine.export()
 
+    def export_files(self, format: str, name: str = "model", *, single: bool = False) -> "Exported":
+        """The model as "c", "fmu", "mat" or "json": `.files` by name, and `.warnings`. `single` is C in float."""
+        from thetahat.kernels.exports.files import export_files
+
+        return export_files(self._engine, format, name, single)
+
     def forecast(self, u: ArrayLike) -> Forecast:
         """The outputs that the next inputs would give, from the present state, with the std of their errors."""
         return Forecast(*self._engine.forecast(_as_block(u, self.spec.inputs, "u")))
@@ -220,6 +238,14 @@ class Estimator:
         """The discrete-time linear model at these inputs and this state; by default, the present ones."""
         s = self._engine.state
         return linearize(self._local(s.signals.value[: self._inputs] if u is None else u, s.x if x is None else x))
+
+    def linear_model(
+        self, *, continuous: bool = False, u: ArrayLike | None = None, x: ArrayLike | None = None
+    ) -> LinearModel:
+        """A, B, C and D of the least order, with each input's dead time apart. `u` and `x` are as for the responses."""
+        from thetahat.kernels.exports.linear import linear_model
+
+        return linear_model(self._local(u, x), continuous)
 
     def frequency_response(
         self, hz: ArrayLike | None = None, *, u: ArrayLike | None = None, x: ArrayLike | None = None

@@ -203,8 +203,31 @@ class Linearization(BaseModel):
     y: list[float]
 
 
+class LinearModel(BaseModel):
+    """Of the least order, in deviations from the operating point. Each input is delayed before it enters B and D."""
+
+    A: list[list[float]]
+    B: list[list[float]]
+    C: list[list[float]]
+    D: list[list[float]]
+    dt: float = Field(description="The sample time, or 0 in continuous time")
+    delays: list[float] = Field(description="Each input's dead time, in seconds")
+    exact: bool = Field(description="False where no continuous model matches the samples, and this is a close one")
+    inputs: list[str]
+    outputs: list[str]
+    states: list[str]
+    operating_point: OperatingPoint
+
+
 class Export(BaseModel):
+    """The fields with a default are missing from the first release's exports, which still validate."""
+
     format: Literal[1] = 1
+    version: str = Field("0.1.0", description="Of thetahat")
+    status: Status = "learning"
+    reason: str = "the export holds no verdict"
+    parameters: dict[str, ParameterEstimate] = Field({}, description="Each one's verdict; none for a network's weights")
+    ranges: dict[str, tuple[float, float]] = Field({}, description="Of each signal, as far as it was learned from")
     spec: Spec
     samples: int
     parameter_names: list[str]

@@ -27,7 +27,7 @@ from thetahat.kernels.spec import ChainSpec, Spec
 from thetahat.kernels.state import State
 
 # A scaled state this far out has left everything that the model was made for.
-_STATE_LIMIT = 100.0
+STATE_LIMIT = 100.0
 
 
 class Feature(NamedTuple):
@@ -277,8 +277,8 @@ def integrate(s: State, step: float) -> None:
                 rescale(s.B[i], coupling, s.B[i + 1], s.groups)
     if not chain.explicit:
         for i in range(s.states):
-            if abs(x_next[i]) > _STATE_LIMIT:
-                x_next[i] = math.copysign(_STATE_LIMIT, x_next[i])
+            if abs(x_next[i]) > STATE_LIMIT:
+                x_next[i] = math.copysign(STATE_LIMIT, x_next[i])
                 rescale(A[i], 0.0, A[i], s.state_groups)
 
 

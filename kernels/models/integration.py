@@ -21,20 +21,20 @@ from thetahat.kernels.native import (
 from thetahat.kernels.state import State
 
 # In time constants of the fastest mode.
-_LONGEST_SUBSTEP = 0.5
-_MOST_SUBSTEPS = 8
-_STIFF_SUBSTEPS = 4
-_TOLERANCE = 3e-3
+LONGEST_SUBSTEP = 0.5
+MOST_SUBSTEPS = 8
+STIFF_SUBSTEPS = 4
+TOLERANCE = 3e-3
 # As shares of a sample. Substeps this short are taken whatever their error, which bounds a sample's cost.
-_SHORTEST, _SHORTEST_STIFF = 1 / 32, 1 / 256
-_NEWTON_STEPS = 16
+SHORTEST, SHORTEST_STIFF = 1 / 32, 1 / 256
+NEWTON_STEPS = 16
 _RK4_WEIGHTS = (1 / 6, 1 / 3, 1 / 3, 1 / 6)
 _RK4_NEXT = (0.5, 0.5, 1.0, 0.0)
-_GAMMA = 0.43586652150845900
-_SDIRK = (
+GAMMA = 0.43586652150845900
+SDIRK = (
     (0.0, 0.0),
-    ((1 - _GAMMA) / 2, 0.0),
-    (-(6 * _GAMMA**2 - 16 * _GAMMA + 1) / 4, (6 * _GAMMA**2 - 20 * _GAMMA + 5) / 4),
+    ((1 - GAMMA) / 2, 0.0),
+    (-(6 * GAMMA**2 - 16 * GAMMA + 1) / 4, (6 * GAMMA**2 - 20 * GAMMA + 5) / 4),
 )
 
 
@@ -87,7 +87,7 @@ def _fastest_rate(s: State) -> float:
 def _excess(s: State, i: int, error: float, travel: float) -> float:
     """State i's error over what is allowed: a share of how far it moves in this sample, or rounding."""
     start, end = s.x[i], s.x_next[i]
-    excess = abs(error) / (_TOLERANCE * max(travel, abs(end - start)) + 1e-9 * abs(start) + 1e-100)
+    excess = abs(error) / (TOLERANCE * max(travel, abs(end - start)) + 1e-9 * abs(start) + 1e-100)
     return excess if excess < 1e30 else 1e30
 
 
@@ -101,7 +101,7 @@ def _explicit_error(s: State, step: float) -> float:
         travel = step * max(abs(k[0, i]), abs(k[1, i]), abs(k[3, i]))
         error = abs(k[3, i] - s.tape.values[work.results[i]]) / 6.0
         # That misses a jump in f, which bends the stages' rates as no smooth f does.
-        error += 10.0 * _TOLERANCE * abs(k[0, i] - 2.0 * k[2, i] + k[3, i])
+        error += 10.0 * TOLERANCE * abs(k[0, i] - 2.0 * k[2, i] + k[3, i])
         worst = max(worst, _excess(s, i, step * error, travel))
     return worst
 
@@ -133,7 +133,7 @@ def _runge_kutta(s: State, step: float, evaluated: bool) -> float:
     k = work.rates
     for i in range(n):
         bend = abs(k[1, i] - k[2, i]) + abs(k[0, i] - 2.0 * k[2, i] + k[3, i])
-        if not bend <= 10.0 * _TOLERANCE * max(abs(k[0, i]), abs(k[3, i])):
+        if not bend <= 10.0 * TOLERANCE * max(abs(k[0, i]), abs(k[3, i])):
             return _explicit_error(s, step)
     return 0.0
 
@@ -173,7 +173,7 @@ def _fill_system(s: State, step: float) -> None:
 def _implicit_stage(s: State, step: float, own: int) -> bool:
     """Solve Y = base + step · f(Y) by Newton's method, into `point`, with Y's tangents in the rows from `own`."""
     work, n, base = s.integration, s.states, 3 * s.states
-    for _ in range(_NEWTON_STEPS):
+    for _ in range(NEWTON_STEPS):
         seed_states(s, work.point)
         _evaluate(s)
         for i in range(n):
@@ -203,9 +203,9 @@ def _sdirk(s: State, step: float, last_resort: bool) -> float:
             stages[base + i] = s.x_next[i]
             copy(tangents[base + i], work.tangent[i], groups)
             for earlier in range(stage):
-                stages[base + i] += _SDIRK[stage][earlier] / _GAMMA * stages[earlier * n + i]
-                add_scaled(tangents[base + i], _SDIRK[stage][earlier] / _GAMMA, tangents[earlier * n + i], groups)
-        if not (_implicit_stage(s, _GAMMA * step, stage * n) or last_resort):
+                stages[base + i] += SDIRK[stage][earlier] / GAMMA * stages[earlier * n + i]
+                add_scaled(tangents[base + i], SDIRK[stage][earlier] / GAMMA, tangents[earlier * n + i], groups)
+        if not (_implicit_stage(s, GAMMA * step, stage * n) or last_resort):
             return 1e30
         # Each stage keeps Y − base, which is γ · step · f(Y). The last stage's Y is the result.
         for i in range(n):
@@ -217,10 +217,10 @@ def _sdirk(s: State, step: float, last_resort: bool) -> float:
         # The difference from the embedded second-order result.
         work.residual[i] = stages[i] - 2.0 * stages[n + i] + stages[2 * n + i]
     # That one is not L-stable, so what is too fast to matter is filtered out of the difference.
-    _fill_system(s, _GAMMA * step)
+    _fill_system(s, GAMMA * step)
     _solve(s, base)
     for i in range(n):
-        worst = max(worst, _excess(s, i, work.residual[i], abs(stages[i]) / _GAMMA))
+        worst = max(worst, _excess(s, i, work.residual[i], abs(stages[i]) / GAMMA))
     return worst
 
 
@@ -233,21 +233,21 @@ def integrate(s: State, step: float) -> None:
         s.x_next[i] = s.x[i]
         copy(work.tangent[i], s.tape.tangents[d + i], work.groups)
     _evaluate(s)
-    needed = _fastest_rate(s) * step / _LONGEST_SUBSTEP
-    stiff, evaluated = not needed < _MOST_SUBSTEPS, True
+    needed = _fastest_rate(s) * step / LONGEST_SUBSTEP
+    stiff, evaluated = not needed < MOST_SUBSTEPS, True
     # As shares of the sample.
-    left, longest = 1.0, 1.0 / (_STIFF_SUBSTEPS if stiff else int(needed) + 1)
+    left, longest = 1.0, 1.0 / (STIFF_SUBSTEPS if stiff else int(needed) + 1)
     share = longest
     while left > 1e-9:
         for i in range(n):
             work.start_state[i] = s.x_next[i]
             copy(work.start_tangent[i], work.tangent[i], work.groups)
         share = min(share, left)
-        shortest = share <= (_SHORTEST_STIFF if stiff else _SHORTEST)
+        shortest = share <= (SHORTEST_STIFF if stiff else SHORTEST)
         error = _sdirk(s, share * step, shortest) if stiff else _runge_kutta(s, share * step, evaluated)
         evaluated = False
-        if error > 1.0 and not stiff and not _fastest_rate(s) * step < _LONGEST_SUBSTEP * _MOST_SUBSTEPS:
-            stiff, shortest, longest = True, False, 1.0 / _STIFF_SUBSTEPS
+        if error > 1.0 and not stiff and not _fastest_rate(s) * step < LONGEST_SUBSTEP * MOST_SUBSTEPS:
+            stiff, shortest, longest = True, False, 1.0 / STIFF_SUBSTEPS
         if error <= 1.0 or shortest:
             left = left - share if error < 1e30 or math.isfinite(s.x_next[0]) else 0.0
             share = min(2.0 * share, longest) if error < 0.2 else share

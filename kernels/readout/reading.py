@@ -1,6 +1,8 @@
 """Turns a state into reports."""
 
 import math
+from functools import cache
+from importlib.metadata import version
 from typing import Any, cast
 
 import numpy as np
@@ -24,6 +26,8 @@ from thetahat.kernels.reports import (
     ParameterEstimate,
     Summary,
 )
+from thetahat.kernels.rows import EXTRAS, LEARN
+from thetahat.kernels.screening.archive import archived_rows
 from thetahat.kernels.state import State
 from thetahat.kernels.state.journal import KEPT, Counters
 from thetahat.kernels.state.monitors import CROSS_ROWS
@@ -161,8 +165,24 @@ def events(assembly: Assembly, s: State, since: int) -> list[Event]:
     return found
 
 
+@cache
+def _version() -> str:
+    return version("thetahat")
+
+
+def learned_ranges(assembly: Assembly, s: State) -> dict[str, tuple[float, float]]:
+    """Each signal's range, but where the archive shows that an end of it was not learned from, the archive's end."""
+    ends = np.array([-s.signals.low, s.signals.high])
+    if s.archive.count and (rows := archived_rows(s.archive))[:, LEARN].any():
+        values = np.array([-rows[:, :-EXTRAS], rows[:, :-EXTRAS]])
+        learned = np.fmax.reduce(values[:, rows[:, LEARN] != 0], axis=1)
+        ends = np.where(np.fmax.reduce(values, axis=1) > learned, learned, ends)
+    signals = zip(assembly.spec.inputs + assembly.spec.outputs, s.signals.seen, *ends.tolist(), strict=True)
+    return {name: (-low, high) for name, seen, low, high in signals if seen}
+
+
 def export(assembly: Assembly, s: State) -> Export:
-    model, places = assembly.model, assembly.places
+    model, places, verdict = assembly.model, assembly.places, estimate(assembly, s)
     covariance = assembly.learner.covariance(s)
     if covariance is not None:
         # The learner's correlations, at the calibrated stds.
@@ -170,6 +190,11 @@ def export(assembly: Assembly, s: State) -> Export:
             scale = np.where(s.free[places] > 0, stds(assembly, s) / np.sqrt(np.diag(covariance)[places]), 0.0)
             covariance = covariance[np.ix_(places, places)] * np.outer(scale, scale)
     return Export(
+        version=_version(),
+        status=verdict.status,
+        reason=verdict.reason,
+        parameters=verdict.parameters if model.identifiable else {},
+        ranges=learned_ranges(assembly, s),
         spec=assembly.spec,
         samples=s.counts.samples,
         parameter_names=model.names,

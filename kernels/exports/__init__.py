@@ -1,0 +1,1 @@
+"""A learned model in the forms that other tools take: linear models, C, an FMU, a MAT-file."""

@@ -1,0 +1,189 @@
+/* Written by thetahat. The header says what this model is, and how to use it. */
+#include "$header"
+
+#include <math.h>
+
+typedef ${name}_real real;
+typedef ${name}_model instance;
+
+#define R(number) ((real)(number))
+#if ${NAME}_FLOAT
+#define MATH(function) function##f
+#define ROUNDING R(1e-6)
+#else
+#define MATH(function) function
+#define ROUNDING R(1e-9)
+#endif
+
+#define INPUTS ${NAME}_INPUTS
+#define OUTPUTS ${NAME}_OUTPUTS
+#define STATES ${NAME}_STATES
+#define HISTORY ${NAME}_HISTORY
+#define N ${NAME}_ROOM(STATES)
+#define EACH(index, count) for (int index = 0; index < (count); index++)
+
+const real ${name}_theta[${NAME}_PARAMETERS] = $theta;
+const char *const ${name}_parameter_names[${NAME}_PARAMETERS] = $parameter_names;
+const char *const ${name}_signal_names[INPUTS + OUTPUTS] = $signal_names;
+const real ${name}_lowest[INPUTS + OUTPUTS] = $lowest;
+const real ${name}_highest[INPUTS + OUTPUTS] = $highest;
+
+/* Of a signal that wraps around, and 0 for any other. */
+static const real periods[INPUTS + OUTPUTS] = $periods;
+static const real start_values[INPUTS + OUTPUTS] = $start_values;
+static const real start_state[N] = $start_state;
+static const real start_covariance[N][N] = $start_covariance;
+/* What each output's first reading adds to the covariance, so that the state follows it. */
+static const real first_doubt[OUTPUTS][N][N] = $first_doubt;
+static const real process_noise[N][N] = $process_noise;
+static const real measurement_noise[OUTPUTS] = $measurement_noise;
+$tables
+$helpers
+/* The model's $dynamics_are, with the derivatives by x unless `slopes` is null. */
+static void dynamics(const instance *model, const real *x, real *result, real (*slopes)[N])
+{
+    const real *theta = model->theta;
+    (void)theta, (void)x, (void)result;
+$dynamics
+}
+
+/* The same for its outputs. */
+static void observe(const instance *model, const real *x, real *result, real (*slopes)[N])
+{
+    const real *theta = model->theta;
+    (void)theta, (void)x;
+$observe
+}
+
+$advance
+static void restart(instance *model)
+{
+    EACH(i, N) {
+        model->x[i] = start_state[i];
+        EACH(j, N) model->covariance[i][j] = start_covariance[i][j];
+    }
+    EACH(j, OUTPUTS) model->anchored[j] = 0;
+    model->started = 0;
+}
+
+void ${name}_init(instance *model)
+{
+    EACH(i, ${NAME}_PARAMETERS) model->theta[i] = ${name}_theta[i];
+    EACH(i, INPUTS + OUTPUTS) {
+        model->value[i] = start_values[i];
+        model->turns[i] = 0;
+        model->seen[i] = 0;
+    }
+    model->newest = 0;
+    restart(model);
+}
+
+/* Takes in signal i without its jumps of a whole period. Returns whether it is a value at all. */
+static int take(instance *model, int i, real value)
+{
+    if (!(MATH(fabs)(value) < R(1e30))) return 0;
+    if (periods[i] > 0 && model->seen[i]) {
+        model->turns[i] = periods[i] * MATH(floor)((model->value[i] - value) / periods[i] + R(0.5));
+    }
+    model->value[i] = value + model->turns[i];
+    model->seen[i] = 1;
+    return 1;
+}
+
+/* A and C are filled unless they are null. */
+static int predict(instance *model, const real *u, const real *measured, real *y, real (*A)[N], real (*C)[N])
+{
+    real next[N], size = 0;
+    EACH(i, INPUTS) take(model, i, u[i]);
+    EACH(j, OUTPUTS) {
+        model->reading[j] = measured && take(model, INPUTS + j, measured[j]) ? model->value[INPUTS + j] : R(NAN);
+    }
+    EACH(row, model->started ? 1 : HISTORY) {
+        model->newest = (model->newest + 1) % HISTORY;
+        EACH(i, INPUTS) model->history[model->newest][i] = model->value[i];
+    }
+    if (model->started && STATES > 0) {
+        advance(model, next, A);
+        EACH(i, STATES) model->x[i] = next[i];
+    }
+    model->started = 1;
+    observe(model, model->x, y, C);
+    EACH(i, STATES) size += MATH(fabs)(model->x[i]);
+    EACH(j, OUTPUTS) size += MATH(fabs)(y[j]);
+    if (size < R(INFINITY)) return 0;
+    EACH(j, OUTPUTS) y[j] = R(NAN);
+    restart(model);
+    return 1;
+}
+
+int ${name}_simulate(instance *model, const real *u, real *y)
+{
+    const int failed = predict(model, u, 0, y, 0, 0);
+    EACH(j, OUTPUTS) y[j] -= model->turns[INPUTS + j];
+    return failed;
+}
+
+/* P = A P A' + Q */
+static void propagate(real (*P)[N], real (*A)[N])
+{
+    real product[N][N];
+    EACH(i, STATES) EACH(j, STATES) {
+        product[i][j] = 0;
+        EACH(k, STATES) product[i][j] += A[i][k] * P[k][j];
+    }
+    EACH(i, STATES) EACH(j, i + 1) {
+        real entry = process_noise[i][j];
+        EACH(k, STATES) entry += product[i][k] * A[j][k];
+        P[i][j] = P[j][i] = entry;
+    }
+}
+
+/* Puts P c' in `cross`, and returns c P c'. */
+static real project(real (*P)[N], const real *c, real *cross)
+{
+    real variance = 0;
+    EACH(i, STATES) {
+        cross[i] = 0;
+        EACH(k, STATES) cross[i] += P[i][k] * c[k];
+        variance += c[i] * cross[i];
+    }
+    return variance > 0 ? variance : 0;
+}
+
+/* Adds the correction by output j to `shift`. P is updated in Joseph's form, which holds up in float. */
+static void correct(instance *model, int j, const real *c, real error, real *shift)
+{
+    real (*P)[N] = model->covariance;
+    real cross[N], gain[N], own, variance;
+    if (!model->anchored[j]) EACH(i, STATES) EACH(k, STATES) P[i][k] += first_doubt[j][i][k];
+    own = project(P, c, cross);
+    variance = own + measurement_noise[j];
+    if (!(variance > 0)) return;
+    if (!model->anchored[j] && 2 * own > variance) error *= variance / own;
+    model->anchored[j] = 1;
+    EACH(i, STATES) {
+        gain[i] = cross[i] / variance;
+        shift[i] += gain[i] * error;
+        EACH(k, STATES) P[i][k] -= gain[i] * cross[k];
+    }
+    project(P, c, cross);
+    EACH(i, STATES) EACH(k, i + 1) {
+        P[i][k] = P[k][i] = P[i][k] + (gain[i] * measurement_noise[j] - cross[i]) * gain[k];
+    }
+}
+
+int ${name}_filter(instance *model, const real *u, const real *measured, real *y)
+{
+    real A[N][N], C[OUTPUTS][N], shift[N] = {0};
+    const int advances = model->started;
+    if (predict(model, u, measured, y, A, C)) return 1;
+    if (advances) propagate(model->covariance, A);
+    EACH(j, OUTPUTS) {
+        real error = model->reading[j] - y[j];
+        EACH(i, STATES) error -= C[j][i] * shift[i];
+        if (!isnan(error)) correct(model, j, C[j], error, shift);
+        y[j] -= model->turns[INPUTS + j];
+    }
+    EACH(i, STATES) model->x[i] += shift[i];
+    return 0;
+}

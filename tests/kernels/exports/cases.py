@@ -1,0 +1,77 @@
+"""Trained models: each kind of the conformance suite, and then each feature that changes its formulas."""
+
+from functools import cache
+
+import numpy as np
+from scipy.signal import lfilter
+
+from tests.kernels.test_conformance import CASES, U, Y, trained
+from tests.plants import Car, car_spec
+from tests.reference.integration import steps
+from thetahat.kernels import Estimator
+
+EVERY_FUNCTION = (
+    "sin(y) + cos(u)*tan(0.3*y) + asin(0.2*y)*acos(0.1*y) + atan(y) + atan2(y, 2 + v) + sinh(y) - cosh(y) + tanh(y)"
+    " + exp(y)*log(5 + y) + log10(5 + y) + sqrt(5 + y) + abs(y - 9)*sign(u) + (5 + y)^(1 + 0.1*a*y) + (y + 7) % -30"
+    " + min(y, u) + max(y, v) + curve(y) + where(u > v and not v >= 0.5 or u != u, y, -y) + (u <= v) + (u == 3)"
+)
+_LAG = {"kind": "equations", "states": {"y": "(a*u + 0.5*v - y)/b"}, "parameters": {"a": 1.5, "b": 0.7}}
+_FEATURES = {
+    "delays": _LAG | {"delays": {"u": 0.3, "v": 0.15}, "outputs": {"y": "y + 0.1*v"}},
+    "static equations": {
+        "kind": "equations",
+        "outputs": {"y": "a*u + v"},
+        "parameters": {"a": 1},
+        "delays": {"u": 0.2},
+    },
+    "every function": _LAG
+    | {
+        "states": {"y": f"(a*u + 0.5*v - y)/b + 0.02*({EVERY_FUNCTION})"},
+        "tables": {"curve": {"x": [-0.5, 0, 0.2, 0.6], "y": [1, 0, 2, -1]}},
+    },
+    "stiff": _LAG | {"states": {"y": "(w - y)/b", "w": "2000*(a*u + 0.5*v - w - 0.1*w^3)"}},
+    "friction": _LAG
+    | {
+        "states": {"y": "w", "w": "(a*u + 0.5*v - y)*9/b - 6*w - 0.5*tanh(30*w)"},
+        "initial_states": {"w": {"initial": 0.3, "std": 0.1}},
+    },
+    "bj of high order": {"kind": "bj", "nb": [2, 1], "nk": [0, 3], "nf": [2, 1], "nc": 2, "nd": 2},
+    "fir": {"kind": "arx", "na": 0, "nb": 3},
+    "deep network": {"kind": "neural", "order": 2, "hidden": [5, 3], "activation": "softplus", "input_derivatives": 1},
+    "static network": {"kind": "neural", "order": 0, "activation": "sigmoid"},
+    "static polynomial": {"kind": "polynomial", "order": 0, "input_derivatives": 1},
+    "two outputs, full": {"kind": "neural", "form": "full", "order": 2, "activation": "silu", "delay": [1, 4]},
+    "two outputs, end stops": {"kind": "neural", "order": 2, "saturation": True, "input_lags": 6, "hidden_lags": 1},
+    "two outputs, cubic": {"kind": "polynomial", "scaled": True, "degree": 3, "input_lags": 2},
+    "two outputs, regression": {"kind": "regression"},
+    "two outputs, auto": {"kind": "auto"},
+}
+# The learner makes no difference to the formulas, but `literal` does.
+KINDS = {case[0] + ", literal" * case[2]: case for case in CASES if case[1] == ("adam" if case[2] else "kalman")}
+NAMES = [*KINDS, *_FEATURES, "car", "heading"]
+
+
+def _record(name):
+    random = np.random.default_rng(0)
+    if name == "car":
+        return car_spec(), *Car(0).drive(150)
+    u = np.c_[steps(random, 1500, 5, -1, 1), steps(random, 1500, 8, -1, 1)]
+    y = np.c_[lfilter([0, 0.2], [1, -0.9], u @ [1, 0.25]), lfilter([0, 0, 0, 0, 0.3], [1, -0.7], u[:, 1])]
+    y = y[:, : 1 + name.startswith("two")] + 0.01 * random.standard_normal((1500, 1))
+    spec = {"inputs": ["u", "v"], "outputs": ["y", "z"][: y.shape[1]], "dt": 0.1}
+    if name == "heading":
+        model = {"kind": "equations", "states": {"y": "a*(u + 1)"}, "parameters": {"a": 1}}
+        heading = lfilter([0, 0.1], [1, -1], u[:, :1] + 1, axis=0) + 0.01 * random.standard_normal((1500, 1))
+        return spec | {"model": model, "periodic": {"y": 6.0}, "auxiliary": ["v"]}, u, heading % 6
+    return spec | {"model": _FEATURES[name]}, u, y.clip(-0.6, 0.7) if "stops" in name else y
+
+
+@cache
+def case(name):
+    """The estimator, and some inputs with their outputs."""
+    if name in KINDS:
+        return trained(KINDS[name]), U[:300], Y[:300]
+    spec, u, y = _record(name)
+    estimator = Estimator(spec)
+    estimator.update(u, y)
+    return estimator, u[-300:], y[-300:]
