@@ -38,6 +38,14 @@ def parameter_row(name: str, parameter: dict[str, Any]) -> list[str]:
     return [name, figure(value, digits), figure(std, 2), parameter["unit"] or "", VERDICTS[parameter["status"]], why]
 
 
+def parameter_rows(estimate: dict[str, Any]) -> list[list[str]]:
+    """The parameters, the quantities, and then the states, which have no verdict."""
+    rows = [parameter_row(*entry) for entry in (estimate["parameters"] | estimate.get("quantities", {})).items()]
+    for name, state in estimate.get("states", {}).items():
+        rows.append([*parameter_row(name, state | {"status": "trusted"})[:4], "", "a state, at the latest sample"])
+    return rows
+
+
 def verdict(estimate: dict[str, Any]) -> str:
     return f"{VERDICTS[estimate['status']].capitalize()}: {estimate['reason']}".rstrip(": ")
 

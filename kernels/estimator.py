@@ -16,6 +16,7 @@ from thetahat.kernels.readout import reading, responses
 from thetahat.kernels.readout.alerts import alert_states
 from thetahat.kernels.readout.linearization import linearize
 from thetahat.kernels.readout.local_model import LocalModel
+from thetahat.kernels.readout.quantities import quantity_values
 from thetahat.kernels.readout.stepping import Stepper
 from thetahat.kernels.readout.uncertainty import ParameterSpread
 from thetahat.kernels.reports import (
@@ -134,6 +135,18 @@ class Estimator:
     def t(self) -> float:
         """The last sample's timestamp; without timestamps, seconds from the start."""
         return self._engine.state.clock.time
+
+    @property
+    def quantity_names(self) -> list[str]:
+        """The names of the spec's `quantities`."""
+        return list(self._engine.model.quantities)
+
+    def values_and_stds(self) -> tuple[list[str], np.ndarray, np.ndarray]:
+        """The names, values and stds of the parameters and then the quantities. Cheaper than `estimate()`."""
+        s = self._engine.assessed()
+        values, stds = quantity_values(s)
+        names = [*self.parameter_names, *self.quantity_names]
+        return names, np.append(self.theta, values), np.append(reading.stds(self._engine.assembly, s), stds)
 
     @property
     def step(self) -> float:

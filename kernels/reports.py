@@ -47,6 +47,20 @@ class OperatingPoint(BaseModel):
     steady: bool = Field(description="Whether the model stays there while its inputs do")
 
 
+class QuantityEstimate(BaseModel):
+    value: Measure = Field(description="Null while its expression has no finite value")
+    std: Measure
+    unit: str | None
+    status: Status
+    reason: str
+
+
+class StateEstimate(BaseModel):
+    value: float
+    std: Measure = Field(description="It allows for the doubt about the parameters. Null until the state is measured")
+    unit: str | None
+
+
 class Derived(BaseModel):
     """What the coefficients of a linear model amount to."""
 
@@ -62,6 +76,8 @@ class Estimate(BaseModel):
     status: Status = Field(description="The verdict on the model as a whole")
     reason: str
     derived: Derived | None = None
+    quantities: dict[str, QuantityEstimate] = {}
+    states: dict[str, StateEstimate] = Field({}, description="The states and disturbances of `equations`, as of now")
 
 
 class WeakDirection(BaseModel):

@@ -9,6 +9,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, model_validator
 
+from thetahat.kernels.optional import expand
+from thetahat.kernels.table_files import with_points
+
 Name = Annotated[str, Field(min_length=1, max_length=200)]
 Text = Annotated[str, Field(min_length=1, max_length=10_000)]
 Number = Annotated[FiniteFloat, Field(gt=-1e30, lt=1e30)]
@@ -19,6 +22,7 @@ Order = Annotated[int, Field(ge=0, le=64)]
 Delay = Annotated[int, Field(ge=0, le=1000)]
 Rate = Annotated[float, Field(ge=0, lt=1)]
 KeepStable = Annotated[bool, Field(description="Hold a neural or polynomial model stable wherever it operates")]
+Unit = Annotated[str, Field(max_length=200)]
 Normalization = Literal["unit", "filtered", "cumulative", "none"]
 
 
@@ -49,7 +53,7 @@ class Parameter(Section):
     max: Number | None = None
     drift: NotNegative | None = Field(None, description="Its random walk, as a std per √second. Default: estimated")
     fixed: bool = False
-    unit: Annotated[str, Field(max_length=200)] | None = None
+    unit: Unit | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -66,11 +70,36 @@ class Parameter(Section):
 class InitialState(Section):
     initial: Number = 0.0
     std: Positive | None = None
+    unit: Unit | None = None
+
+
+class Disturbance(Section):
+    std: Positive | None = Field(None, description="Its usual size. Default: estimated")
+    time: Positive | None = Field(None, description="Seconds in which it forgets its value. Default: estimated")
+    unit: Unit | None = None
+
+
+class Quantity(Section):
+    value: Text = Field(description="An expression of the parameters and constants")
+    unit: Unit | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _text_is_value(cls, given: Any) -> Any:
+        return {"value": given} if isinstance(given, str) else given
 
 
 class LookupTable(Section):
     x: list[Number] = Field(min_length=2, max_length=10_000)
     y: list[Number] = Field(min_length=2, max_length=10_000)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_file(cls, given: Any) -> Any:
+        """A server must open no file that a request names."""
+        if isinstance(given, dict) and "file" in given:
+            raise ValueError("only a spec that is read from a file (--spec, Spec.from_file) can name one; give x and y")
+        return given
 
     @model_validator(mode="after")
     def _check_points(self) -> Self:
@@ -127,6 +156,8 @@ class EquationsSpec(Section):
     tables: dict[Name, LookupTable] = Field({}, max_length=32)
     delays: dict[Name, NotNegative] = Field({}, description="Seconds by which an input acts late")
     initial_states: dict[Name, InitialState] = {}
+    disturbances: dict[Name, Disturbance] = Field({}, max_length=16, description="Signals that nothing measures")
+    quantities: dict[Name, Quantity] = Field({}, max_length=64, description="Judged and reported like parameters")
 
 
 class RegressionSpec(Section):
@@ -215,8 +246,12 @@ class RlsSpec(Section):
 class KalmanSpec(Section):
     kind: Literal["kalman"] = "kalman"
     drift: NotNegative | None = Field(None, description="Each parameter's random walk per √second, in units of its std")
-    measurement_noise: Positive | list[Positive] | None = Field(None, description="Std of each output's noise")
-    process_noise: NotNegative | list[NotNegative] | None = Field(None, description="Std per √second, for each state")
+    measurement_noise: Positive | list[Positive] | dict[Name, Positive] | None = Field(
+        None, description="Std of each output's noise. One that a table leaves out is estimated"
+    )
+    process_noise: NotNegative | list[NotNegative] | dict[Name, NotNegative] | None = Field(
+        None, description="Std per √second, for each state. One that a table leaves out is estimated"
+    )
     noise_ratio: NotNegative | None = Field(None, description="A network's process noise over its measurement noise")
     noise_floor: NotNegative = Field(0.0, description="The least noise that it assumes, as a share of the output's std")
     fading: float = Field(0.0, ge=0, le=20, description="Sample i of k weighs (i/k) ** fading")
@@ -267,9 +302,10 @@ class Spec(Section):
     @model_validator(mode="before")
     @classmethod
     def _fill_kinds(cls, given: Any) -> Any:
-        """Resolve the defaults now, so that a stored spec never depends on later ones."""
+        """Resolve the defaults and the optional parts now, so that a stored spec never depends on later ones."""
         if not isinstance(given, dict):
             return given
+        given = expand(given)
         model: Any = {} if given.get("model") is None else given["model"]
         learner: Any = {} if given.get("learner") is None else given["learner"]
         if isinstance(model, dict):
@@ -309,7 +345,7 @@ class Spec(Section):
 
 
 def read_fields(path: Path) -> dict[str, Any]:
-    """A spec's file as a plain table, not yet checked."""
+    """A spec's file as a plain table, not yet checked, with the points of the tables whose files it names."""
     parse = json.loads if path.suffix.lower() == ".json" else tomllib.loads
     try:
         fields = parse(path.read_text(encoding="utf-8-sig"))
@@ -317,4 +353,4 @@ def read_fields(path: Path) -> dict[str, Any]:
         raise ValueError(f"{path} is not a spec in TOML or JSON: {error}") from None
     if not isinstance(fields, dict):
         raise ValueError(f"{path} is not a spec: it should hold one JSON object.")
-    return fields
+    return with_points(fields, path.parent)

@@ -18,6 +18,8 @@ def feed(
     inputs: options.Inputs = None,
     outputs: options.Outputs = None,
     learn_when: options.LearnWhen = None,
+    settings: options.Settings = None,
+    without: options.Without = None,
     speed: Annotated[float, Option(min=0, metavar="X", help="Replay at X times real time; 0 is flat out.")] = 0,
     follow: Annotated[bool, Option("--follow", help="Keep reading a file that is still being written.")] = False,
     spool: Annotated[
@@ -44,8 +46,9 @@ def feed(
     from thetahat.clients.reading.request import Request
     from thetahat.clients.reading.source import ReadOptions
 
-    request = Request(inputs or (), outputs or (), spec, model, learn_when, dt, stale)
+    request = Request(inputs or (), outputs or (), spec, model, learn_when, dt, stale, settings or (), without or ())
     reading = ReadOptions(time, time_unit, dates, decimal, encoding, dbc, follow, ignore or ())
+    request = request.for_files([source], reading)
     with Client(url) as client:
         with stop_on_signal() as stop, terminal.progress_bar("Feeding") as progress:
             destination = Destination(client, request, terminal.notice, progress, stop, int(spool_limit * 1e6))

@@ -13,6 +13,8 @@ def fit(
     inputs: options.Inputs = None,
     outputs: options.Outputs = None,
     learn_when: options.LearnWhen = None,
+    settings: options.Settings = None,
+    without: options.Without = None,
     test: Annotated[list[str] | None, Option(metavar="FILE", help="Score the model on this file.")] = None,
     holdout: Annotated[
         float, Option(min=0, max=0.95, metavar="SHARE", help="Score it on the last share, such as 0.3.")
@@ -43,8 +45,11 @@ def fit(
 
     for target in filter(None, (report, save)):
         _check_target(target, [Path(name) for name in (*files, *(test or ()), spec, dbc) if name])
-    setup = Request(inputs or (), outputs or (), spec, model, learn_when, dt, stale).resolve()
+    request = Request(inputs or (), outputs or (), spec, model, learn_when, dt, stale, settings or (), without or ())
     reading = ReadOptions(time, time_unit, dates, decimal, encoding, dbc, ignore=ignore or ())
+    setup = request.for_files(files, reading).resolve()
+    if setup.remark:
+        terminal.notice(setup.remark)
     with terminal.progress_bar("Fitting") as progress:
         fitting = Fitting(setup, reading, passes, test or (), holdout, warm_up, bool(report), progress, terminal.notice)
         outcome = fitting.run(files)

@@ -23,6 +23,14 @@ Model = Annotated[
     str | None,
     Option("--model", metavar="KIND", help="Without a spec: auto (the default), regression, arx, oe, neural…"),
 ]
+Settings = Annotated[
+    list[str] | None,
+    Option("--set", metavar="NAME=VALUE", help="A constant, a first guess or a table's file. Repeat for more."),
+]
+Without = Annotated[
+    list[str] | None,
+    Option("--without", metavar="SIGNAL", help="Leave out an optional signal of the spec. Repeat for more."),
+]
 LearnWhen = Annotated[str | None, Option("--learn-when", metavar="EXPRESSION", help="Learn only while this holds.")]
 Dt = Annotated[float | None, Option("--dt", metavar="SECONDS", help="The time between samples.")]
 Stale = Annotated[

@@ -62,7 +62,7 @@ def estimate_view(estimate: dict[str, Any], fit: dict[str, Any], counts: dict[st
     parts: list[RenderableType] = [
         text(wording.verdict(estimate), "bold " + STYLES[wording.VERDICTS[estimate["status"]]])
     ]
-    rows = [wording.parameter_row(*entry) for entry in estimate["parameters"].items()]
+    rows = wording.parameter_rows(estimate)
     weights = sum(bool(re.fullmatch(r"\w+\[[\d,]+\]", row[0])) for row in rows)
     if every or (len(rows) <= SHOWN_PARAMETERS and 2 * weights <= len(rows)):
         parts += ["", table(wording.PARAMETER_HEADINGS, rows, numbers=(1, 2)), ""]

@@ -32,6 +32,8 @@ def feed(
     if session is None:
         raise ValueError("say which session to feed: --session ID.")
     setup = destination.setup(session, live=True)
+    if setup.remark:
+        destination.notice(setup.remark)
     account = Account(source=location, read=0, used=0, skipped={}, unreadable={}, clock=None)
     with blamed_on(location), suppress(Stopped):
         if is_can_bus(location, reading):

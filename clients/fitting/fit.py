@@ -106,6 +106,7 @@ class Outcome:
             body |= verdict | {
                 "derived": None,
                 "parameters": {name: p | verdict for name, p in body["parameters"].items()},
+                "quantities": {name: q | verdict for name, q in body["quantities"].items()},
             }
         body["files"] = [account.model_dump(mode="json") for account in self.accounts]
         if self.validation:

@@ -17,7 +17,7 @@ MAX_PARAMETERS = 24
 
 class Snapshot(NamedTuple):
     sample: int
-    #: The value and the std of each parameter.
+    #: The value and the std of each parameter, quantity and unmeasured state.
     parameters: dict[str, tuple[float, float]]
 
 
@@ -51,10 +51,12 @@ class LearningCurves:
             table = np.column_stack([samples, measured, predicted, measured - predicted])
             parts.append(thinned(table[np.isfinite(measured)], self._width))
         shown = len(estimator.parameter_names) <= MAX_PARAMETERS
-        values = zip(estimator.theta.tolist(), estimator.std.tolist(), strict=True)
-        self.snapshots.append(
-            Snapshot(estimator.samples, dict(zip(estimator.parameter_names, values, strict=True)) if shown else {})
-        )
+        names, values, stds = estimator.values_and_stds()
+        pairs = zip(values.tolist(), stds.tolist(), strict=True)
+        self.snapshots.append(Snapshot(estimator.samples, dict(zip(names, pairs, strict=True)) if shown else {}))
+        for name, state in estimator.estimate().states.items() if shown else ():
+            if name not in estimator.spec.outputs:
+                self.snapshots[-1].parameters[name] = (state.value, np.nan if state.std is None else state.std)
         if len(self.snapshots) > SNAPSHOTS:
             self.snapshots, self.stride = self.snapshots[::2], 2 * self.stride
             self._parts = [[thinned(np.concatenate(parts), self._width)] for parts in self._parts]

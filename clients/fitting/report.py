@@ -39,7 +39,7 @@ def report(outcome: Outcome) -> str:
 def _sections(outcome: Outcome) -> Iterator[str]:
     body, spec = outcome.body(), outcome.estimator.spec
     yield f'<p class="verdict {body["status"]}">{escape(wording.verdict(body))}</p><h2>Parameters</h2>'
-    yield _table(wording.PARAMETER_HEADINGS, [wording.parameter_row(*entry) for entry in body["parameters"].items()])
+    yield _table(wording.PARAMETER_HEADINGS, wording.parameter_rows(body))
     weak = [direction["message"] for direction in body["excitation"]["weak_directions"]]
     for line in wording.derived_lines(body) + wording.fit_lines(body["fit"], body["counts"]) + weak:
         yield f"<p>{escape(line)}</p>"
@@ -54,7 +54,7 @@ def _sections(outcome: Outcome) -> Iterator[str]:
             ).T
             yield _plot(name, [_line(x, y, "measured", MEASURED), _line(x, run, "free run", MODEL)])
     if outcome.curves:
-        yield from _learning(outcome.curves, spec.outputs, body["parameters"])
+        yield from _learning(outcome.curves, spec.outputs, body["parameters"] | body["quantities"] | body["states"])
     if events := outcome.estimator.events():
         yield "<h2>Events</h2>" + _table(("sample", "what happened"), [[f"{e.sample:,}", e.message] for e in events])
     yield "<h2>Data</h2>"

@@ -3,14 +3,24 @@
 import re
 import tomllib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from thetahat.clients.reading import names
 from thetahat.clients.reading.alignment.aligner import Needs
 from thetahat.clients.reading.binding import Channels, identifier, is_name, rename
-from thetahat.clients.reading.source import Signal
+from thetahat.clients.reading.formats import blamed_on, open_source
+from thetahat.clients.reading.source import ReadOptions, Signal
+from thetahat.clients.reading.tailoring import (
+    Given,
+    check_optional,
+    choose_signals,
+    possible_signals,
+    remark,
+    with_settings,
+)
+from thetahat.kernels.optional import options_of
 from thetahat.kernels.spec import Spec, read_fields
 
 _NAMED = re.compile(r"\s*([^\W\d][\w .]*?)\s*=(?!=)\s*(.+)", re.DOTALL)
@@ -22,6 +32,8 @@ class Setup(NamedTuple):
     needs: Needs
     #: The signal or expression for each of the spec's names that has an option.
     given: dict[str, str]
+    #: Which of the spec's optional signals are in use, in words.
+    remark: str = ""
 
     @property
     def formulas(self) -> dict[str, str]:
@@ -40,6 +52,20 @@ class Request:
     learn_when: str | None = None
     dt: float | None = None
     stale: float | None = None
+    #: NAME=VALUE, for the spec's constants, first guesses, tables and switches.
+    settings: Sequence[str] = ()
+    #: Optional signals to leave out.
+    without: Sequence[str] = ()
+    #: The source's signals, where they are known.
+    offered: Sequence[Signal] | None = None
+
+    def for_files(self, locations: Sequence[str], reading: ReadOptions) -> "Request":
+        """Looks for the spec's optional signals in files that can be read twice."""
+        if not (self.spec and "optional" in _read_spec(self.spec) and all(Path(name).is_file() for name in locations)):
+            return self
+        with blamed_on(locations[0]):
+            source = open_source(locations[0], replace(reading, follow=False))
+            return replace(self, offered=source.signals(lambda _: False))
 
     def resolve(self, existing: Spec | None = None) -> Setup:
         """`existing` is the spec of a session that is there already. It stands in for one that is not given."""
@@ -53,26 +79,46 @@ class Request:
             fields = {"model": {"kind": self.model or "auto"}}
         if self.dt is not None:
             fields["dt"] = self.dt
+        optional = [name for name, option in options_of(fields).items() if option.role]
+        check_optional(optional, self.without)
+        found = self._choose_signals(fields, existing) if optional else {}
+        fields = with_settings(fields, self.settings)
         for role, options in (("inputs", self.inputs), ("outputs", self.outputs)):
             fields.setdefault(role, [_split(option)[0] or option.strip() for option in options])
         if not fields["outputs"]:
             raise ValueError("say which signal to predict: --output COLUMN. `thetahat inspect` lists the signals.")
         spec = Spec.model_validate(fields)
 
-        given = _assign("output", spec.outputs, self.outputs, ())
+        given = _assign("output", spec.outputs, [*found.get("output", ()), *self.outputs], ())
         spec, extra = _with_condition_signals(spec)
-        given |= _assign("input", spec.inputs, self.inputs, spec.auxiliary)
+        given |= _assign("input", spec.inputs, [*found.get("input", ()), *self.inputs], spec.auxiliary)
         inputs, outputs = ({name: given.get(name, name) for name in role} for role in (spec.inputs, spec.outputs))
         inputs = {name: extra.get(name, name) if text == name else text for name, text in inputs.items()}
         texts = {name: f"`{text}`" if is_name(text) else f"({text})" for name, text in (inputs | outputs).items()}
         condition = self.learn_when and rename(self.learn_when, texts.get)
         channels = Channels(list(inputs.values()), list(outputs.values()), condition)
-        return Setup(spec, channels, self._needs(spec), given)
+        return Setup(spec, channels, self._needs(spec), given, remark(optional, spec, given))
+
+    def _choose_signals(self, fields: dict[str, Any], existing: Spec | None) -> dict[str, list[str]]:
+        """Lists the optional signals that are in use. Returns an option for each one that was found in the source."""
+        found = {}
+        for role, options in (("input", self.inputs), ("output", self.outputs)):
+            possible = [Signal(name) for name in possible_signals(fields, role)]
+            fits = [(name, names.matches(name or text, possible)) for name, text in map(_split, options)]
+            named = {signals[0].name for _, signals in fits if len(signals) == 1}
+            given = Given(named, sum(not name and len(signals) != 1 for name, signals in fits))
+            chosen, columns = choose_signals(fields, role, given, self.offered, self.without)
+            if existing:
+                # A session keeps the signals that it was made with.
+                chosen = [name for name in getattr(existing, f"{role}s") if Signal(name) in possible]
+            fields[f"{role}s"] = chosen
+            found[role] = [f"{name}={column}" for name, column in columns.items() if name in chosen]
+        return found
 
     def _needs(self, spec: Spec) -> Needs:
         model = spec.model.model_dump()
         if model["kind"] == "equations":
-            static = not model["states"] and not model["delays"]
+            static = not (model["states"] or model["delays"] or model["disturbances"])
             return Needs(static, False, spec.dt, self.stale, seconds=not static)
         static = model["kind"] == "regression" or (model.get("order") == 0 and not model.get("input_derivatives"))
         return Needs(static, not static, spec.dt, self.stale)

@@ -14,7 +14,7 @@ from thetahat.kernels.spec import Spec
 from thetahat.kernels.state import State
 
 # These say where a model starts, and not what it is.
-_GUESSES = {"parameters", "initial", "initial_states", "seed"}
+_GUESSES = {"parameters", "initial", "initial_states", "seed", "quantities"}
 # Their parameters' names keep their meaning when the model is edited.
 _EDITABLE = ("equations", "regression")
 
@@ -46,11 +46,13 @@ def _dimensions(own: Assembly, donor: Assembly) -> dict[str, np.ndarray]:
     states = _pairs(own.model.state_names, donor.model.state_names)
     channels = states if own.model.needs_seconds else np.tile(np.arange(own.model.channels), (2, 1))
     wide: np.ndarray = np.c_[parameters, channels + np.array([[padded(own.model.size)], [padded(donor.model.size)]])]
+    formulas = ([each.value for each in model.quantities.values()] for model in (own.model, donor.model))
     return {
         **dict.fromkeys(("d", "judged"), parameters),
         **dict.fromkeys(("wide", "gram", "solved"), wide),
         "states": states,
         "channels": channels,
+        "quantities": _pairs(*formulas),
         "signals": _pairs(own.spec.inputs + own.spec.outputs, donor.spec.inputs + donor.spec.outputs),
         "model_inputs": _pairs(own.model.inputs, donor.model.inputs),
     }

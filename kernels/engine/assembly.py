@@ -30,7 +30,7 @@ _SEGMENT = 256
 _NETWORK_WEIGHT_LIMIT = 1e3
 _COMMON_PARTS = {
     *("signals", "clock", "admission", "sensors", "history", "tape", "noise", "observer", "guards", "review"),
-    *("counts", "events", "fit", "change", "verdicts", "alerts", "residuals"),
+    *("counts", "events", "fit", "change", "verdicts", "quantities", "alerts", "residuals"),
 }
 
 
@@ -94,7 +94,6 @@ class Assembly:
         self.apply_parameters(s)
         if self.learner.part not in without:
             self.learner.configure(s)
-        s.noise.warms_up &= not s.noise.given
         if self.estimates_drift:
             s.drift.active, s.drift.estimated = True, s.free
             s.drift.estimated[[i for i, parameter in model.described.items() if parameter.drift is not None]] = 0
@@ -134,6 +133,7 @@ class Assembly:
             "solved": gram * model.identifiable,
             "solved_rows": padded(gram) * model.identifiable,
             "alerts": len(spec.alerts),
+            "quantities": len(model.quantities),
             "instructions": len(self.tape.code),
             "registers": len(self.tape.values),
             "table_points": len(self.tape.points),

@@ -48,7 +48,7 @@ _OTHER_KIND = -1
 def _run_plain_regression(s: State, rows: Matrix, out: Matrix, first: int, end: int) -> int:
     kind = (s.model == models.REGRESSION) & (s.learner == learners.RLS) & (s.outputs == 1) & (s.states == 0)
     usual = s.live & s.rls.may_defer & s.linear & s.verdicts.active & s.gram.active & s.change.active
-    unusual = s.literal | s.black_box | s.gram.with_target | s.noise.given | _has_extras(s)
+    unusual = s.literal | s.black_box | s.gram.with_target | (s.noise.given[0] != 0) | _has_extras(s)
     return _run_rows(s, rows, out, first, end, False) if kind & usual & (not unusual) else _OTHER_KIND
 
 

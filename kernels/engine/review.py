@@ -16,6 +16,7 @@ from thetahat.kernels.monitors.change import detect_change
 from thetahat.kernels.monitors.drift import allow_for_reopening, follow_drift, restart_drift
 from thetahat.kernels.monitors.excitation import add_queue, roll_buckets
 from thetahat.kernels.monitors.fit import age_fit, clear_fit, judge_fit
+from thetahat.kernels.monitors.quantities import judge_quantities
 from thetahat.kernels.monitors.verdicts import Reason, clear_verdicts, judge_parameters, track_movement
 from thetahat.kernels.native import copy, in_python, inline, kernel, rare
 from thetahat.kernels.screening.signals import fade_glitches, has_widened
@@ -84,6 +85,7 @@ def assess(s: State) -> None:
         add_queue(s)
     judge_fit(s)
     judge_parameters(s)
+    judge_quantities(s)
 
 
 @kernel

@@ -64,7 +64,9 @@ def _set_level(s: State, j: int, level: float) -> None:
 def average_level(s: State, j: int, square: float) -> None:
     """One of the first samples. Exact zeros come from a plant at rest, and say nothing of the noise."""
     noise = s.noise
-    if square > 0.0:
+    if noise.given[j]:
+        noise.evidence[j] += 1.0
+    elif square > 0.0:
         noise.evidence[j] += 1.0
         before = noise.level[j] * (noise.evidence[j] > 1.0)
         _set_level(s, j, before + (square - before) / noise.evidence[j])
@@ -74,7 +76,7 @@ def average_level(s: State, j: int, square: float) -> None:
 def adapt_level(s: State, j: int, nis: float, share: float) -> None:
     """`share` is the part of the error's variance that is noise, not doubt about θ."""
     noise = s.noise
-    if noise.given:
+    if noise.given[j]:
         noise.evidence[j] += share
     elif noise.evidence[j] < FIRST_SAMPLES:
         average_level(s, j, nis * noise.level[j])
@@ -123,7 +125,7 @@ def reopen_noise(s: State, j: int, level: float) -> None:
     """Start again from this level, and adapt as fast as at first."""
     noise = s.noise
     noise.evidence[j], noise.ratio_evidence = min(noise.evidence[j], FIRST_SAMPLES), 0.0
-    if not noise.given and math.isfinite(level):
+    if not noise.given[j] and math.isfinite(level):
         _set_level(s, j, level)
 
 
@@ -150,14 +152,30 @@ def configure_noise(noise: Noise, channels: int, warms_up: bool) -> None:
 
 
 def give_levels(noise: Noise, variances: np.ndarray) -> None:
-    noise.given, noise.level[:] = True, variances
+    """NaN for a level that is to be estimated."""
+    noise.given[:] = given = ~np.isnan(variances)
+    noise.level[given] = variances[given]
+    noise.warms_up &= not given.all()
+
+
+def give_intensities(noise: Noise, variances: np.ndarray) -> None:
+    """For the first states, per second. NaN for one that is to be estimated."""
+    given = np.flatnonzero(~np.isnan(variances))
+    noise.intensity[given] = variances[given]
+    # Only the channels of `equations` are each one state's own.
+    channels = noise.adaptive == 1 if len(given) == len(noise.intensity) else given
+    noise.ratio[channels] = noise.adaptive[channels] = 0
+
+
+def give_stationary(s: State, state: int, variance: float) -> None:
+    s.noise.stationary[state] = s.observer.start_variance[state] = variance
+    s.noise.ratio[state] = s.noise.adaptive[state] = 0
 
 
 def guess_levels(noise: Noise, variances: np.ndarray) -> None:
     """In place of the first samples' mean."""
     noise.evidence[:] = FIRST_SAMPLES
-    if not noise.given:
-        noise.level = variances
+    noise.level = np.where(noise.given, noise.level, variances)
 
 
 def aim_channel(noise: Noise, channel: int, direction: np.ndarray, owner: int = 0) -> None:

@@ -161,7 +161,7 @@ def propagate_covariance(s: State, step: float, periods: float) -> float:
             _add_noise(s, (c + 1) * n, c, ratio_slope(s, c) * level)
     trace = 0.0
     for i in range(n):
-        observer.covariance[i, i] += noise.intensity[i] * step
+        observer.covariance[i, i] += noise.intensity[i] * step + noise.stationary[i] * (1.0 - s.A[i, i] * s.A[i, i])
         trace += observer.covariance[i, i]
         observer.cross[i] = 0.0
         for j in range(n):

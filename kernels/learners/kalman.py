@@ -12,7 +12,7 @@ from typing import cast
 
 import numpy as np
 
-from thetahat.kernels.filter.noise import give_levels, set_ratio, start_ratios
+from thetahat.kernels.filter.noise import give_intensities, give_levels, set_ratio
 from thetahat.kernels.learners.base import Learner
 from thetahat.kernels.native import (
     LANES,
@@ -29,7 +29,7 @@ from thetahat.kernels.native import (
 from thetahat.kernels.native.blocks import copy_symmetric
 from thetahat.kernels.native.lanes import totals
 from thetahat.kernels.native.vectors import add_outer
-from thetahat.kernels.spec import KalmanSpec
+from thetahat.kernels.spec import KalmanSpec, unknown_name
 from thetahat.kernels.state import State
 from thetahat.kernels.state.learners import Kalman
 
@@ -39,10 +39,15 @@ _RATIO_STD = 0.3
 _CURVATURE, _SAMPLED_CURVATURE = 0.25, 0.03
 
 
-def _for_each(given: float | list[float], count: int, key: str, what: str) -> np.ndarray:
-    if isinstance(given, list) and len(given) != count:
-        raise ValueError(f"{key} needs one number, or one for each of the {count} {what}; got {len(given)}")
-    return np.broadcast_to(given, count)
+def _variances(given: float | list[float] | dict[str, float], names: list[str], key: str, what: str) -> np.ndarray:
+    """NaN for a name that a table leaves out."""
+    if isinstance(given, dict):
+        if unknown := [name for name in given if name not in names]:
+            raise ValueError(f"{key}: {unknown_name(unknown[0], names, what)}")
+        given = [given.get(name, math.nan) for name in names]
+    if isinstance(given, list) and len(given) != len(names):
+        raise ValueError(f"{key} needs one number, or one for each of the {len(names)} {what}s; got {len(given)}")
+    return np.broadcast_to(given, len(names)) ** 2
 
 
 class KalmanLearner(Learner):
@@ -66,15 +71,17 @@ class KalmanLearner(Learner):
         if spec.noise_ratio is not None:
             noise.adaptive[:], s.residuals.active = 0, True
         if spec.measurement_noise is not None:
-            give_levels(noise, _for_each(spec.measurement_noise, s.outputs, "measurement_noise", "outputs") ** 2)
+            give_levels(noise, _variances(spec.measurement_noise, self.spec.outputs, "measurement_noise", "output"))
         if spec.process_noise is not None:
-            if self.model.filters and np.any(spec.process_noise):
+            states = [name for name in self.model.state_names if name not in self.model.disturbances]
+            variances = _variances(spec.process_noise, states, "process_noise", "state")
+            if np.isnan(variances).any() and not self.model.needs_seconds:
+                raise ValueError(f"process_noise: outside `equations`, a table must name every state: {states}")
+            if self.model.filters and variances.any():
                 raise ValueError(
                     f"{self.spec.model.kind} has its own noise model; for a moving θ, give `drift` instead"
                 )
-            noise.intensity[:] = _for_each(spec.process_noise, s.states, "process_noise", "states") ** 2
-            start_ratios(noise, noise.adaptive == 1, 0.0)
-            noise.adaptive[:] = 0
+            give_intensities(noise, variances)
         noise.joint = s.identifiable and s.observer.active and bool(noise.adaptive.any())
         kalman.groups = s.observer.groups if noise.joint else s.groups
 

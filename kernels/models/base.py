@@ -8,7 +8,7 @@ import numpy as np
 from thetahat.kernels.expressions.compiler import Tape
 from thetahat.kernels.reports import Derived
 from thetahat.kernels.rows import EXTRAS
-from thetahat.kernels.spec import Parameter, Spec, unknown_name
+from thetahat.kernels.spec import Disturbance, Parameter, Quantity, Spec, unknown_name
 from thetahat.kernels.state import State
 
 
@@ -35,6 +35,8 @@ class Model:
         self.memory = 0  # samples that it needs before its predictions are right
         self.sizes: dict[str, int] = {}
         self.described: dict[int, Parameter] = {}
+        self.disturbances: dict[str, Disturbance] = {}  # the last of the states
+        self.quantities: dict[str, Quantity] = {}
 
     @property
     def names(self) -> list[str]:

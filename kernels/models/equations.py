@@ -5,14 +5,18 @@ The tape's first registers are Î¸, x and u. A tangent has a column for each of Î
 
 import math
 from collections import Counter
+from itertools import chain
 from typing import cast
 
 import numpy as np
 
 from thetahat.kernels.expressions.compiler import Program, Tape
 from thetahat.kernels.expressions.evaluation import Operation, execute
+from thetahat.kernels.filter.noise import give_stationary
 from thetahat.kernels.models.base import Model
+from thetahat.kernels.models.disturbances import with_disturbances
 from thetahat.kernels.models.integration import integrate, seed_states
+from thetahat.kernels.models.quantities import QuantityPrograms
 from thetahat.kernels.native import inline, kernel
 from thetahat.kernels.screening.admission import hold_back
 from thetahat.kernels.screening.history import delayed, lagged
@@ -26,9 +30,10 @@ _FASTEST_RATE, _FEWEST_LAGS = 1000, 2000
 
 def _check_names(spec: Spec, model: EquationsSpec) -> None:
     tables = (spec.inputs, model.parameters, model.states, model.constants, model.terms, model.tables)
-    name, uses = Counter(name for table in tables for name in table).most_common(1)[0]
+    name, uses = Counter(chain(*tables, model.disturbances, model.quantities)).most_common(1)[0]
     if uses > 1:
-        raise ValueError(f"{name!r} is defined twice among the inputs, parameters, states, constants, terms and tables")
+        kinds = "inputs, parameters, states, constants, terms, tables, disturbances and quantities"
+        raise ValueError(f"{name!r} is defined twice among the {kinds}")
     for key, known in (("outputs", spec.outputs), ("delays", spec.model_inputs), ("initial_states", model.states)):
         for name in getattr(model, key):
             if name not in known:
@@ -46,8 +51,9 @@ class EquationsModel(Model):
 
     def __init__(self, spec: Spec, tape: Tape) -> None:
         super().__init__(spec, tape)
-        self.equations = model = cast(EquationsSpec, spec.model)
-        _check_names(spec, model)
+        _check_names(spec, cast(EquationsSpec, spec.model))
+        self.equations = model = with_disturbances(cast(EquationsSpec, spec.model), spec.dt)
+        self.disturbances, self.quantities = model.disturbances, model.quantities
         self.size, self.state_names = len(model.parameters), list(model.states)
         self.channels, self.needs_seconds = len(model.states), bool(model.states or any(model.delays.values()))
         variables = {name: tape.register() for name in (*model.parameters, *model.states, *self.inputs)}
@@ -65,6 +71,7 @@ class EquationsModel(Model):
             for name in spec.outputs
         ]
         self.divisors = self._divisors(tape)
+        self.quantity_programs = QuantityPrograms(model, tape, variables, tables)
         self.longest_delay = longest = max(model.delays.values(), default=0.0)
         if longest and spec.dt:
             # Twice the need, for samples that come faster than dt.
@@ -111,6 +118,10 @@ class EquationsModel(Model):
             i = self.state_names.index(name)
             s.x[i] = s.guards.x_start[i] = start.initial
             s.observer.start_variance[i] = (start.std or 0.0) ** 2
+        for name, disturbance in self.disturbances.items():
+            if disturbance.std:
+                give_stationary(s, self.state_names.index(name), disturbance.std**2)
+        self.quantity_programs.configure(s)
         s.direct = not all(d <= register < d + s.states for register in self.reading_results)
         if not s.direct:
             s.C[np.arange(s.outputs), np.array(self.reading_results) - d] = 1.0

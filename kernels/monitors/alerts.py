@@ -1,4 +1,4 @@
-"""Alerts: conditions on trusted parameters, on the fit, and on the feed.
+"""Alerts: conditions on trusted parameters and quantities, on the fit, and on the feed.
 
 A condition is known while all that it reads can be believed. While it is not, a raised alert stays raised. An estimator
 has no clock of its own, so it has to be told how long its feed has been silent.
@@ -27,16 +27,17 @@ class Condition:
 
     def __init__(self, name: str, alert: Alert, model: Model, tape: Tape) -> None:
         self.hold = alert.hold
-        self.silent = alert.when.strip() == SILENT and SILENT not in model.names
+        names = [*model.names, *model.quantities] if model.identifiable else []
+        self.silent = alert.when.strip() == SILENT and SILENT not in names
         if self.silent and alert.hold < 1:
             raise ValueError(f"alerts.{name}: `silent` needs a `hold` of at least 1, the seconds without a sample")
-        self.program = Program(tape, dict.fromkeys([*(model.names if model.identifiable else ()), MISFIT]))
+        self.program = Program(tape, dict.fromkeys([*names, MISFIT]))
         try:
             self.result = self.program.add("false" if self.silent else alert.when, f"alerts.{name}")
         except ValueError as error:
             hint = ". Alerts on parameters need a model whose parameters mean something; a network's weights do not"
             raise ValueError(f"{error}{'' if model.identifiable else hint}") from None
-        self.misfit = -1 if MISFIT in model.names else self.program.used.get(MISFIT, -1)
+        self.misfit = -1 if MISFIT in names else self.program.used.get(MISFIT, -1)
 
 
 def configure_alerts(s: State, conditions: Sequence[Condition], model: Model) -> None:
@@ -47,12 +48,13 @@ def configure_alerts(s: State, conditions: Sequence[Condition], model: Model) ->
         alerts.hold[a], alerts.silent[a], alerts.misfit[a] = condition.hold, condition.silent, condition.misfit
         alerts.programs[a] = program.start, program.stop, condition.result
         alerts.registers[a, model.places] = [program.used.get(name, -1) for name in model.names]
+        alerts.quantities[a] = [program.used.get(name, -1) for name in model.quantities]
 
 
 @kernel
-def is_trusted(s: State, i: int) -> bool:
+def is_trusted(s: State, reason: int) -> bool:
     """The verdicts are those of the last window, unless learning has started again since."""
-    return s.review.windows > 0 and Reason.PRECISE <= s.verdicts.reasons[i] <= Reason.FIXED
+    return s.review.windows > 0 and Reason.PRECISE <= reason <= Reason.FIXED
 
 
 @kernel
@@ -77,7 +79,11 @@ def check_alerts(s: State, seconds: float) -> None:
         for i in range(s.parameters):
             if alerts.registers[a, i] >= 0:
                 s.tape.values[alerts.registers[a, i]] = s.theta[i]
-                known &= is_trusted(s, i)
+                known &= is_trusted(s, s.verdicts.reasons[i])
+        for q in range(s.quantities.count):
+            if alerts.quantities[a, q] >= 0:
+                s.tape.values[alerts.quantities[a, q]] = s.quantities.value[q]
+                known &= is_trusted(s, s.quantities.reasons[q])
         if alerts.misfit[a] >= 0:
             s.tape.values[alerts.misfit[a]] = misfit(s)
             known &= misfit(s) >= 0
@@ -92,8 +98,13 @@ def check_alerts(s: State, seconds: float) -> None:
 
 
 def untrusted(s: State, a: int) -> list[int]:
-    """The places of the parameters that keep an alert from being known."""
-    return [i for i in np.flatnonzero(s.alerts.registers[a] >= 0).tolist() if not in_python(is_trusted)(s, i)]
+    """The places of the parameters, and behind them of the quantities, that keep an alert from being known."""
+    read, reasons = np.r_[s.alerts.registers[a], s.alerts.quantities[a]] >= 0, all_reasons(s)
+    return [i for i in np.flatnonzero(read).tolist() if not in_python(is_trusted)(s, reasons[i])]
+
+
+def all_reasons(s: State) -> list[int]:
+    return [*s.verdicts.reasons.tolist(), *s.quantities.reasons.tolist()]
 
 
 def awaits_fit(s: State, a: int) -> bool:

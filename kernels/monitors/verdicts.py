@@ -29,9 +29,9 @@ from thetahat.kernels.state import State
 from thetahat.kernels.state.monitors import Verdicts
 
 # Each pair is a threshold to enter a status and one to leave it, so that a status does not flicker.
-_TRUSTED = (0.1, 0.15)  # std, over the parameter's size
-_WEAK = (0.35, 0.25)  # std from the recent samples alone, over its size
-_FADED = (1e-3, 3e-3)  # recent information, over the best there has been
+TRUSTED = (0.1, 0.15)  # std, over the parameter's size
+WEAK = (0.35, 0.25)  # std from the recent samples alone, over its size
+FADED = (1e-3, 3e-3)  # recent information, over the best there has been
 _PINNED = (4.0, 1.0)  # pull past a bound, in stds
 STILL = (0.1, 0.15)  # a signal's recent range, over its whole range
 _UNKNOWN_NOISE = 1.15
@@ -92,11 +92,11 @@ def _is_weak(s: State, i: int, size: float, was: bool) -> tuple[bool, bool]:
     information = gram.diagonal[i] * max(independence - gram.turned, 0.0)
     if independence < 30.0 * RIDGE:
         return True, True
-    weak = usual_variance(s, output_of(s, i)) > information * (_WEAK[int(was)] * size) ** 2
+    weak = usual_variance(s, output_of(s, i)) > information * (WEAK[int(was)] * size) ** 2
     if verdicts.evidence < BUCKET_SAMPLES:
         return weak, independence < 1e-3
     verdicts.best[i] = max(verdicts.best[i], information / rows)
-    return weak or information / rows < _FADED[int(was)] * verdicts.best[i], True
+    return weak or information / rows < FADED[int(was)] * verdicts.best[i], True
 
 
 @kernel
@@ -122,7 +122,7 @@ def _judge_one(s: State, i: int, enough: bool, poor: bool, motion: float) -> Rea
             return Reason.UNEXCITED
     if poor:
         return Reason.POOR_FIT
-    limit = _TRUSTED[int(Reason.ONLY_SMALL <= was <= Reason.SMALL)]
+    limit = TRUSTED[int(Reason.ONLY_SMALL <= was <= Reason.SMALL)]
     if weak or not std < limit * size:
         return Reason.TOO_WIDE
     return Reason.PRECISE if std < limit * abs(theta) else Reason.SMALL

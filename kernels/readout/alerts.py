@@ -1,7 +1,7 @@
 """Whether each alert is raised, clear or unknown, and why."""
 
 from thetahat.kernels.engine.assembly import Assembly
-from thetahat.kernels.monitors.alerts import awaits_fit, untrusted
+from thetahat.kernels.monitors.alerts import all_reasons, awaits_fit, untrusted
 from thetahat.kernels.monitors.verdicts import Reason
 from thetahat.kernels.readout.wording import PARAMETER_REASONS
 from thetahat.kernels.reports import AlertState
@@ -10,8 +10,9 @@ from thetahat.kernels.state import State
 
 def _doubt(assembly: Assembly, s: State, a: int) -> str | None:
     if places := untrusted(s, a):
-        name = assembly.model.names[assembly.places.tolist().index(places[0])]
-        reason = s.verdicts.reasons[places[0]] if s.review.windows else Reason.TOO_FEW
+        names = dict(zip(assembly.places.tolist(), assembly.model.names, strict=True))
+        name = (names | dict(enumerate(assembly.model.quantities, s.parameters)))[places[0]]
+        reason = Reason(all_reasons(s)[places[0]]) if s.review.windows else Reason.TOO_FEW
         return f"{name} is not trusted: {PARAMETER_REASONS[reason]}"
     return "too few samples have been seen to judge the fit" if awaits_fit(s, a) else None
 

@@ -13,6 +13,7 @@ from thetahat.kernels.learners.symmetry import asymmetry
 from thetahat.kernels.monitors.verdicts import Reason
 from thetahat.kernels.readout.convergence import convergence
 from thetahat.kernels.readout.directions import excitation, weak_directions
+from thetahat.kernels.readout.quantities import quantities, states
 from thetahat.kernels.readout.wording import EVENTS, MODEL_REASONS, PARAMETER_REASONS, status_of
 from thetahat.kernels.reports import (
     Counts,
@@ -66,6 +67,8 @@ def estimate(assembly: Assembly, s: State) -> Estimate:
         status=status_of(overall),
         reason=reason,
         derived=model.derived(s, step_seconds(assembly, s)),
+        quantities=quantities(assembly, s),
+        states=states(assembly, s),
     )
 
 

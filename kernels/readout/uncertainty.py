@@ -38,10 +38,11 @@ def channel_covariances(s: State) -> np.ndarray:
     return directions[:, :, None] * directions[:, None, :]
 
 
-def noise_covariances(s: State, step: float) -> tuple[np.ndarray, np.ndarray]:
-    """Q, for a step of so many seconds, and the diagonal of R."""
+def noise_covariances(s: State, step: float, A: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Q, for a step of so many seconds that has this A, and the diagonal of R."""
     if not s.observer.active:
         return np.zeros((s.states, s.states)), s.noise.level.copy()
     periods = step / (s.period or s.clock.usual) if s.stretches else 1.0
     process = np.tensordot(s.noise.ratio * periods, channel_covariances(s), 1) + np.diag(s.noise.intensity * step)
+    process += np.diag(s.noise.stationary * (1 - A.diagonal()[: s.states] ** 2))
     return process, s.noise.measured * s.noise.level

@@ -51,7 +51,7 @@ def unknown_share(local: LocalModel, omega: np.ndarray) -> np.ndarray:
     if not (local.states or local.lags.any()) or not (stretches := _learned_stretches(s)):
         return np.zeros((len(omega), local.outputs, len(local.u)))
     omega = np.maximum(omega, lowest_frequency(s))
-    process, measured = noise_covariances(s, local.dt)
+    process, measured = noise_covariances(s, local.dt, local.A)
     reach = local.observed @ local.from_states(omega)
     noise = np.sum(reach @ process * reach.conj(), axis=2).real + measured
     signal = np.abs(local.transfer(omega)) ** 2 * s.counts.learned * _octave_energies(stretches, omega)[:, None]

@@ -23,7 +23,7 @@ from thetahat.kernels.state.models import (
     Stops,
     Transfer,
 )
-from thetahat.kernels.state.monitors import Alerts, Change, Drift, FitSums, Gram, Verdicts
+from thetahat.kernels.state.monitors import Alerts, Change, Drift, FitSums, Gram, Quantities, Verdicts
 from thetahat.kernels.state.screening import Admission, Archive, Clock, InputHistory, Signals
 
 
@@ -100,6 +100,7 @@ class State(Root):
     gram: Gram = part(Gram, "monitors.excitation")
     change: Change = part(Change, "monitors.change")
     verdicts: Verdicts = part(Verdicts, "monitors.verdicts")
+    quantities: Quantities = part(Quantities, "monitors.quantities")
     alerts: Alerts = part(Alerts, "monitors.alerts")
     contraction: Contraction = part(Contraction, "learners.contraction")
     symmetry: Symmetry = part(Symmetry, "learners.symmetry")

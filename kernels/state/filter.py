@@ -5,12 +5,13 @@ from thetahat.kernels.native import Block, Indices, Matrix, Table, Vector, scrat
 
 class Noise(Block):
     measured: float = setting()  # 1, or 0 for a model whose only noise is its innovation
-    given: bool = setting()
+    given: Indices = setting("outputs")  # its level is the user's
     warms_up: bool = setting()  # the learner weighs a prior against the noise, and so must know it first
     joint: bool = setting()  # the learner estimates the ratios along with θ
     channels: int = setting()
     adaptive: Indices = setting("channels")
     intensity: Vector = setting("states")  # variance per second, where the user gave it
+    stationary: Vector = setting("states")  # the long-run variance of a disturbance, where the user gave it
     direction: Matrix = stored("channels", "states")
     owner: Indices = stored("channels")
     ratio: Vector = stored("channels")

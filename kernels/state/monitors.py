@@ -13,6 +13,7 @@ class Alerts(Block):
     count: int = setting()
     programs: Table = setting("alerts", 3)  # start, stop, result
     registers: Table = setting("alerts", "d")  # −1 for a parameter that the condition does not read
+    quantities: Table = setting("alerts", "quantities")  # the same for each quantity
     misfit: Indices = setting("alerts")  # its register, or −1
     silent: Indices = setting("alerts")
     hold: Vector = setting("alerts")
@@ -113,6 +114,18 @@ class FitSums(Block):
     origin: Vector = stored("model_inputs")
     # For each output: Σu, Σu², then Σεu at each lag, with u taken from the origin.
     cross: Matrix = stored("cross_rows", "model_inputs")
+
+
+class Quantities(Block):
+    count: int = setting()
+    start: int = setting()  # of their stretch of the tape
+    stop: int = setting()
+    results: Indices = setting("quantities")
+    reads: Table = setting("quantities", "d")  # 1 for a parameter that it is made of
+    value: Vector = stored("quantities")
+    reasons: Indices = stored("quantities")
+    best: Vector = stored("quantities")  # the most information that a sample has carried
+    std: Vector = scratch("quantities")
 
 
 class Verdicts(Block):

@@ -221,11 +221,8 @@ class Session:
             self.checkpoint("automatic", state)
 
     def _add_to_history(self) -> None:
-        estimator = self.estimator
         when = self.last_seen or self.created
-        self.history.add(
-            self.learned, when, self._last_t, list(estimator.parameter_names), estimator.theta, estimator.std
-        )
+        self.history.add(self.learned, when, self._last_t, *self.estimator.values_and_stds())
 
     def checkpoint(self, reason: str, state: bytes | None = None) -> Checkpoint:
         checkpoint, dropped = self.checkpoints.add(self.learned, time.time(), reason)

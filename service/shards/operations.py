@@ -38,6 +38,11 @@ FRESH_LISTINGS = 1001
 class _Parameters(Struct):
     samples: int
     parameters: dict[str, Raw]
+    quantities: dict[str, Raw] = {}
+
+
+def _has_named(estimator: "kernels.Estimator", name: str) -> bool:
+    return name in estimator.parameter_names or name in estimator.quantity_names
 
 
 @contextlib.contextmanager
@@ -275,7 +280,7 @@ class Operations:
         return [len(matching), page]
 
     async def parameter(self, name: str, prefix: str, tags: list[str]) -> list[tuple[str, bytes]]:
-        """Returns (id, JSON) for each session that has a parameter of that name."""
+        """Returns (id, JSON) for each session that has a parameter or a quantity of that name."""
         matching = self._matching(prefix, tags)
         all_loaded = all(listing.id in self._catalog.loaded for listing in matching)
         stored = {} if all_loaded else await self._shard.store.scan(PARAMETERS)
@@ -285,13 +290,13 @@ class Operations:
             with contextlib.suppress(ServiceError, msgspec.DecodeError):
                 if loaded is None and listing.id in stored and listing.id not in self._catalog.tails:
                     text = stored[listing.id]
-                elif loaded is not None and not loaded.in_thread and name not in loaded.estimator.parameter_names:
+                elif loaded is not None and not loaded.in_thread and not _has_named(loaded.estimator, name):
                     continue
                 else:
                     text = await self.report(listing.id, "estimate")
                 estimate = msgspec.json.decode(text, type=_Parameters)
-                if name in estimate.parameters:
+                if entry := estimate.parameters.get(name) or estimate.quantities.get(name):
                     about = {"id": listing.id, "tags": listing.tags, "samples": estimate.samples}
-                    found.append((listing.id, encode(about | msgspec.json.decode(estimate.parameters[name]))))
+                    found.append((listing.id, encode(about | msgspec.json.decode(entry))))
             await pacer.breathe()
         return found

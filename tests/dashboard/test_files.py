@@ -109,7 +109,7 @@ def test_a_refusal_names_a_field_of_the_dialog_and_no_flag(visit, client, car, t
 
     sources = "".join(path.read_text() for path in Path(thetahat.clients.reading.__file__).parent.rglob("*.py"))
     # These belong to options that an upload does not have, so their messages cannot come.
-    unreachable = {"--follow", "--spec", "--model", "--input", "--output"}
+    unreachable = {"--follow", "--spec", "--model", "--input", "--output", "--set", "--without"}
     flags = " ".join(set(re.findall(r"--[a-z][a-z-]+", sources)) - unreachable) + " --output speed=SPEED/3.6."
     reworded = page.evaluate("async (text) => (await import('./dashboard/files/options.js')).withoutFlags(text)", flags)
     assert "--" not in reworded

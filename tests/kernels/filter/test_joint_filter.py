@@ -61,7 +61,7 @@ def twin_of(s):
         **noise,
         evidence=s.noise.evidence.copy(),
         ratio_evidence=s.noise.ratio_evidence,
-        adapts_level=not s.noise.given,
+        adapts_level=not s.noise.given.any(),
     )
 
 
