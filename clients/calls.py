@@ -26,6 +26,11 @@ def _plain(value: Any) -> Any:
     raise TypeError(f"A {type(value).__name__} cannot be sent as JSON")
 
 
+def _numbers(**given: Any) -> dict[str, Any]:
+    """For a query, which takes lists but not arrays."""
+    return {key: values.tolist() if hasattr(values, "tolist") else values for key, values in given.items()}
+
+
 def session_path(session: str, tail: str = "") -> str:
     return f"/v1/sessions/{check_session_id(session)}{tail}"
 
@@ -120,8 +125,27 @@ class Calls(ABC, Generic[Answer]):
     def events(self, session: str, since: int = 0) -> Answer:
         return self._call("GET", session_path(session, "/events"), since=since)
 
-    def export(self, session: str) -> Answer:
-        return self._call("GET", session_path(session, "/export"))
+    def export(self, session: str, format: str | None = None, *, single: bool = False) -> Answer:
+        """The model with its verdicts; or the bytes of "c" (a ZIP; `single` for float), "fmu", "mat" or "estimator"."""
+        return self._call("GET", session_path(session, "/export"), format=format, float=single or None)
+
+    def response(
+        self,
+        session: str,
+        hz: Any = None,
+        seconds: float | None = None,
+        *,
+        u: Any = None,
+        x: Any = None,
+        points: int | None = None,
+    ) -> Answer:
+        """Frequency and step responses with their stds, near the inputs `u` and the state `x`."""
+        query = _numbers(hz=hz, u=u, x=x)
+        return self._call("GET", session_path(session, "/response"), seconds=seconds, points=points, **query)
+
+    def linear_model(self, session: str, *, continuous: bool = False, u: Any = None, x: Any = None) -> Answer:
+        """A, B, C and D of the least order, with each input's dead time apart."""
+        return self._call("GET", session_path(session, "/linear-model"), continuous=continuous, **_numbers(u=u, x=x))
 
     def linearize(self, session: str, u: Any = None, x: Any = None) -> Answer:
         return self._call("POST", session_path(session, "/linearization"), {"u": u, "x": x})

@@ -1,5 +1,6 @@
 """The FastAPI application around a node."""
 
+import asyncio
 from importlib.metadata import version
 from typing import Any
 
@@ -9,7 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect, HTTPConnection
 
-from thetahat.service.api import estimates, health, schemas, sessions, sockets
+from thetahat.service.api import estimates, exports, health, schemas, sessions, sockets
 from thetahat.service.api.access import HostAndOrigin, error_response
 from thetahat.service.dashboard import assets, logs, uploads
 from thetahat.service.errors import ServiceError
@@ -62,7 +63,8 @@ def create_app(node: Node, keyring: Keyring) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.node, app.state.keyring, app.state.summaries = node, keyring, sockets.Summaries(node)
-    for module in (estimates, sessions, sockets, health, logs, assets):
+    app.state.export_turns = asyncio.Semaphore(exports.AT_ONCE)
+    for module in (estimates, exports, sessions, sockets, health, logs, assets):
         app.include_router(module.router)
     uploads.remove_leftovers()
     for kind in REFUSALS:

@@ -10,6 +10,7 @@ CURSOR_DEPTH = 16
 FLEET_PARTS = 100_000
 FORECAST_ROWS = 100_000
 PAGE_SESSIONS = 10_000
+RESPONSE_VALUES = 250_000
 SESSION_ID = r"[A-Za-z0-9][A-Za-z0-9_.:-]{0,127}"
 
 # Past any of these a feed is not read from until the server has caught up.

@@ -18,6 +18,7 @@ COMMANDS = (
     "inspect",
     "init",
     "fit",
+    "export",
     "feed",
     "sessions",
     "theta",

@@ -44,7 +44,7 @@ def fit(
     from thetahat.clients.reading.source import ReadOptions
 
     for target in filter(None, (report, save)):
-        _check_target(target, [Path(name) for name in (*files, *(test or ()), spec, dbc) if name])
+        check_target(target, [Path(name) for name in (*files, *(test or ()), spec, dbc) if name])
     request = Request(inputs or (), outputs or (), spec, model, learn_when, dt, stale, settings or (), without or ())
     reading = ReadOptions(time, time_unit, dates, decimal, encoding, dbc, ignore=ignore or ())
     setup = request.for_files(files, reading).resolve()
@@ -77,7 +77,7 @@ def fit(
         terminal.show("", heading, terminal.table(wording.HORIZON_HEADINGS, wording.horizon_rows(body["test"]), (1, 2)))
 
 
-def _check_target(target: Path, sources: list[Path]) -> None:
+def check_target(target: Path, sources: list[Path]) -> None:
     """Before the work rather than after it."""
     if not target.parent.is_dir() or target.is_dir():
         raise ValueError(f"{target} cannot be written: give a file's name in a folder that exists.")

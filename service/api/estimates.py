@@ -74,12 +74,6 @@ async def forecast(request: Request, id: SessionId) -> Response:
     return await answer(request, "forecast", id, body=await read_body(request))
 
 
-@router.get("/sessions/{id}/export", response_model=reports.Export)
-async def export(request: Request, id: SessionId) -> Response:
-    """The model with its state and covariance."""
-    return await answer(request, "export", id)
-
-
 @router.post(
     "/sessions/{id}/linearization",
     response_model=reports.Linearization,

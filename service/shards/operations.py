@@ -62,7 +62,7 @@ def _has_tags(listing: Listing, tags: list[str]) -> bool:
 
 #: Those that do no harm if they were broken off at an unknown point, and are made again.
 REPEATABLE = {"create", "describe", "download", "listings", "parameter", "checkpoints"}
-REPEATABLE |= {"report", "events", "trace", "history", "forecast", "export", "linearize"}
+REPEATABLE |= {"report", "events", "trace", "history", "forecast", "export", "saved", "linearize"}
 
 
 class Operations:
@@ -208,6 +208,9 @@ class Operations:
 
     async def export(self, session: str) -> bytes:
         return await self._compute(session, lambda loaded: loaded.estimator.export().model_dump_json().encode())
+
+    async def saved(self, session: str) -> bytes:
+        return await self._compute(session, lambda loaded: loaded.estimator.to_bytes())
 
     async def linearize(self, session: str, body: bytes) -> bytes:
         point = decode(body or b"{}", requests.OperatingPoint, "bad_request")

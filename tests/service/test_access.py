@@ -35,6 +35,8 @@ NEEDS = {
         "GET /v1/sessions/{id}/diagnostics",
         "GET /v1/sessions/{id}/events",
         "GET /v1/sessions/{id}/export",
+        "GET /v1/sessions/{id}/response",
+        "GET /v1/sessions/{id}/linear-model",
         "GET /v1/sessions/{id}/history",
         "GET /v1/sessions/{id}/snapshot",
         "GET /v1/sessions/{id}/theta",

@@ -204,3 +204,10 @@ def test_a_mistake_is_one_line_and_a_failure(log, tmp_path, arguments, message):
     result = run_apart("fit", *arguments, cwd=tmp_path)
     assert (result.returncode, result.stdout, result.stderr.count("\n")) == (1, "", 1)
     assert message in result.stderr
+
+
+def test_a_report_shows_a_networks_responses_and_not_its_weights(log, tmp_path):
+    run("fit", log(lag()), "--input", "u", "--output", "y", "--model", "neural", "--report", tmp_path / "fit.html")
+    page = (tmp_path / "fit.html").read_text(encoding="utf-8")
+    assert all(words in page for words in ("u → y: after a step", "u → y: gain", "u → y: phase", "dead time (s)"))
+    assert "W1[0,0]" not in page
