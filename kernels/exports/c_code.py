@@ -44,7 +44,8 @@ def opening_state(engine: Recursion) -> State:
 
 
 def _filter(s: State, step: float) -> dict[str, str]:
-    process, measured = noise_covariances(s, step)
+    # The C adds a disturbance's noise itself, since that depends on A.
+    process, measured = noise_covariances(s, step, np.eye(s.states))
     # A state whose start the user has described is not doubted further.
     doubted = np.array([c >= s.states or not s.observer.start_variance[c] for c in range(s.noise.channels)], bool)
     owned = (s.noise.owner == np.arange(s.outputs)[:, None]) & doubted
@@ -53,6 +54,7 @@ def _filter(s: State, step: float) -> dict[str, str]:
         "start_covariance": initializer(s.observer.covariance[: s.states]),
         "first_doubt": initializer(np.tensordot(_FIRST_DOUBT * owned, channel_covariances(s), 1)),
         "process_noise": initializer(process),
+        "stationary": initializer(s.noise.stationary),
         "measurement_noise": initializer(measured),
     }
 

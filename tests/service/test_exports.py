@@ -53,7 +53,7 @@ def test_a_model_that_is_not_trusted_comes_with_a_warning_and_none_at_all_is_ref
     assert "NOT TRUSTED" in http.get("/v1/sessions/new/export?format=mat").headers["thetahat-warning"]
     client.create("empty", {"inputs": ["u"], "outputs": ["y"]})
     for tail in ("empty/response", "empty/export?format=c", "new/response?hz=nan", "new/response?u=1&u=2"):
-        assert http.get(f"/v1/sessions/{tail}").status_code == 400
+        assert http.get(f"/v1/sessions/{tail}").status_code == 422
     client.create("wide", {"inputs": [f"u{i}" for i in range(300)], "outputs": ["y"], "model": {"kind": "regression"}})
     with pytest.raises(ServiceError, match="fewer `points`"):
         client.response("wide")

@@ -36,6 +36,8 @@ static const real start_covariance[N][N] = $start_covariance;
 /* What each output's first reading adds to the covariance, so that the state follows it. */
 static const real first_doubt[OUTPUTS][N][N] = $first_doubt;
 static const real process_noise[N][N] = $process_noise;
+/* The long-run variance of a disturbance, which its own noise keeps up. */
+static const real stationary[N] = $stationary;
 static const real measurement_noise[OUTPUTS] = $measurement_noise;
 $tables
 $helpers
@@ -132,7 +134,7 @@ static void propagate(real (*P)[N], real (*A)[N])
         EACH(k, STATES) product[i][j] += A[i][k] * P[k][j];
     }
     EACH(i, STATES) EACH(j, i + 1) {
-        real entry = process_noise[i][j];
+        real entry = process_noise[i][j] + (i == j ? stationary[i] * (1 - A[i][i] * A[i][i]) : 0);
         EACH(k, STATES) entry += product[i][k] * A[j][k];
         P[i][j] = P[j][i] = entry;
     }

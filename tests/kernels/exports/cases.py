@@ -29,6 +29,11 @@ _FEATURES = {
         "states": {"y": f"(a*u + 0.5*v - y)/b + 0.02*({EVERY_FUNCTION})"},
         "tables": {"curve": {"x": [-0.5, 0, 0.2, 0.6], "y": [1, 0, 2, -1]}},
     },
+    "disturbances": _LAG
+    | {
+        "states": {"y": "(a*(u + load) + 0.5*v + bias - y)/b"},
+        "disturbances": {"load": {"std": 0.1}, "bias": {"time": 5}},
+    },
     "stiff": _LAG | {"states": {"y": "(w - y)/b", "w": "2000*(a*u + 0.5*v - w - 0.1*w^3)"}},
     "friction": _LAG
     | {
