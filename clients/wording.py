@@ -65,7 +65,7 @@ def derived_lines(estimate: dict[str, Any]) -> list[str]:
         return []
     lines = [f"gain from {name}: {figure(gain, 4)}" for name, gain in derived["gain"].items()]
     constants = ", ".join(map(figure, derived["time_constants"]))
-    return lines + ([f"time constants in s: {constants}"] if constants else [])
+    return lines + ([f"time constants in {derived.get('time_unit', 's')}: {constants}"] if constants else [])
 
 
 def horizon_rows(scores: dict[str, Any]) -> list[list[str]]:

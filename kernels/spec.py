@@ -292,6 +292,9 @@ class Spec(Section):
     hold_off: NotNegative = Field(0.0, description="Seconds to wait after `learn_when` turns true")
     auxiliary: list[Name] = Field([], description="Inputs that serve only `learn_when`")
     periodic: dict[Name, Positive] = Field({}, description="Signals that wrap around, each with its period")
+    units: dict[Name, Annotated[str, Field(max_length=40, pattern=r"^[^`]*$")]] = Field(
+        {}, description="The units that the model needs its signals in. Files in other units are converted"
+    )
     tags: dict[Name, Annotated[str, Field(max_length=200)]] = Field({}, max_length=64)
     alerts: dict[Name, Alert] = Field({}, max_length=32)
     literal: bool = False
@@ -323,8 +326,8 @@ class Spec(Section):
         if len(set(signals)) < len(signals):
             twice = next(name for name in signals if signals.count(name) > 1)
             raise ValueError(f"{twice!r} is named twice among the inputs and outputs")
-        for key, names, known in (("auxiliary", self.auxiliary, self.inputs), ("periodic", self.periodic, signals)):
-            for name in names:
+        for key, known in (("auxiliary", self.inputs), ("periodic", signals), ("units", signals)):
+            for name in getattr(self, key):
                 if name not in known:
                     raise ValueError(f"{key}: {unknown_name(name, known, 'signal')}")
         return self

@@ -47,8 +47,8 @@ def publisher(port):
     client.loop_start()
     wait_until(client.is_connected)
 
-    def publish(messages, retain=False):
-        for receipt in [client.publish(topic, payload, qos=1, retain=retain) for topic, payload in messages]:
+    def publish(messages, retain=False, qos=1):
+        for receipt in [client.publish(topic, payload, qos=qos, retain=retain) for topic, payload in messages]:
             receipt.wait_for_publish(60)
 
     try:

@@ -8,22 +8,24 @@ import threading
 import time
 import webbrowser
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
 from rich.console import Group
 
-from thetahat.clients import Client, wording
+from thetahat.clients import Client, ServiceError, Stream, wording
 from thetahat.clients.cli import terminal
 from thetahat.clients.cli.interruption import stop_on_signal
 from thetahat.clients.demo import car
 from thetahat.clients.demo.fleet import STORY_SECONDS, Vehicle, demo_fleet
+from thetahat.clients.feeds.destination import is_being_fed
 
 #: Simulated seconds to a real one. A short demo runs faster, so that its story is told.
 SPEED, TOP_SPEED = 40, 200
 TICK_SECONDS = 0.1
 SERVER_WAIT_SECONDS = 300
+PARTING_SECONDS = 60
 
 
 def demonstrate(seconds: float | None, url: str | None, browser: bool) -> None:
@@ -32,9 +34,7 @@ def demonstrate(seconds: float | None, url: str | None, browser: bool) -> None:
         client = stack.enter_context(Client(url))
         _wait_for(client)
         fleet = demo_fleet()
-        streams = [
-            stack.enter_context(client.stream(vehicle.session, vehicle.spec, estimate_every=0)) for vehicle in fleet
-        ]
+        streams = {vehicle.session: _stream(client, vehicle) for vehicle in fleet}
         if browser and sys.stdin.isatty() and sys.stdout.isatty() and _has_display():
             threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()
 
@@ -46,14 +46,40 @@ def demonstrate(seconds: float | None, url: str | None, browser: bool) -> None:
                 elapsed = min(time.monotonic() - start, math.inf if seconds is None else seconds)
                 if due := min(int(elapsed * speed) - driven, TOP_SPEED):
                     driven += due
-                    for vehicle, stream in zip(fleet, streams, strict=True):
-                        t, force, measured = np.concatenate([vehicle.next_second() for _ in range(due)], axis=1)
-                        stream.send(force[:, None], measured[:, None], t=t)
-                if over:
-                    for stream in streams:
-                        stream.flush()
+                    for vehicle in fleet:
+                        _drive(client, vehicle, streams, due)
                 if over or view.due:
-                    view.show(_frame(client, fleet, url, speed))
+                    _show(view, client, fleet, streams if over else {}, speed)
+        for stream in streams.values():
+            with suppress(ServiceError, TimeoutError):
+                stream.close(0)
+
+
+def _stream(client: Client, vehicle: Vehicle) -> Stream:
+    return client.stream(vehicle.session, vehicle.spec, estimate_every=0)
+
+
+def _drive(client: Client, vehicle: Vehicle, streams: dict[str, Stream], seconds: int) -> None:
+    """A car whose session was deleted, or taken over by an upload, gets it back as soon as it is free."""
+    t, force, measured = np.concatenate([vehicle.next_second() for _ in range(seconds)], axis=1)
+    try:
+        if vehicle.session not in streams and not is_being_fed(client, vehicle.session):
+            streams[vehicle.session] = _stream(client, vehicle)
+        if vehicle.session in streams:
+            streams[vehicle.session].send(force[:, None], measured[:, None], t=t)
+    except ServiceError:
+        if stream := streams.pop(vehicle.session, None):
+            with suppress(ServiceError, TimeoutError):
+                stream.close(0)
+
+
+def _show(view: terminal.View, client: Client, fleet: list[Vehicle], ending: dict[str, Stream], speed: float) -> None:
+    try:
+        for stream in ending.values():
+            stream.flush(PARTING_SECONDS)
+        view.show(_frame(client, fleet, client.url, speed))
+    except (ServiceError, TimeoutError) as error:
+        view.show(terminal.text(f"{error}. The cars drive on.", "bold red"))
 
 
 @contextmanager

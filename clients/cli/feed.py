@@ -1,13 +1,13 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Exit, Option
 
 from thetahat.clients.cli import options
 
 
 def feed(
-    source: Annotated[str, Argument(metavar="SOURCE", help="A file, - for standard input, can://… or mqtt://…")],
+    sources: options.Sources,
     session: Annotated[
         str | None,
         Option(metavar="ID", help="Created if it is new. With a wildcard topic: a prefix, or a pattern with {}."),
@@ -22,12 +22,14 @@ def feed(
     without: options.Without = None,
     speed: Annotated[float, Option(min=0, metavar="X", help="Replay at X times real time; 0 is flat out.")] = 0,
     follow: Annotated[bool, Option("--follow", help="Keep reading a file that is still being written.")] = False,
+    again: Annotated[bool, Option("--again", help="Learn a file even if the session has had it.")] = False,
     spool: Annotated[
         Path | None, Option(metavar="DIR", envvar="THETAHAT_SPOOL", help="Where a bus or topic waits for the server.")
     ] = None,
     spool_limit: Annotated[float, Option(min=0.001, max=1e9, metavar="MB", help="How much may wait there.")] = 1000,
     dt: options.Dt = None,
     stale: options.Stale = None,
+    merge: options.Merge = False,
     dbc: options.Dbc = None,
     ignore: options.Ignore = None,
     time: options.Time = None,
@@ -46,9 +48,10 @@ def feed(
     from thetahat.clients.reading.request import Request
     from thetahat.clients.reading.source import ReadOptions
 
-    request = Request(inputs or (), outputs or (), spec, model, learn_when, dt, stale, settings or (), without or ())
-    reading = ReadOptions(time, time_unit, dates, decimal, encoding, dbc, follow, ignore or ())
-    request = request.for_files([source], reading)
+    source, beside = options.recording(sources, merge)
+    reading = ReadOptions(time, time_unit, dates, decimal, encoding, dbc, follow, ignore or (), beside=beside)
+    choices = (learn_when, dt, stale, settings or (), without or ())
+    request = Request(inputs or (), outputs or (), spec, model, *choices, again=again).for_files([source], reading)
     with Client(url) as client:
         with stop_on_signal() as stop, terminal.progress_bar("Feeding") as progress:
             destination = Destination(client, request, terminal.notice, progress, stop, int(spool_limit * 1e6))

@@ -1,12 +1,15 @@
+import shlex
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from thetahat.clients.cli import options
 
 
 def fit(
+    context: Context,
     files: Annotated[list[str], Argument(metavar="FILE...", help="Logs to learn from, in order; - is standard input.")],
     spec: options.SpecFile = None,
     model: options.Model = None,
@@ -28,6 +31,7 @@ def fit(
     as_json: options.AsJson = False,
     dt: options.Dt = None,
     stale: options.Stale = None,
+    merge: options.Merge = False,
     dbc: options.Dbc = None,
     ignore: options.Ignore = None,
     time: options.Time = None,
@@ -47,18 +51,18 @@ def fit(
         check_target(target, [Path(name) for name in (*files, *(test or ()), spec, dbc) if name])
     request = Request(inputs or (), outputs or (), spec, model, learn_when, dt, stale, settings or (), without or ())
     reading = ReadOptions(time, time_unit, dates, decimal, encoding, dbc, ignore=ignore or ())
-    setup = request.for_files(files, reading).resolve()
+    setup = request.for_files(files, replace(reading, beside=files[1:] if merge else ())).resolve()
     if setup.remark:
         terminal.notice(setup.remark)
     with terminal.progress_bar("Fitting") as progress:
         fitting = Fitting(setup, reading, passes, test or (), holdout, warm_up, bool(report), progress, terminal.notice)
-        outcome = fitting.run(files)
+        outcome = fitting.run(files, merge)
     if save:
         save.write_bytes(outcome.estimator.to_bytes())
     if report:
         from thetahat.clients.fitting.report import report as page
 
-        report.write_text(page(outcome), encoding="utf-8")
+        report.write_text(page(outcome, _command(context)), encoding="utf-8")
 
     body = outcome.body()
     if as_json:
@@ -75,6 +79,17 @@ def fit(
     if "test" in body:
         heading = terminal.text(f"On {body['test']['samples']:,} samples that it has not learned from", "bold")
         terminal.show("", heading, terminal.table(wording.HORIZON_HEADINGS, wording.horizon_rows(body["test"]), (1, 2)))
+
+
+def _command(context: Context) -> str:
+    """The command that gives this fit again. A server's address is left out, since it may hold a password."""
+    words = ["thetahat", "fit", *context.params["files"]]
+    for option in context.command.params:
+        value = context.params[option.name or ""]
+        if option.name not in ("files", "url") and value not in (option.default, None, (), []):
+            for item in value if isinstance(value, list | tuple) else [value]:
+                words += [option.opts[0]] if item is True else [option.opts[0], str(item)]
+    return shlex.join(words)
 
 
 def check_target(target: Path, sources: list[Path]) -> None:

@@ -1,14 +1,15 @@
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 from thetahat.clients.cli import options
 
 
 def inspect(
-    source: Annotated[str, Argument(metavar="SOURCE", help="A file, - for standard input, can://… or mqtt://…")],
+    sources: options.Sources,
     seconds: Annotated[float, Option(min=0, metavar="N", help="How long to listen to a bus or a topic.")] = 5,
     as_json: options.AsJson = False,
+    merge: options.Merge = False,
     dbc: options.Dbc = None,
     ignore: options.Ignore = None,
     time: options.Time = None,
@@ -23,12 +24,9 @@ def inspect(
     from thetahat.clients.reading.survey import survey
     from thetahat.clients.wording import figure
 
-    found = survey(
-        source,
-        ReadOptions(time, time_unit, dates, decimal, encoding, dbc, ignore=ignore or ()),
-        seconds,
-        terminal.notice,
-    )
+    source, beside = options.recording(sources, merge)
+    reading = ReadOptions(time, time_unit, dates, decimal, encoding, dbc, ignore=ignore or (), beside=beside)
+    found = survey(source, reading, seconds, terminal.notice)
     if as_json:
         terminal.show_json(found.model_dump(mode="json"))
         return

@@ -3,11 +3,12 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from typer import Option
+from typer import Argument, Option
 
 Url = Annotated[
     str | None, Option("--url", metavar="URL", help="The server. [default: $THETAHAT_URL, or http://127.0.0.1:8000]")
 ]
+Sources = Annotated[list[str], Argument(metavar="SOURCE", help="A file, - for standard input, can://… or mqtt://…")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON instead.")]
 
 Inputs = Annotated[
@@ -54,8 +55,16 @@ Decimal = Annotated[Literal["point", "comma"] | None, Option("--decimal", help="
 Encoding = Annotated[
     str, Option("--encoding", metavar="NAME", help="Of a text file. [default: UTF-8]", show_default=False)
 ]
+Merge = Annotated[bool, Option("--merge", help="The files are of one recording: join them by time.")]
 Dbc = Annotated[Path | None, Option("--dbc", metavar="FILE", help="The database that names a CAN source's signals.")]
 Ignore = Annotated[
     list[str] | None,
-    Option("--ignore", metavar="BUS", help="Leave out a CAN bus, or a J1939 sender such as 0x17. Repeat for more."),
+    Option("--ignore", metavar="NAME", help="A CAN bus or sender to leave out, or a column that names devices."),
 ]
+
+
+def recording(sources: list[str], merge: bool) -> tuple[str, list[str]]:
+    """The first source, and those that are joined with it."""
+    if len(sources) > 1 and not merge:
+        raise ValueError("give one source at a time, or --merge for files of one recording.")
+    return sources[0], sources[1:]

@@ -12,6 +12,7 @@ from thetahat.clients.feeds.pipe_buffer import QUIET_SECONDS
 from thetahat.clients.reading.request import Request, Setup
 from thetahat.clients.reading.source import Floats
 from thetahat.clients.reading.threads import Worker
+from thetahat.kernels.rows import EXTRAS, LEARN, TIME
 from thetahat.kernels.spec import Spec
 
 #: Small enough for one message, which the server takes whole or not at all, together with its cursor.
@@ -72,12 +73,15 @@ class Destination:
         worker.check()
         return results[0]
 
-    def open(self, session: str, live: bool, connect: Callable[[], Link]) -> tuple[Setup, Link]:
+    def open(
+        self, session: str, live: bool, connect: Callable[[], Link], check: Callable[[Setup], object] = lambda _: None
+    ) -> tuple[Setup, Link]:
         """Creates the session if it is new, and connects. A live feed waits for the server as long as it takes."""
         warned = False
         while True:
             try:
                 setup, _ = self._resolve(session, live=False)
+                check(setup)
                 self.client.create(session, setup.spec)
                 return setup, connect()
             except ServiceError as error:
@@ -90,6 +94,11 @@ class Destination:
                 raise Stopped
 
 
+def is_being_fed(client: Client, session: str) -> bool:
+    listed = client.sessions(prefix=session, limit=1)["sessions"]
+    return any(listing["id"] == session and listing["connected"] for listing in listed)
+
+
 def blocks(rows: Floats) -> Iterator[Floats]:
     size = max(BLOCK_BYTES // (8 * rows.shape[1]), 1)
     return (rows[start : start + size] for start in range(0, len(rows), size))
@@ -97,4 +106,4 @@ def blocks(rows: Floats) -> Iterator[Floats]:
 
 def parts(rows: Floats, inputs: int) -> tuple[Floats, Floats, Floats, Floats]:
     """u, y, t and learn, as a stream takes them."""
-    return rows[:, :inputs], rows[:, inputs:-2], rows[:, -2], rows[:, -1]
+    return rows[:, :inputs], rows[:, inputs:-EXTRAS], rows[:, TIME], rows[:, LEARN]

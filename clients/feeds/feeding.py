@@ -66,23 +66,31 @@ def _feed_mqtt(
     binding = Binding(setup.channels, None)
     identity = _identity(source, session, destination)
     needs_time = not setup.needs.static and setup.needs.dt is None
-    receiver = partial(source.bridge, binding.names, session, f"thetahat{identity}", needs_time)
+    receiver = partial(source.bridge, binding, session, needs_time)
     with blamed_on(source.label):
-        return _relay(source, binding, receiver, identity, destination, folder)
+        return _relay(source, binding, receiver, identity, destination, folder, has_wildcard(source.address.topic))
 
 
 def _identity(source: Source, session: str | None, destination: Destination) -> str:
-    """The same command finds its spool, and its session on the broker, again."""
+    """The same command finds its spool again."""
     return hashlib.sha256(repr((source.label, session, destination.client.url)).encode()).hexdigest()[:14]
 
 
 def _relay(
-    source: Source, binding: Binding, receiver: Receiver, identity: str, destination: Destination, folder: Path | None
+    source: Source,
+    binding: Binding,
+    receiver: Receiver,
+    identity: str,
+    destination: Destination,
+    folder: Path | None,
+    many: bool = False,
 ) -> Account:
     path = (folder or platformdirs.user_state_path("thetahat") / "spool") / f"{identity}.sqlite"
     with closing(Spool(path, binding.names, destination.spool_limit)) as spool:
-        relay = Relay(spool, binding, destination)
+        relay = Relay(spool, binding, destination, many)
         relay.run(receiver)
         if spool.size > 1024:
             destination.notice(f"{spool.size:,} bytes wait in {path}. The same command will send them.")
+    for lane in relay.lanes.values():
+        source.tally.skip("none of the wanted signals", lane.aligner.unrelated)
     return Account.of(source, *(lane.aligner for lane in relay.lanes.values()))

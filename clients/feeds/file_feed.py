@@ -7,12 +7,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 from itertools import chain, takewhile
+from pathlib import Path
 
 import numpy as np
 
 from thetahat.clients.blocking import Stream
-from thetahat.clients.feeds.deduplication import Cursor, Deduplicator
+from thetahat.clients.feeds.deduplication import SAMPLED_BYTES, Cursor, Deduplicator
 from thetahat.clients.feeds.destination import BLOCK_BYTES, Destination, Stopped, blocks, parts
+from thetahat.clients.feeds.forgotten import forgotten_stretches
 from thetahat.clients.feeds.pipe_buffer import PipeBuffer
 from thetahat.clients.reading.accounts import Account
 from thetahat.clients.reading.alignment.aligner import Aligner, Needs, stamped
@@ -20,6 +22,7 @@ from thetahat.clients.reading.binding import Binding, Channels
 from thetahat.clients.reading.formats import open_source
 from thetahat.clients.reading.source import Batch, Floats, Source
 from thetahat.clients.reading.units import agreed_units
+from thetahat.kernels.rows import TIME
 
 TICK_SECONDS = 0.02
 BLOCKS_AHEAD = 4
@@ -50,7 +53,7 @@ def replay(source: Source, session: str, destination: Destination, speed: float 
             return Account.of(source)
         stack.enter_context(stream)
 
-        deduplicator = Deduplicator(Cursor.read(stream.cursor), first)
+        deduplicator = _deduplicator(source, first, Cursor.read(stream.cursor), session, destination)
         deduplicator.cursor.note_formulas(setup.formulas)
         needs = setup.needs._replace(dt=setup.needs.dt or (deduplicator.cursor.step if setup.needs.even else None))
         aligner = Aligner(binding.rebound(setup.channels), needs)
@@ -62,7 +65,7 @@ def replay(source: Source, session: str, destination: Destination, speed: float 
         sent = 0
         with suppress(Stopped):
             for block in chain.from_iterable(map(blocks, samples)):
-                rows, cursor = deduplicator.enter(block, aligner.state.plan)
+                rows, cursor = deduplicator.enter(block, aligner.state.plan, stream.next_seq)
                 if not needs.static and (needs.dt or len(deduplicator.cursor.files) > 1):
                     rows = stamped(rows, deduplicator.rows - len(rows), needs.dt)
                 if len(rows):
@@ -74,6 +77,16 @@ def replay(source: Source, session: str, destination: Destination, speed: float 
     if deduplicator.restarted:
         destination.notice("It begins at the same time as an earlier file, with other readings: taken as a new drive.")
     return Account.of(source, aligner).model_copy(update={"repeated": deduplicator.repeated})
+
+
+def _deduplicator(source: Source, first: Batch, cursor: Cursor, session: str, destination: Destination) -> Deduplicator:
+    path = Path(source.label)
+    # The first few bytes of a file that is still being written may be those of any other.
+    known = path.is_file() and not source.fleeting and (not source.live or path.stat().st_size > SAMPLED_BYTES)
+    forgotten = forgotten_stretches(destination.client, session)
+    if forgotten and forgotten[-1][1] == math.inf:
+        destination.notice("The session is paused, and does not learn from this. Feed it again once it is resumed.")
+    return Deduplicator(cursor, first, path if known else None, forgotten, destination.request.again)
 
 
 def _check_signals(source: Source, channels: Channels, stop: threading.Event) -> None:
@@ -103,7 +116,7 @@ def _until(stop: threading.Event, batches: Iterable[Batch]) -> Iterator[Batch]:
 def paced(samples: Iterable[Floats], speed: float, dt: float | None, stop: threading.Event) -> Iterator[Floats]:
     clock, last = math.nan, math.nan
     for rows in samples:
-        t = rows[:, -2]
+        t = rows[:, TIME]
         if np.isnan(t[0]) and dt is None:
             raise ValueError("--speed needs a time column, or the seconds between rows: --dt.")
         steps = np.full(len(t), dt) if np.isnan(t[0]) else np.diff(t, prepend=last)

@@ -16,6 +16,8 @@ import numpy as np
 
 from thetahat.clients.feeds.relay import Intake
 from thetahat.clients.reading import names
+from thetahat.clients.reading.binding import Binding
+from thetahat.clients.reading.comparison import Comparison
 from thetahat.clients.reading.formats.mqtt.payloads import records_in
 from thetahat.clients.reading.formats.mqtt.subscription import Delivery, Subscription
 from thetahat.clients.reading.formats.mqtt.topic import POLL_SECONDS, MqttTopic, Shape
@@ -23,6 +25,7 @@ from thetahat.clients.reading.source import Batch, Floats, ReadOptions, Signal
 from thetahat.clients.reading.tables.clock import Clock
 from thetahat.clients.reading.tables.json_records import as_column
 from thetahat.clients.reading.tables.numbers import MARKS, Numbers
+from thetahat.clients.reading.units import Conversion
 from thetahat.service.limits import SESSION_ID
 
 #: Messages gather for this long, since a commit and a block cost about as much for one as for hundreds.
@@ -71,20 +74,22 @@ class MqttBridge(MqttTopic):
         self._needs_arrival: dict[str, bool] = {}
 
     def bridge(
-        self,
-        wanted: Sequence[str],
-        template: str | None,
-        client_id: str,
-        needs_time: bool,
-        intake: Intake,
-        stop: threading.Event,
+        self, binding: Binding, template: str | None, needs_time: bool, intake: Intake, stop: threading.Event
     ) -> None:
         """A message is acknowledged only after the spool has committed it."""
-        self._wanted = wanted
+        self._binding = binding
+        self._wanted = [
+            binding.in_units[name].name if name in binding.in_units else Comparison.of(name).signal
+            for name in binding.names
+        ]
+        # A name such as wheels.0.speed asks for a list's items by their places.
+        self._unbatch = not any(re.search(r"\.\d+\.", name) for name in self._wanted)
         self.clock = "each message's timestamp, if it has one"
         session = lru_cache(maxsize=1 << 16)(lambda topic: session_of(topic, self.address.topic, template))
         check_at = math.inf
-        with closing(Subscription(self.address, client_id, self._notice)) as subscription:
+        client_id, resumes = intake.spool.broker_session()
+        with closing(Subscription(self.address, client_id, self._notice, resumes)) as subscription:
+            intake.spool.note_subscription()
             self._notice(f"Subscribed to {self.address}")
             while not stop.wait(GATHER_SECONDS):
                 if not intake.spool.has_room(POLL_SECONDS):
@@ -119,7 +124,7 @@ class MqttBridge(MqttTopic):
             if digest in seen:
                 self.tally.refuse("delivered before")
                 continue
-            records = records_in(message.topic, message.payload)
+            records = records_in(message.topic, message.payload, arrival, self._unbatch)
             shaped = [Message(self._shape(record), record, arrival) for record in records]
             useful = [item for item in shaped if any(item.shape.signals)]
             if not useful:
@@ -127,6 +132,7 @@ class MqttBridge(MqttTopic):
             elif useful[0].shape.time is None and message.retain:
                 self.tally.refuse("retained, and of unknown age")
             else:
+                self.tally.refuse("none of the wanted signals", len(shaped) - len(useful))
                 messages[session(message.topic)] += useful
                 if useful[0].shape.time is not None:
                     seen.add(digest)
@@ -138,10 +144,7 @@ class MqttBridge(MqttTopic):
         by_arrival = self._needs_arrival.setdefault(session, needs_time or not all(messages[0].shape.signals))
         for (key, ticks), group in groupby(messages, lambda message: message.clock):
             run = list(group)
-            columns = [
-                self._column(name, [item.record.get(item.shape.signals[place] or "") for item in run])
-                for place, name in enumerate(self._wanted)
-            ]
+            columns = [self._column(place, run) for place in range(len(self._wanted))]
             t: Floats | None
             if key is not None:
                 t = self._times(session, key, ticks, [item.record[key] for item in run])
@@ -153,10 +156,29 @@ class MqttBridge(MqttTopic):
             if batch.size:
                 yield batch
 
-    def _column(self, name: str, values: list[Any]) -> Floats:
-        if all(type(value) is float or value is None for value in values):
-            return np.array(values, dtype=float)
-        return self._read(Numbers(name, MARKS[self.reading.decimal or "point"]), as_column(values), name)
+    def _column(self, place: int, run: list[Message]) -> Floats:
+        name, keys = self._binding.names[place], [item.shape.signals[place] or "" for item in run]
+        cells = [item.record.get(key) for item, key in zip(run, keys, strict=True)]
+        if Comparison.of(name).text is None and all(type(cell) is float or cell is None for cell in cells):
+            values = np.array(cells, dtype=float)
+        else:
+            values = self.read_cells(Numbers(name, MARKS[self.reading.decimal or "point"]), as_column(cells), name)
+        if name in self._binding.in_units:
+            for key in filter(None, set(keys)):
+                values = np.where(np.equal(keys, key), self._converted(values, key, name), values)
+        return values
+
+    def _converted(self, values: Floats, key: str, name: str) -> Floats:
+        """A key's unit is the one in its name, as in speed_kmh."""
+        try:
+            conversion = Conversion.of(Signal(key, names.split_unit(key)[1]), self._binding.in_units[name].unit)
+        except ValueError as error:
+            # One vehicle must not stop the others.
+            conversion = Conversion(math.nan, note=str(error))
+        if conversion.note and key not in self.tally.notes:
+            self.tally.notes[key] = conversion.note
+            self._notice(conversion.note)
+        return values * conversion.scale + conversion.offset
 
     def _times(self, session: str, key: str, ticks: bool, stamps: list[Any]) -> Floats:
         owner = session, key, ticks

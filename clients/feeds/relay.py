@@ -19,7 +19,7 @@ import numpy as np
 from thetahat.clients import ServiceError
 from thetahat.clients.blocking import Fleet
 from thetahat.clients.feeds.deduplication import Cursor
-from thetahat.clients.feeds.destination import Destination, Stopped, blocks, parts
+from thetahat.clients.feeds.destination import Destination, Stopped, blocks, is_being_fed, parts
 from thetahat.clients.feeds.pipe_buffer import HEAD_SECONDS
 from thetahat.clients.feeds.spool import Record, Spool
 from thetahat.clients.reading.alignment.aligner import Aligner, State
@@ -32,6 +32,9 @@ TICK_SECONDS = 0.1
 #: After this long without a reading, a session's last sample is not held back any longer.
 SILENCE_SECONDS = 1.0
 PARTING_SECONDS = 3.0
+#: How often a session that could not be fed is tried again.
+RETRY_SECONDS = 5.0
+_OF_ONE_SESSION = ("taken_over", "conflict", "forbidden", "session_failed", "limit_reached", "not_found")
 
 
 class Checkpoint(NamedTuple):
@@ -76,7 +79,7 @@ class Lane:
                 if len(fresh):
                     self._cursor.spool = self._identity, self._rows
                     self._cursor.step = self._cursor.step or (aligner.state.plan and aligner.state.plan.step) or None
-                    self._send(*parts(fresh, self._inputs), cursor=msgspec.to_builtins(self._cursor))
+                    self._send(*parts(fresh, self._inputs), cursor=self._cursor.written())
                     self._next_seq += len(fresh)
         self.last_record = records[-1].id
         if aligner.state.started:
@@ -156,7 +159,11 @@ def bus_receiver(source: Source, binding: Binding, session: str, notice: Callabl
 class Relay:
     """All sessions share one socket, however many vehicles there are."""
 
-    def __init__(self, spool: Spool, binding: Binding, destination: Destination) -> None:
+    def __init__(self, spool: Spool, binding: Binding, destination: Destination, many: bool = False) -> None:
+        """Of `many` sessions, one that cannot be fed is reported, and its readings stay in the spool."""
+        self._many = many
+        #: When to try each of those again.
+        self._set_aside: dict[str, float] = {}
         self.lanes: dict[str, Lane] = {}
         self._spool = spool
         self._binding = binding
@@ -185,25 +192,53 @@ class Relay:
                     self._fleet.close(0)
 
     def _step(self) -> bool:
+        self._retry()
         records = self._spool.after(self._last_record, TICK_SECONDS)
         self._last_record = records[-1].id if records else self._last_record
         for session, own in _by_session(records).items():
-            lane = self.lanes.get(session) or self._open(session)
             try:
-                if fresh := [record for record in own if record.id > lane.last_record]:
-                    lane.forward(fresh)
-            except ServiceError as error:
-                if error.code not in ("not_found", "conflict"):
+                if session not in self._set_aside:
+                    self._forward(session, own)
+            except (ServiceError, ValueError) as error:
+                if not self._concerns_one(error):
                     raise
-                # The session was deleted under us. The vehicle still sends, so it gets a new one.
-                self._destination.notice(f"{error}. Opening it again.")
-                del self.lanes[session]
-                self._last_record = 0
+                self._destination.notice(
+                    f"{session}: {str(error).rstrip('.')}. Its readings are kept until it can be fed."
+                )
+                self.lanes.pop(session, None)
+                self._set_aside[session] = time.monotonic() + RETRY_SECONDS
         reached = [(session, point) for session, lane in self.lanes.items() if (point := lane.durable())]
         if reached:
             self._spool.release([(session, point.record, point.state) for session, point in reached])
         self._destination.progress(sum(lane.aligner.samples for lane in self.lanes.values()), None)
         return bool(records)
+
+    def _forward(self, session: str, records: list[Record]) -> None:
+        lane = self.lanes.get(session) or self._open(session)
+        try:
+            if fresh := [record for record in records if record.id > lane.last_record]:
+                lane.forward(fresh)
+        except ServiceError as error:
+            if error.code not in ("not_found", "conflict"):
+                raise
+            # The session was deleted under us. The vehicle still sends, so it gets a new one.
+            self._destination.notice(f"{error}. Opening it again.")
+            del self.lanes[session]
+            self._last_record = 0
+
+    def _concerns_one(self, error: Exception) -> bool:
+        return self._many and (not isinstance(error, ServiceError) or error.code in _OF_ONE_SESSION)
+
+    def _retry(self) -> None:
+        for session in [session for session, due in self._set_aside.items() if due < time.monotonic()]:
+            self._set_aside[session] = time.monotonic() + RETRY_SECONDS
+            with suppress(ServiceError, ValueError):
+                # Opening it would break off the feed that has taken it over.
+                if not is_being_fed(self._destination.client, session):
+                    self._open(session)
+                    del self._set_aside[session]
+                    self._last_record = 0
+                    self._destination.notice(f"{session} is fed again.")
 
     def _open(self, session: str) -> Lane:
         def connect() -> Fleet:
@@ -212,7 +247,10 @@ class Relay:
             self._fleet.open([session])
             return self._fleet
 
-        setup, fleet = self._destination.open(session, True, connect)
+        # Checked before the session is taken, so that it stays free if it does not fit.
+        setup, fleet = self._destination.open(
+            session, True, connect, lambda setup: self._binding.rebound(setup.channels)
+        )
         self.lanes[session] = Lane(session, setup, fleet, self._spool, self._binding)
         return self.lanes[session]
 

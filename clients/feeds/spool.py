@@ -6,6 +6,7 @@ import threading
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,19 +14,34 @@ import numpy as np
 
 from thetahat.clients.reading.source import Batch
 
-FORMAT = 1
 #: How many messages back a repeated one is recognised.
 REMEMBERED_MESSAGES = 200_000
 READ_BYTES = 1 << 21
 _RECORD_OVERHEAD = 64
+_DAMAGED = (
+    "is damaged or cut short. Move it away to start afresh; the readings that were waiting in it are then not sent"
+)
+_TROUBLES = {
+    sqlite3.SQLITE_BUSY: "is in use by another feed",
+    sqlite3.SQLITE_CORRUPT: _DAMAGED,
+    sqlite3.SQLITE_NOTADB: _DAMAGED,
+}
 _SHAPE = struct.Struct("<?xxxI")
-_SCHEMA = """
-CREATE TABLE IF NOT EXISTS about (identity TEXT, signals TEXT);
-CREATE TABLE IF NOT EXISTS records (id INTEGER PRIMARY KEY AUTOINCREMENT, session TEXT, data BLOB);
-CREATE INDEX IF NOT EXISTS by_session ON records (session);
-CREATE TABLE IF NOT EXISTS progress (session TEXT PRIMARY KEY, state BLOB);
-CREATE TABLE IF NOT EXISTS seen (id INTEGER PRIMARY KEY, digest BLOB UNIQUE);
-"""
+#: What takes a spool from each format to the next; a new one goes through them all. Steps are only ever added.
+MIGRATIONS = (
+    (
+        "CREATE TABLE IF NOT EXISTS about (identity TEXT, signals TEXT)",
+        "CREATE TABLE IF NOT EXISTS records (id INTEGER PRIMARY KEY AUTOINCREMENT, session TEXT, data BLOB)",
+        "CREATE INDEX IF NOT EXISTS by_session ON records (session)",
+        "CREATE TABLE IF NOT EXISTS progress (session TEXT PRIMARY KEY, state BLOB)",
+        "CREATE TABLE IF NOT EXISTS seen (id INTEGER PRIMARY KEY, digest BLOB UNIQUE)",
+    ),
+    (
+        "CREATE TABLE broker (client_id TEXT, subscribed INTEGER)",
+        # Format 1 went by the file's name, under which a broker may still hold its messages.
+        "INSERT INTO broker SELECT 'thetahat' || :stem, 1 FROM about",
+    ),
+)
 
 
 class Record(NamedTuple):
@@ -52,12 +68,9 @@ class Spool:
     def _prepare(self, signals: str, durable: bool) -> str:
         with self._transaction() as database:
             database.execute("PRAGMA locking_mode = EXCLUSIVE")
-            if database.execute("PRAGMA user_version").fetchone()[0] not in (0, FORMAT):
-                raise ValueError(f"{self.path} was written by another version of thetahat.")
-            database.executescript(
-                f"PRAGMA journal_mode = WAL; PRAGMA synchronous = {'FULL' if durable else 'OFF'};"
-                f"PRAGMA user_version = {FORMAT}; {_SCHEMA}"
-            )
+            self._migrate(durable)
+            if not database.execute("SELECT 1 FROM broker").fetchone():
+                database.execute("INSERT INTO broker VALUES (?, 0)", (f"thetahat{uuid.uuid4().hex[:14]}",))
             self.size: int = self._bytes("", ())
             about = database.execute("SELECT identity, signals FROM about").fetchone()
             if about and about[1] == signals:
@@ -73,6 +86,33 @@ class Spool:
             database.execute("INSERT INTO about VALUES (?, ?)", (identity, signals))
             return identity
 
+    def _migrate(self, durable: bool) -> None:
+        """Within one transaction, so that a power cut leaves the old format whole."""
+        database = self._database
+        found = database.execute("PRAGMA user_version").fetchone()[0]
+        if found > len(MIGRATIONS):
+            raise ValueError(
+                f"{self.path} has format {found}, from a newer version of thetahat, and is left as it is. "
+                "Run that version to send what it holds."
+            )
+        database.executescript(
+            f"PRAGMA journal_mode = WAL; PRAGMA synchronous = {'FULL' if durable else 'OFF'}; PRAGMA fullfsync = ON"
+        )
+        database.execute("BEGIN IMMEDIATE")
+        for statement in chain.from_iterable(MIGRATIONS[found:]):
+            database.execute(statement, {"stem": self.path.stem})
+        database.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+
+    def broker_session(self) -> tuple[str, bool]:
+        """This spool's own id with an MQTT broker, and whether it has subscribed under it before."""
+        with self._transaction() as database:
+            client_id, subscribed = database.execute("SELECT client_id, subscribed FROM broker").fetchone()
+        return client_id, bool(subscribed)
+
+    def note_subscription(self) -> None:
+        with self._transaction() as database:
+            database.execute("UPDATE broker SET subscribed = 1")
+
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
         with self._changed:
@@ -80,10 +120,8 @@ class Spool:
                 with self._database:
                     yield self._database
             except sqlite3.Error as error:
-                busy = getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY
-                raise OSError(
-                    f"the spool {self.path} {'is in use by another feed' if busy else f'failed: {error}'}."
-                ) from None
+                trouble = _TROUBLES.get(getattr(error, "sqlite_errorcode", 0) & 0xFF, f"failed: {error}")
+                raise OSError(f"the spool {self.path} {trouble}.") from None
 
     def _bytes(self, where: str, values: tuple) -> int:
         query = f"SELECT total(length(data) + {_RECORD_OVERHEAD}) FROM records {where}"

@@ -52,7 +52,7 @@ def _preset_file(job: dict[str, Any]) -> str:
 
 
 def _feed(job: dict[str, Any], reading: ReadOptions) -> dict[str, Any]:
-    choices = {key: job[key] for key in ("model", "learn_when", "dt")}
+    choices = {key: job[key] for key in ("model", "learn_when", "dt", "again")}
     request = Request(job["input"], job["output"], _preset_file(job) if job["preset"] else None, **choices)
     notices: list[str] = []
     # The server is this process's parent, at an address that its certificate does not name.

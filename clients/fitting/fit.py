@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
@@ -36,7 +36,8 @@ Progress = Callable[[int, float | None], None]
 class Records:
     """Files, each as blocks of samples. Later files are put on the first one's step."""
 
-    locations: Sequence[str]
+    #: The files of each recording.
+    locations: Sequence[Sequence[str]]
     reading: ReadOptions
     setup: Setup
     needs: Needs
@@ -49,9 +50,9 @@ class Records:
 
     def __iter__(self) -> Iterator[tuple[int, Floats, float | None]]:
         """The file's number, its next samples, and the share of all files that has been read."""
-        for number, location in enumerate(self.locations):
+        for number, (location, *beside) in enumerate(self.locations):
             with blamed_on(location):
-                source = open_source(location, self.reading)
+                source = open_source(location, replace(self.reading, beside=beside))
                 if source.endless:
                     raise ValueError("a live bus has no end to fit to. Use `thetahat feed`, or record it first.")
                 needs = self.needs._replace(dt=self.needs.dt or (self.step if self.needs.even else None))
@@ -108,6 +109,8 @@ class Outcome:
                 "parameters": {name: p | verdict for name, p in body["parameters"].items()},
                 "quantities": {name: q | verdict for name, q in body["quantities"].items()},
             }
+        if body["derived"] and not any(account.clock or account.step for account in self.accounts):
+            body["derived"]["time_unit"] = "samples"  # even if rows were numbered, to mark where each file begins
         body["files"] = [account.model_dump(mode="json") for account in self.accounts]
         if self.validation:
             body["test"] = self.validation.scores.model_dump(mode="json")
@@ -126,13 +129,15 @@ class Fitting:
     progress: Progress = lambda samples, share: None
     notice: Callable[[str], None] = lambda text: None
 
-    def run(self, locations: Sequence[str]) -> Outcome:
+    def run(self, files: Sequence[str], merge: bool = False) -> Outcome:
+        """With `merge` the files are of one recording, and the test files of another."""
+        locations, tests = ([names] if merge and names else [[n] for n in names] for names in (files, self.tests))
         if self.tests and self.holdout:
             raise ValueError("give --test or --holdout, not both.")
-        for location in self.tests:
+        for location, *beside in tests:
             with blamed_on(location):
                 if location != "-":
-                    Binding.of(self.setup.channels, open_source(location, self.reading))
+                    Binding.of(self.setup.channels, open_source(location, replace(self.reading, beside=beside)))
         training = Records(locations, self.reading, self.setup, self.setup.needs)
         curves = LearningCurves(self.setup.spec) if self.keep_curves else None
         held_out: list[Floats] = []
@@ -160,9 +165,7 @@ class Fitting:
         step = needs.dt or training.step
         if needs.seconds and not needs.dt and step and (held_out or self.tests):
             step = _simulated_step(estimator, step)
-        testing = Records(
-            self.tests, self.reading, self.setup, needs._replace(even=not needs.static), step, training.units
-        )
+        testing = Records(tests, self.reading, self.setup, needs._replace(even=not needs.static), step, training.units)
         held_out += _whole(testing)
         validation = validate(estimator, held_out, needs.static, step, self.warm_up) if held_out else None
         return Outcome(estimator, training.accounts + testing.accounts, curves, validation, training.moved)

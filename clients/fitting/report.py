@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from html import escape
+from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -25,14 +26,15 @@ pre { background: #f3f5f7; padding: .7rem 1rem; overflow-x: auto }
 """
 
 
-def report(outcome: Outcome) -> str:
+def report(outcome: Outcome, command: str) -> str:
     spec = outcome.estimator.spec
     title = escape(f"{', '.join(spec.outputs)} from {', '.join(spec.model_inputs) or 'its own past'}")
     return (
         '<!doctype html><html lang="en"><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1"><link rel="icon" href="data:,">'
         f"<title>{title}</title><style>{_STYLE}</style><script>{offline.get_plotlyjs()}</script>"
-        f"<h1>{title}</h1>{''.join(_sections(outcome))}</html>"
+        f"<h1>{title}</h1>{''.join(_sections(outcome))}"
+        f"<h2>Command</h2><pre>{escape(command)}</pre><p>thetahat {escape(version('thetahat'))}</p></html>"
     )
 
 

@@ -10,13 +10,15 @@ from thetahat.clients.reading.source import Signal
 
 _UNIT = re.compile(
     r"s|secs?|seconds|[mµμun]s|msec|usec|(milli|micro|nano)seconds|min|minutes|h|hours|hz|[kmc]?m|mi|mph|kph|kmh|km/h"
-    r"|m/s(\^?2)?|mps2?|g|kg|g/s|l|l/h|k?n|n[.·]?m|[km]?[vaw]|ah|k?wh|hp|[khm]?pa|m?bar|psi|rpm|1/min|pct|percent|%"
+    r"|m/s(\^?2)?|mps2?|g|kg|g/s|l|l/h|k?n|n[.·]?m|[km]?[vaw]|ah|k?wh|hp|[khm]?pa|m?bar|psi|rpm|1?/min|pct|percent|%"
     r"|(rad|deg|°)(/s|ps)?|degrees|(°|deg)[cf]|c|k|ohm"
 )
 _BRACKETED = re.compile(r"(.*\S)\s*(?:\(([^()]*)\)|\[([^\[\]]*)\])")
 _SUFFIXED = re.compile(r"(.*[^\s_/])[\s_/]+([^\s_]+)")
 # Operators stay, so that "-speed" or "speed/2" is never taken for a signal's name.
 _FILLER = re.compile(r"[\s_()\[\]{}:#]|(?<=[^\W\d])[-.](?=[^\W\d])")
+#: Stands between the lines of a column's heading.
+HEADING_JOINT = " | "
 
 
 def plain(text: str) -> str:
@@ -43,6 +45,14 @@ def key(name: str) -> str:
     return _FILLER.sub("", plain(name).casefold().replace("km/h", "kmh"))
 
 
+@lru_cache(maxsize=65536)
+def short_forms(name: str) -> tuple[str, ...]:
+    """The name without each of its prefixes, and the lines of a heading that has several."""
+    marks = r"[./]" if name.startswith("/") else r"\."
+    tails = (name[mark.end() :] for mark in re.finditer(marks, name))
+    return (*tails, *(name.split(HEADING_JOINT) if HEADING_JOINT in name else ()))
+
+
 def matches(wanted: str, signals: Sequence[Signal]) -> list[Signal]:
     """The signals that fit `wanted` best: by exact name, then by spelling, then without a unit or a prefix."""
     sought = key(wanted)
@@ -51,8 +61,8 @@ def matches(wanted: str, signals: Sequence[Signal]) -> list[Signal]:
         lambda signal: signal.name == wanted,
         lambda signal: sought in (key(signal.name), key(split_unit(signal.name)[0] + signal.unit)),
         lambda signal: key(split_unit(signal.name)[0]) == sought,
-        lambda signal: key(signal.name.rpartition(".")[2]) == sought,
-        lambda signal: key(split_unit(signal.name.rpartition(".")[2])[0]) == sought,
+        lambda signal: any(key(form) == sought for form in short_forms(signal.name)),
+        lambda signal: any(key(split_unit(form)[0]) == sought for form in short_forms(signal.name)),
         lambda signal: (
             not signal.unit and is_unit(unit) and "/" not in wanted[len(stem) :][:1] and key(signal.name) == key(stem)
         ),

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from thetahat.clients.reading import names
 from thetahat.clients.reading.alignment.aligner import Needs
-from thetahat.clients.reading.binding import Channels, identifier, is_name, rename
+from thetahat.clients.reading.binding import Channels, identifier, in_unit, is_name, rename, replace_comparisons
+from thetahat.clients.reading.comparison import Comparison
 from thetahat.clients.reading.formats import blamed_on, open_source
 from thetahat.clients.reading.source import ReadOptions, Signal
 from thetahat.clients.reading.tailoring import (
@@ -58,6 +59,8 @@ class Request:
     without: Sequence[str] = ()
     #: The source's signals, where they are known.
     offered: Sequence[Signal] | None = None
+    #: Learn a file even if the session has had it.
+    again: bool = False
 
     def for_files(self, locations: Sequence[str], reading: ReadOptions) -> "Request":
         """Looks for the spec's optional signals in files that can be read twice."""
@@ -92,11 +95,13 @@ class Request:
         given = _assign("output", spec.outputs, [*found.get("output", ()), *self.outputs], ())
         spec, extra = _with_condition_signals(spec)
         given |= _assign("input", spec.inputs, [*found.get("input", ()), *self.inputs], spec.auxiliary)
-        inputs, outputs = ({name: given.get(name, name) for name in role} for role in (spec.inputs, spec.outputs))
-        inputs = {name: extra.get(name, name) if text == name else text for name, text in inputs.items()}
-        texts = {name: f"`{text}`" if is_name(text) else f"({text})" for name, text in (inputs | outputs).items()}
-        condition = self.learn_when and rename(self.learn_when, texts.get)
-        channels = Channels(list(inputs.values()), list(outputs.values()), condition)
+        given |= {name: text for name, text in extra.items() if given.get(name, name) == name}
+        sources = {name: given.get(name, name) for name in spec.inputs + spec.outputs}
+        sources |= {name: in_unit(sources[name], unit) for name, unit in spec.units.items()}
+        condition = self.learn_when and _in_terms_of(sources, self.learn_when)
+        channels = Channels(
+            [sources[name] for name in spec.inputs], [sources[name] for name in spec.outputs], condition
+        )
         return Setup(spec, channels, self._needs(spec), given, remark(optional, spec, given))
 
     def _choose_signals(self, fields: dict[str, Any], existing: Spec | None) -> dict[str, list[str]]:
@@ -122,6 +127,12 @@ class Request:
             return Needs(static, False, spec.dt, self.stale, seconds=not static)
         static = model["kind"] == "regression" or (model.get("order") == 0 and not model.get("input_derivatives"))
         return Needs(static, not static, spec.dt, self.stale)
+
+
+def _in_terms_of(sources: dict[str, str], condition: str) -> str:
+    """Puts the source of each of the model's names in its place."""
+    texts = {name: f"`{text}`" if is_name(text) else f"({text})" for name, text in sources.items()}
+    return rename(condition, texts.get)
 
 
 def _read_spec(location: str) -> dict[str, Any]:
@@ -171,13 +182,23 @@ def _with_condition_signals(spec: Spec) -> tuple[Spec, dict[str, str]]:
     model = spec.model.model_dump()
     known = {*spec.inputs, *spec.outputs, "t"}.union(*(part for part in model.values() if isinstance(part, dict)))
     extra: dict[str, str] = {}
+    compared: set[str] = set()
 
     def adopt(name: str) -> str | None:
-        if name not in known:
-            extra[identifier(name)] = name
-        return None if name in known else identifier(name)
+        if name in known or name in compared:
+            return None
+        extra[identifier(name)] = name
+        return identifier(name)
 
-    condition = rename(spec.learn_when or "", adopt)
+    def adopt_comparison(comparison: Comparison) -> str | None:
+        if comparison.text in known and comparison.signal in known:
+            return None
+        name = identifier(f"{comparison.signal} is {comparison.text}")
+        compared.add(name)
+        extra[name] = f"`{comparison.signal}` == {comparison.text!r}"
+        return name
+
+    condition = rename(replace_comparisons(spec.learn_when or "", adopt_comparison), adopt)
     if not extra:
         return spec, extra
     changes = {"learn_when": condition, "inputs": [*spec.inputs, *extra], "auxiliary": [*spec.auxiliary, *extra]}

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -77,10 +77,12 @@ class ReadOptions:
     encoding: str = "utf-8-sig"
     dbc: Path | None = None
     follow: bool = False
-    #: CAN buses and J1939 senders whose frames are left out.
+    #: CAN buses, senders and the like whose frames are left out, and columns that are not to tell devices apart.
     ignore: Sequence[str] = ()
     #: The columns of the file that this one replaces, in case it has no header of its own.
     header: Sequence[Signal] = ()
+    #: Further files of the same recording, which are joined with this one by time.
+    beside: Sequence[str] = ()
 
 
 @dataclass
@@ -91,6 +93,8 @@ class Tally:
     skipped: Counter[str] = field(default_factory=Counter)
     unreadable: Counter[str] = field(default_factory=Counter)
     examples: dict[str, str] = field(default_factory=dict)
+    #: What else the user should know of how it was read, by subject.
+    notes: dict[str, str] = field(default_factory=dict)
 
     def skip(self, reason: str, rows: int = 1) -> None:
         if rows:
@@ -100,6 +104,20 @@ class Tally:
         """Counts rows that never get into a batch."""
         self.read += int(rows)
         self.skip(reason, rows)
+
+    def count_unreadable(self, signal: str, cells: Any) -> None:
+        if len(cells):
+            self.unreadable[signal] += len(cells)
+            self.examples.setdefault(signal, cells[0])
+
+    def absorb(self, other: "Tally") -> None:
+        """Takes over what `other` has counted so far."""
+        self.read, other.read = self.read + other.read, 0
+        for own, theirs in ((self.skipped, other.skipped), (self.unreadable, other.unreadable)):
+            own.update(theirs)
+            theirs.clear()
+        self.examples |= other.examples
+        self.notes |= other.notes
 
     @property
     def used(self) -> int:
@@ -115,6 +133,8 @@ class Source(ABC):
     endless = False
     #: Its signals are only being looked at, and nothing is learned from them.
     surveyed = False
+    #: The Unix time at which its own times are 0, if the file says so.
+    epoch: float | None = None
 
     def __init__(self, label: str, reading: ReadOptions) -> None:
         self.label = label
@@ -142,10 +162,17 @@ class Source(ABC):
         """Its columns in their latest order, if their places are all that names the cells of a row."""
         return ()
 
+    def holds_text(self, name: str) -> bool:
+        """Whether the signal is known to have words for values."""
+        return False
+
     @abstractmethod
     def signals(self, enough: Enough) -> list[Signal]:
         """Where signals appear only as rows are read, reads on until there are `enough`."""
 
     @abstractmethod
     def batches(self, names: Sequence[str]) -> Iterator[Batch]:
-        """The readings of these signals from the start. Call it once, after `signals`."""
+        """The readings of these signals from the start. Call it once, after `signals`.
+
+        A name may also be a `Comparison`'s.
+        """

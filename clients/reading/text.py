@@ -4,6 +4,7 @@ import codecs
 import gzip
 import io
 import os
+import re
 import sys
 import time
 import zlib
@@ -12,12 +13,24 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import BinaryIO, cast
 
+import webencodings
+
 from thetahat.clients.reading.source import ReadOptions, Source
 
 PIECE_BYTES = 1 << 21
 HEAD_CHARACTERS = 1 << 18
 MAX_LINE_CHARACTERS = 1 << 28
 POLL_SECONDS = 0.05
+# A power cut leaves a run of zeros in a text, which counts as one fault.
+_CONTROL = re.compile(r"[\x01-\x08\x0e-\x19\x1c-\x1f]|\x00+")
+
+
+def is_gzip(path: Path) -> bool:
+    """A browser may unpack a download and keep its name."""
+    if not path.is_file():
+        return path.suffix.lower() == ".gz"
+    with path.open("rb") as file:
+        return file.read(2) == b"\x1f\x8b"
 
 
 class Text:
@@ -39,10 +52,12 @@ class Text:
             self.replaced = False
             text = self._first_lines(ready)
         text = text[: text.find("\n", HEAD_CHARACTERS) + 1 or None]
-        if text.count("\0", 0, 1000) > min(len(text), 1000) / 10:
+        ends = text[:4000] + text[4000:][-4000:]
+        if len(_CONTROL.findall(ends)) > max(len(ends) / 50, 6):
+            kind = f"A binary {self.path.suffix} file" if self.path and self.path.suffix else "A binary file"
             raise ValueError(
-                "this is not UTF-8 text. If it is text in another encoding, name it: --encoding utf-16. "
-                "A Parquet or MDF file needs its suffix: .parquet, .mf4 or .mdf."
+                f"this is not text. {kind} cannot be read: export it as CSV from the program that wrote it. "
+                "If it is UTF-16 without a byte-order mark, give --encoding utf-16-le."
             )
         return text
 
@@ -70,9 +85,11 @@ class Text:
 
     def _read(self) -> Iterator[str]:
         try:
-            decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(self._encoding)("replace"), True)
+            unmarked = webencodings.Encoding(self._encoding, codecs.lookup(self._encoding))
         except LookupError:
             raise ValueError(f"there is no encoding named {self._encoding!r}.") from None
+        # A byte-order mark overrules the encoding that was named.
+        decoder = io.IncrementalNewlineDecoder(webencodings.IncrementalDecoder(unmarked, "replace"), True)
         rest = ""
         for data in self._blocks():
             text = rest + decoder.decode(data)
@@ -90,7 +107,7 @@ class Text:
             # Unbuffered, so that a read returns what has arrived, and no lock is held while it waits.
             target = sys.stdin.fileno() if self.path is None else self.path
             raw = stack.enter_context(open(target, "rb", buffering=0, closefd=self.path is not None))
-            packed = self.path is not None and self.path.suffix.lower() == ".gz"
+            packed = self.path is not None and is_gzip(self.path)
             file = cast(BinaryIO, stack.enter_context(gzip.GzipFile(fileobj=raw)) if packed else raw)
             while True:
                 try:

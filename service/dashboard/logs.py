@@ -36,6 +36,7 @@ class FeedOptions(FileOptions):
     input: list[str] = []
     output: list[str] = []
     learn_when: str | None = None
+    again: bool = Field(False, description="Learn the file even if the session has had it")
     model: str | None = Field(None, description="Creates the session, with a model of this kind")
     preset: str | None = Field(None, description="Creates the session from this preset")
     constant: list[str] = Field([], description="NAME=NUMBER, in place of the preset's")

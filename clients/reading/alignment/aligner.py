@@ -15,6 +15,7 @@ from thetahat.clients.reading.alignment.holding import Hold
 from thetahat.clients.reading.binding import Binding
 from thetahat.clients.reading.rounding import significant
 from thetahat.clients.reading.source import Batch, Floats, Source, joined
+from thetahat.kernels.rows import EXTRAS, TIME
 
 #: The spacing is judged from this many measurements of the output, or from this many rows if those come first.
 HEAD_MEASUREMENTS = 200
@@ -211,7 +212,7 @@ class Aligner:
             for term in binding.outputs
         ]
         allowed = np.True_ if binding.condition is None else np.abs(binding.condition.evaluate(held)) > 0
-        rows = np.empty((batch.size, len(inputs) + len(outputs) + 2))
+        rows = np.empty((batch.size, len(inputs) + len(outputs) + EXTRAS))
         for place, column in enumerate([*inputs, *outputs, np.nan if batch.t is None else batch.t, allowed]):
             rows[:, place] = column
 
@@ -230,9 +231,9 @@ class Aligner:
 
 def stamped(rows: Floats, first: int, dt: float | None) -> Floats:
     """Gives rows without a time one that starts at 0 in each file, which tells a model where a recording begins."""
-    if len(rows) and np.isnan(rows[0, -2]):
+    if len(rows) and np.isnan(rows[0, TIME]):
         rows = rows.copy()
-        rows[:, -2] = np.arange(first, first + len(rows)) * (dt or 1.0)
+        rows[:, TIME] = np.arange(first, first + len(rows)) * (dt or 1.0)
     return rows
 
 

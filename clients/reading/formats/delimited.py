@@ -25,15 +25,16 @@ from thetahat.clients.reading.text import Text, TextSource
 
 
 class Delimited(TextSource, Table):
-    def __init__(self, label: str, reading: ReadOptions, text: Text) -> None:
+    def __init__(self, label: str, reading: ReadOptions, text: Text, separator: str | None = None) -> None:
         super().__init__(label, reading, text)
         self._head_text = text.head(partial(_has_two_rows, reading.header))
         try:
-            self._layout: Layout = find_layout(self._head_text, reading.header)
+            self._layout: Layout = find_layout(self._head_text, reading.header, separator)
         except csv.Error as error:
             raise ValueError(f"this is not a table of text ({error}).") from None
         self._separator = self._layout.separator
         self._columns = self._layout.columns
+        self.details = self._layout.details
 
     @property
     def header(self) -> Sequence[Signal]:

@@ -17,7 +17,12 @@ _objects = msgspec.json.Decoder(dict[str, Any])
 
 
 def is_json(head: str) -> bool:
-    return re.match(r'(.*\n){0,10}?[ \t]*(\[\s*)?\{\s*"', head[:10_000]) is not None
+    """A table may have a line of JSON among the details above it."""
+    lines = head[:10_000].split("\n")[:-1][-20:]
+    rows = sum(
+        bool(re.search(r"\d\s*[,;\t| ]\s*\S", line)) and not re.search(r'[{}\[\]]|"\s*:', line) for line in lines
+    )
+    return 2 * rows <= len(lines) and re.match(r'(.*\n){0,10}?[ \t]*(\[\s*)?\{\s*"', head[:10_000]) is not None
 
 
 def _is_flat_key(column: str) -> bool:

@@ -1,21 +1,27 @@
-"""Apache Parquet."""
+"""Apache Parquet: a file, or a folder of parts as Spark writes it."""
 
 from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
 
 import polars as pl
 
-from thetahat.clients.reading.source import ReadOptions
+from thetahat.clients.reading.formats.signatures import parquet_files
+from thetahat.clients.reading.merging import one_or_merged
+from thetahat.clients.reading.source import ReadOptions, Source
 from thetahat.clients.reading.tables.table import Frame, Table
 
 ROWS = 1 << 17
+_TICKS_A_SECOND = {"ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
 class Parquet(Table):
     def __init__(self, label: str, reading: ReadOptions) -> None:
         super().__init__(label, reading)
         self._done = 0
+        files = parquet_files(Path(label)) if Path(label).is_dir() else [Path(label)]
+        self.scattered = len(files) > 1
         try:
-            scan = pl.scan_parquet(label, glob=False)
+            scan = pl.scan_parquet(files, glob=False, hive_partitioning=Path(label).is_dir())
             schema = scan.collect_schema()
             self._rows: int = scan.select(pl.len()).collect().item()
         except pl.exceptions.PolarsError as error:
@@ -53,6 +59,10 @@ class Parquet(Table):
 
 
 def _plain(column: pl.Expr, kind: pl.DataType) -> pl.Expr:
-    if kind == pl.Duration:
-        return column.dt.total_microseconds() / 1e6
+    if isinstance(kind, pl.Duration):
+        return column.to_physical() / _TICKS_A_SECOND[kind.time_unit]
     return column.cast(pl.String if kind in (pl.Categorical, pl.Enum) else kind)
+
+
+def read(label: str, reading: ReadOptions) -> Source:
+    return one_or_merged(label, reading, {"group": Parquet(label, reading)})

@@ -11,6 +11,7 @@ import polars as pl
 from thetahat.clients.reading import names
 from thetahat.clients.reading.source import Floats, ReadOptions, Signal
 from thetahat.clients.reading.tables.gps_time import DAY, GpsTime
+from thetahat.clients.reading.tables.laps import Laps
 from thetahat.clients.reading.tables.numbers import Numbers, is_blank, readings
 
 #: Seconds in each unit, as a fraction, so that 50 ms is exactly what 0.05 s is.
@@ -32,7 +33,9 @@ _UNIT_SPELLINGS = {
     "h": "h|hrs?|hours?",
     "d": "d|days?",
 }
-_SURE_NAME = re.compile(r"t|ts|[@%]?time(stamps?)?|datetime|seconds|secs?|millis|micros|elapsed(time)?|utc|epoch|zeit")
+_SURE_NAME = re.compile(
+    r"t|ts|tout|[@%]?time(stamps?)?|datetime|seconds|secs?|millis|micros|elapsed(time)?|utc|epoch|zeit"
+)
 _LIKELY_NAME = re.compile(r"time|date|stamp|elapsed|zeit|datum|temps$|tiempo|время|时间")
 _CLOCK = r"(?i)(?:T|\b)(\d{1,3}):(\d\d)(?::(\d\d))?(?:[.,:](\d+))?\s*(?:([ap])\.?m\b\.?)?"
 _ZONE = r"(?i)@\s*(?:GMT|UTC|Z\b)?(?:([-+])(\d\d?):?(\d\d)?\b)?"
@@ -64,7 +67,14 @@ def is_time_key(key: str) -> bool:
 class Clock:
     """Reads the time column, in order: it remembers midnights and which of day and month comes first."""
 
-    def __init__(self, signal: Signal, numbers: Numbers, reading: ReadOptions, date_column: str | None = None) -> None:
+    def __init__(
+        self,
+        signal: Signal,
+        numbers: Numbers,
+        reading: ReadOptions,
+        date_column: str | None = None,
+        duration: float | None = None,
+    ) -> None:
         self.name = signal.name
         self.columns = [signal.name] if date_column is None else [signal.name, date_column]
         self.unit = reading.time_unit or time_unit(*signal)
@@ -74,6 +84,7 @@ class Clock:
         self._last_time_of_day = math.nan
         self._wrapped = 0.0
         self._gps = GpsTime()
+        self._laps = Laps(duration) if duration else None
 
     @property
     def seconds_assumed(self) -> bool:
@@ -89,7 +100,8 @@ class Clock:
         if self.numeric is None:
             self.numeric = _holds_numbers(cells)
         if self.numeric or (self.numeric is None and cells.dtype != pl.String):
-            return self._scaled(self._numbers.read(cells)[0])
+            times = self._scaled(self._numbers.read(cells)[0])
+            return self._laps.joined(times) if self._laps else times
         cells = cells.cast(pl.String)
         if len(self.columns) == 2:
             cells = frame[self.columns[1]].cast(pl.String) + " " + cells
@@ -110,7 +122,8 @@ class Clock:
     def _unit_by_size(self, values: Floats) -> str:
         """Unix time shows its unit by its size. The empty string stands for seconds that are only assumed."""
         middle = np.median(values)
-        if 36526 < middle < 60000 and len(values) > 2 and 0 < np.ptp(values) / len(values) < 1e-3:
+        in_days = 36526 < middle < 60000 or 730486 < middle < 754000  # since 2000, in a spreadsheet and in MATLAB
+        if in_days and len(values) > 2 and 0 < np.ptp(values) / len(values) < 1e-3:
             raise ValueError(
                 f"{values[0]} in column {self.name!r} may be seconds or a spreadsheet's days. "
                 "Say which: --time-unit s or --time-unit d."
@@ -223,15 +236,19 @@ def holds_moments(cells: pl.Series) -> bool:
 
 
 def holds_durations(cells: pl.Series) -> bool:
-    return any(re.match(_DAYS + r"\d+:", cell) for cell in cells.drop_nulls().head(1).cast(pl.String))
+    return any(
+        re.match(rf"{_DAYS}\d+:|\s*\d+:\d\d:\d\d[.,:\d]*\s*$", cell)
+        for cell in cells.drop_nulls().head(1).cast(pl.String)
+    )
 
 
 def time_candidates(columns: Sequence[Signal], reading: ReadOptions) -> list[Signal]:
-    """The columns that may hold the time, judging by their names, the likeliest first."""
+    """The columns that may hold the time, judging by their names and units, the likeliest first."""
     if reading.time == "none":
         return []
     if reading.time is not None:
         return [names.find(reading.time, columns)]
     sure = [column for column in columns if surely_time(column.name.rpartition(".")[2] or column.name)]
     likely = [column for column in columns if column not in sure and _LIKELY_NAME.search(names.key(column.name))]
-    return sorted(sure, key=lambda column: column.name == "T") + likely
+    in_seconds = [column for column in columns if column not in sure + likely and time_unit("", column.unit) == "s"]
+    return sorted(sure, key=lambda column: column.name == "T") + likely + in_seconds

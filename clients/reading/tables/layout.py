@@ -12,11 +12,12 @@ from typing import NamedTuple
 from thetahat.clients.reading import names
 from thetahat.clients.reading.source import Signal
 from thetahat.clients.reading.tables.clock import surely_time
+from thetahat.clients.reading.tables.details import Details, listed_channels
 from thetahat.clients.reading.tables.numbers import is_blank, readings
 
 SEPARATORS = ",;\t|"
 #: How far down the header may stand.
-HEAD_LINES = 1000
+HEAD_LINES = 5000
 
 
 class Layout(NamedTuple):
@@ -25,6 +26,7 @@ class Layout(NamedTuple):
     columns: list[str]
     units: dict[str, str]
     lines_before_data: int
+    details: Details = Details()
 
 
 def split_cells(text: str, separator: str, strict: bool = False) -> "csv._reader":  # type: ignore[name-defined]
@@ -65,12 +67,12 @@ def find_separator(lines: Sequence[str]) -> str:
     return present[0] if present else " "
 
 
-def find_layout(head: str, earlier: Sequence[Signal] = ()) -> Layout:
+def find_layout(head: str, earlier: Sequence[Signal] = (), separator: str | None = None) -> Layout:
     """The `earlier` columns name those of a file that has no header."""
     lines = head.split("\n")[: HEAD_LINES + 100]
     if not any(line.strip() for line in lines):
         raise ValueError("the file is empty.")
-    separator = find_separator(lines)
+    separator = separator or find_separator(lines)
     text = "\n".join(lines)
     reader = split_cells(squeezed(text) if separator == " " else text, separator)
     rows, ends = [], []
@@ -79,12 +81,17 @@ def find_layout(head: str, earlier: Sequence[Signal] = ()) -> Layout:
             rows.append(row)
             ends.append(reader.line_num)
     # LabVIEW's details hold numbers for each channel, as a row of data does.
-    details = next((place for place, row in enumerate(rows) if row[0] == "X_Value"), 0)
-    del rows[:details], ends[:details]
+    heading = next((place for place, row in enumerate(rows) if row[0] == "X_Value"), 0)
+    preamble, rows, ends = rows[:heading], rows[heading:], ends[heading:]
     start = _first_data_row(rows)
+    details = Details.among(preamble + rows[:start])
     width = Counter(len(row) for row in rows[start : start + 50]).most_common(1)[0][0]
     rows[:start] = [without_loose_cells(row, separator, width) for row in rows[:start]]
-    above = [place for place in range(start) if 2 * len(rows[place]) > width or place == start - 1]
+    above = [place for place in range(start) if _could_head(rows[place], width) or place == start - 1]
+    if not any(2 * _counts(rows[place])[1] > width and _could_head(rows[place], width) for place in above) and (
+        channels := listed_channels([separator.join(row) for row in rows[:start]], width)
+    ):
+        return Layout(separator, column_names(channels), {}, ends[start - 1], details)
     if not above:
         # A separator at the end of each row adds no column.
         if len(earlier) == width or (len(earlier) == width - 1 and not rows[start][-1]):
@@ -109,13 +116,29 @@ def find_layout(head: str, earlier: Sequence[Signal] = ()) -> Layout:
         )
     below = [place for place in range(header + 1, start) if _is_units(rows[place])]
     units = dict(zip(columns, (cell.strip(" ()[]") for cell in rows[below[0]]), strict=False)) if below else {}
+    if below and below[0] == header + 2:
+        joined = _with_second_line(columns, rows[header + 1])
+        columns, units = joined, {new: units[old] for old, new in zip(columns, joined, strict=True) if old in units}
     # A row between the header and the data that holds a number is a row of data with a stray word in it.
     last = next(
         (place for place in range(header + 1, start) if _counts(rows[place])[0] > _is_units(rows[place])), start
     )
-    return Layout(
-        separator, columns, {name: unit for name, unit in units.items() if not is_blank(unit)}, ends[last - 1]
-    )
+    units = {name: unit for name, unit in units.items() if not is_blank(unit)}
+    return Layout(separator, columns, units, ends[last - 1], details)
+
+
+def _could_head(cells: Sequence[str], width: int) -> bool:
+    """A line of JSON falls into many cells too."""
+    return 2 * len(cells) > width and not re.match(r'\s*\[?\{\s*"', cells[0])
+
+
+def _with_second_line(columns: list[str], cells: list[str]) -> list[str]:
+    """Between a header and its units, a line of different words says what the columns are."""
+    words = {column: cell.strip() for column, cell in zip(columns, cells, strict=False) if _counts([cell])[1]}
+    words = {column: word for column, word in words.items() if not surely_time(re.sub(r" \(\d+\)$", "", column))}
+    if len(set(words.values()) - set(columns)) < len(words):
+        return columns
+    return [f"{column}{names.HEADING_JOINT}{words[column]}" if column in words else column for column in columns]
 
 
 def _have_names(rows: list[list[str]], first_line: str, first_column: str) -> bool:
@@ -143,7 +166,7 @@ def _first_data_row(rows: list[list[str]]) -> int:
 
     def is_data(row: list[str]) -> bool:
         numbers, words = _counts([row[place] for place in numeric if place < len(row)])
-        return numbers > words
+        return numbers > words and (len(row) > 1 or len(numeric) < 2)
 
     def is_header(row: list[str]) -> bool:
         numbers, words = _counts(row)

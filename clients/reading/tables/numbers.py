@@ -47,6 +47,12 @@ def _unit_in(cell: str) -> str:
     return match[5] if match else ""
 
 
+def unit_in(cell: str) -> str:
+    """As it is written there, if the cell is a number with a unit."""
+    unit = _unit_in(cell) if readings(cell) else ""
+    return plain(cell)[-len(unit) :] if unit else ""
+
+
 def _folded(cell: str) -> str:
     return plain(cell).lower().replace("−", "-").replace("–", "-")
 

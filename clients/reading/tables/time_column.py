@@ -14,7 +14,7 @@ from thetahat.clients.reading.tables.numbers import is_blank
 if TYPE_CHECKING:
     from thetahat.clients.reading.tables.table import Table
 
-_LAP = re.compile(r"(?<!e)lap|sector|split|stint|runde")
+_LAP = re.compile(r"(?<!e)lap|sector|split|stint|runde|step")
 
 
 def time_column(table: "Table") -> str | None:
@@ -25,17 +25,50 @@ def time_column(table: "Table") -> str | None:
     if found is None or not np.ptp(table.head_times(found)):
         found = _in_any_order(table, candidates) or found
     found = found or _rising_duration(table)
-    twin = f"{found} (2)"
-    if (
-        found
-        and twin in table.first_rows
-        and not table.surveyed
-        and not table.first_rows[twin].equals(table.first_rows[found])
-    ):
-        raise ValueError(
-            f"the time columns {found!r} and {twin!r} differ. Export the signals on one time axis, "
-            "or name the column that the chosen signals share with --time."
-        )
+    return found and _finest(table, found, candidates)
+
+
+def own_clocks(table: "Table") -> dict[str, list[str]]:
+    """The columns that belong to each, if the time column comes again with other values. Otherwise nothing."""
+    columns, first = list(table.first_rows), table.time_column
+    if first is None or table.reading.time is not None:
+        return {}
+    clocks = [column for column in columns if re.fullmatch(rf"{re.escape(first)}( \(\d+\)|\.\d+)?", column)]
+    if len(clocks) < 2:
+        return {}
+    times = {clock: table.new_clock(clock).read(table.first_rows) for clock in clocks}
+    steps = np.diff(table.head_times(first))
+    # A tester that asks for its signals in turn stamps them a moment apart.
+    moment = np.median(steps) / 10 if len(steps) else 0
+    if all(np.allclose(own, times[first], rtol=0, atol=moment, equal_nan=True) for own in times.values()):
+        return {}
+    groups: dict[str, list[str]] = {clock: [] for clock in clocks}
+    columns = columns[::-1] if columns[-1] in clocks else columns
+    owner = next(column for column in columns if column in clocks)
+    for column in columns:
+        owner = column if column in clocks else owner
+        groups[owner].append(column)
+    return groups
+
+
+def _finest(table: "Table", found: str, candidates: Sequence[Signal]) -> str:
+    """A date in whole seconds gives way to a stopwatch that keeps pace with it, and tells more."""
+    coarse = table.new_clock(found).read(table.first_rows)
+    steps = np.diff(coarse)
+    if not (steps > 0).any() or np.nanmax(coarse % 1):
+        return found
+    tick = 60 if not np.nanmax(coarse % 60) else 1
+    for candidate in sorted(candidates, key=lambda candidate: bool(_LAP.search(names.key(candidate.name)))):
+        try:
+            fine = np.diff(table.new_clock(candidate.name).read(table.first_rows))
+        except ValueError:
+            continue
+        agree = np.abs(fine - steps) <= tick
+        if agree.mean() < 0.95 or abs(np.sum((fine - steps)[agree])) > tick + 0.05 * np.sum(steps[agree]):
+            continue
+        unevenness = [np.abs(np.diff(own[agree])).sum() for own in (fine, steps)]
+        if np.count_nonzero(fine > 0) > 1.05 * np.count_nonzero(steps > 0) or 2 * unevenness[0] < unevenness[1]:
+            return candidate.name
     return found
 
 
@@ -93,7 +126,8 @@ def _running_forward(table: "Table", candidates: Sequence[Signal]) -> str | None
         known = times[np.isfinite(times)]
         forward, backward = directions(known)
         sure = is_time_key(candidate.name)
-        if sure and not known.size and not all(is_blank(str(cell)) for cell in table.first_rows[candidate.name]):
+        unreadable = not known.size and not all(is_blank(str(cell)) for cell in table.first_rows[candidate.name])
+        if sure and unreadable and not table.details.step:
             cell = table.first_rows[candidate.name].drop_nulls()[0]
             doubt = doubt or ValueError(
                 f"{cell!r} in column {candidate.name!r} is not a time. Name the time column with --time, "

@@ -109,3 +109,22 @@ def test_on_a_terminal_the_demo_opens_the_dashboard_of_the_server_that_it_feeds(
     os.close(ours)
     os.close(theirs)
     assert (process.returncode, (tmp_path / "opened").read_text().strip()) == (0, url)
+
+
+def test_the_demo_outlives_a_deleted_car_and_a_server_that_goes_away(environment, tmp_path):
+    with (
+        Server(tmp_path / "server") as server,
+        Client(server.url) as client,
+        started("demo", "--url", server.url, env=environment, stdout=subprocess.PIPE) as process,
+    ):
+        wait_until(lambda: samples_in(client, "demo-healthy-car"))
+        client.delete("demo-healthy-car")
+        wait_until(lambda: samples_in(client, "demo-healthy-car"))
+        server.kill()
+        assert any("drive on" in line for line in process.stdout)
+        server.start()
+        before = samples_in(client, "demo-black-box")
+        wait_until(lambda: samples_in(client, "demo-black-box") > before)
+        process.terminate()
+        process.communicate(timeout=120)
+    assert process.returncode == 0

@@ -122,16 +122,14 @@ def test_an_opening_does_not_depend_on_how_the_rows_are_cut():
 
 def test_the_record_of_many_files_fits_into_a_cursor():
     plan = deduplication.Plan(0.00012345, True)
-    files = [
-        deduplication.Fed(
-            "f" * 6, plan, 10**10, "f" * deduplication.MARK_DIGITS * len(deduplication.OPENING_CHANGES), "f" * 12
-        )
-    ] * deduplication.FILES
+    opening = "f" * deduplication.MARK_DIGITS * len(deduplication.OPENING_CHANGES)
+    files = [deduplication.Fed("f" * 6, plan, 10**10, opening, "f" * 12, *[10**12] * 3, "f" * 8)] * deduplication.FILES
     spans = [deduplication.Span("f" * 6, 1.8e9 + 1 / 3, 1.8e9 + 2 / 3)] * deduplication.SPANS
     cursor = deduplication.Cursor(1, plan.step, files, spans, ("f" * 12, 10**12))
     cursor.note_formulas({f"x{k}": "x*" * k for k in reversed(range(100))})
     cursor.units = ["rad/s"] * units.MOST_UNITS
-    assert len(deduplication.msgspec.json.encode(cursor)) < CURSOR_BYTES
+    assert len(deduplication.msgspec.json.encode(cursor.written())) <= CURSOR_BYTES
+    assert len(cursor.files) == deduplication.FILES
 
 
 def test_a_file_in_another_unit_is_refused_until_it_is_converted(feed, client):
@@ -304,3 +302,25 @@ def test_a_signal_that_begins_late_in_a_file_is_waited_for(feed, client, monkeyp
     table[:100, 1] = np.nan
     feed(table)
     assert_learned_exactly(client, feed.session, table)
+
+
+@pytest.mark.parametrize("start", [0, 1.8e9])
+@pytest.mark.parametrize("other", [("--learn-when", "z > 0"), ("--output", "y=z"), ("--output", "y=y*2")])
+def test_a_file_is_not_learned_twice_under_other_options_unless_asked(feed, client, start, other):
+    table = np.column_stack([lag(start=start), np.arange(300) % 9 + 1])
+    feed(csv_text(table[:250], "t,u,y,z"))
+    for rows in (250, 300):
+        with pytest.raises(ValueError, match=r"has had this file.*--again"):
+            feed(csv_text(table[:rows], "t,u,y,z"), *other)
+    assert samples_in(client, feed.session) == 250
+    feed(csv_text(table, "t,u,y,z"), *other, "--again")
+    feed(csv_text(table, "t,u,y,z"), *other)
+    assert samples_in(client, feed.session) == 550
+
+
+def test_a_cursor_of_the_first_format_still_knows_its_files(feed, client):
+    feed(lag())
+    cursor = client.session(feed.session)["cursor"]
+    cursor |= {"feed_format": 1, "files": [fed[:5] for fed in cursor["files"]]}
+    client.post_samples(feed.session, [0], [0], learn=False, cursor=cursor)
+    assert "300 not sent" in feed(lag())

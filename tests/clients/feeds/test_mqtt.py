@@ -1,23 +1,27 @@
 import gc
 import getpass
+import hashlib
 import json
 import select
 import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from datetime import UTC, datetime
 
 import pytest
 import trustme
 
 from tests.brokers import mosquitto, publisher
+from tests.clients.feeds.test_spool import released
 from tests.commands import started
 from tests.feeding import assert_learned_exactly, feeding, samples_in
-from tests.logs import lag
+from tests.logs import lag, write
 from tests.nats_servers import free_ports
 from tests.servers import wait_until
+from thetahat.clients.feeds import relay
 from thetahat.clients.feeds.mqtt_bridge import session_of
+from thetahat.clients.reading.formats.mqtt.subscription import Address, Subscription
 from thetahat.clients.reading.request import Request
 from thetahat.clients.reading.source import ReadOptions
 from thetahat.clients.reading.survey import survey
@@ -37,13 +41,18 @@ def publish(port):
         yield publish
 
 
+def told(notices, text):
+    return any(text in notice for notice in notices)
+
+
 @contextmanager
 def bridging(client, port, topic, session, spool, request=REQUEST, **options):
     with feeding(client, f"mqtt://127.0.0.1:{port}/{topic}", session, request, spool=spool, **options) as (
         notices,
         account,
     ):
-        wait_until(lambda: notices or account.done())
+        wait_until(lambda: told(notices, "Subscribed") or account.done())
+        account.notices = notices
         yield account
 
 
@@ -223,8 +232,8 @@ def test_tls_is_spoken_only_to_a_broker_whose_certificate_is_trusted_and_names_i
         with pytest.raises(ValueError, match="not valid for 'localhost'"):
             survey(f"mqtts://localhost:{secure}/secure", ReadOptions(), 1, print)
         gc.collect()
-        with feeding(client, f"mqtts://127.0.0.1:{secure}/secure", "secure", REQUEST, spool=tmp_path) as (told, end):
-            wait_until(lambda: told or end.done())
+        with feeding(client, f"mqtts://127.0.0.1:{secure}/secure", "secure", REQUEST, spool=tmp_path) as (said, end):
+            wait_until(lambda: said or end.done())
             publish(("secure", payload(*row)) for row in table.tolist())
             wait_until(lambda: samples_in(client, "secure") == len(table))
     assert_learned_exactly(client, "secure", table)
@@ -234,10 +243,12 @@ def test_the_bridge_subscribes_again_to_a_broker_that_restarts(client, tmp_path)
     rows = iter(lag(20_000).tolist())
     with ExitStack() as first_broker:
         port = first_broker.enter_context(mosquitto(tmp_path))
-        with bridging(client, port, "again", "again", tmp_path):
+        with bridging(client, port, "again", "again", tmp_path) as account:
+            assert not told(account.notices, "has lost")
             first_broker.close()
             with mosquitto(tmp_path, port), publisher(port) as publish:
                 wait_until(lambda: publish([("again", payload(*next(rows)))]) or samples_in(client, "again"))
+    assert told(account.notices, "The broker has lost this bridge's session")
 
 
 def test_vehicles_get_valid_and_distinct_session_ids():
@@ -246,3 +257,95 @@ def test_vehicles_get_valid_and_distinct_session_ids():
     odd = {session_of(f"a/{name}", "a/+", None) for name in ("x y", "x_y", "x?y", "é", "è", "", "x" * 200)}
     assert len(odd) == 7
     assert all(session.isascii() and session[0].isalnum() and len(session) <= 128 for session in odd)
+
+
+def test_an_upgraded_bridge_sends_its_old_spool_and_what_the_broker_kept_for_it(client, port, publish, tmp_path):
+    table, url = lag(450, start=1.8e9), f"mqtt://127.0.0.1:{port}/upgraded/+"
+    table[:400] = lag(400, start=1.8e9)
+    name = hashlib.sha256(repr((url, None, client.url)).encode()).hexdigest()[:14]
+    released(tmp_path / f"{name}.sqlite")
+    with closing(Subscription(Address.parse(url), f"thetahat{name}", print)):
+        pass
+    publish(("upgraded/van", payload(*row)) for row in table[400:].tolist())
+    with bridging(client, port, "upgraded/+", None, tmp_path) as account:
+        wait_until(lambda: (samples_in(client, "van"), samples_in(client, "bus")) == (200, 300))
+    assert not told(account.notices, "has lost")
+    assert_learned_exactly(client, "van", table[250:])
+    client.delete("van")
+
+
+def test_the_same_command_with_two_spools_is_two_clients_of_the_broker(client, port, publish, tmp_path):
+    with (
+        bridging(client, port, "twin", "twin", tmp_path / "here") as first,
+        bridging(client, port, "twin", "twin", tmp_path / "there") as second,
+    ):
+        publish([("twin", "not json")], qos=0)
+        wait_until(lambda: all(told(account.notices, "published at QoS 0") for account in (first, second)))
+    assert not told(first.notices + second.notices, "away (")
+
+
+def test_a_broker_that_grants_only_qos_0_is_pointed_out(client, tmp_path):
+    with mosquitto(tmp_path, more="max_qos 0\n") as port, bridging(client, port, "x", "x", tmp_path) as account:
+        assert told(account.notices, "grants only QoS 0")
+
+
+def senml(rows):
+    pack = [{"n": n, "t": t - rows[0][0], "v": v} for t, u, y in rows for n, v in (("u", u), ("y", y))]
+    return [{"bn": "urn:dev:ow:10e2:", "bt": rows[0][0], "bu": "m/s"} | pack[0], *pack[1:]]
+
+
+BATCHED = {
+    "senml": senml,
+    "envelope": lambda rows: {"id": 7, "sent_at": 2e9, "readings": [dict(zip("tuy", r, strict=True)) for r in rows]},
+    "columns": lambda rows: {"data": dict(zip("tuy", map(list, zip(*rows, strict=True)), strict=True))},
+    "metrics": lambda rows: [
+        {"ts": t, "metrics": [{"name": "u", "value": u}, {"name": "y", "value": y}]} for t, u, y in rows
+    ],
+}
+
+
+@pytest.mark.parametrize("kind", BATCHED)
+def test_a_payload_may_hold_many_readings(client, port, publish, tmp_path, kind):
+    table = lag(start=1.8e9, dt=0.25)
+    with bridging(client, port, kind, kind, tmp_path):
+        publish((kind, json.dumps(BATCHED[kind](table[k : k + 10].tolist()))) for k in range(0, 300, 10))
+        wait_until(lambda: samples_in(client, kind) == 300)
+    assert_learned_exactly(client, kind, table)
+
+
+def test_a_keys_unit_is_converted_and_its_text_compared(client, port, publish, tmp_path):
+    spec = write(tmp_path / "spec.toml", 'units = { u = "N" }\n[model]\nkind = "regression"')
+    request = Request(["u"], ["y"], str(spec), learn_when="gear == 'D'")
+    messages = [{"t": k, "u_kN": k, "y": 2 * k if k % 2 else 5, "gear": "ND"[k % 2]} for k in range(40)]
+    with bridging(client, port, "units", "units", tmp_path, request) as account:
+        publish(("units", json.dumps(message)) for message in messages)
+        wait_until(lambda: samples_in(client, "units") == 40)
+    assert client.theta("units")["theta"][0] == pytest.approx(0.002)
+    assert told(account.notices, "'u_kN' is converted from kN to N")
+
+
+def test_a_vehicle_that_cannot_be_fed_waits_while_the_others_go_on(client, port, publish, tmp_path, monkeypatch):
+    monkeypatch.setattr(relay, "RETRY_SECONDS", 0.2)
+    table, cars = lag(start=1.8e9), ("taken", "other", "sound")
+    client.create("other", {"inputs": ["a"], "outputs": ["b"]})
+
+    def drive(start, end):
+        publish((f"cabs/{car}", payload(*row)) for row in table[start:end].tolist() for car in cars)
+        wait_until(lambda: samples_in(client, "sound") == end)
+
+    with bridging(client, port, "cabs/+", None, tmp_path) as account:
+        drive(0, 210)
+        wait_until(lambda: samples_in(client, "taken") == 210)
+        with client.stream("taken"):
+            drive(210, 230)
+            drive(230, 250)
+            wait_until(lambda: told(account.notices, "taken: "))
+            assert samples_in(client, "taken") == 210
+        wait_until(lambda: samples_in(client, "taken") == 250)
+    with bridging(client, port, "cabs/+", None, tmp_path) as account:
+        drive(250, 300)
+        assert told(account.notices, "other: ")
+        client.delete("other")
+        wait_until(lambda: all(samples_in(client, car) == 300 for car in cars))
+    for car in cars:
+        assert_learned_exactly(client, car, table)

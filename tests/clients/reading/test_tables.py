@@ -22,6 +22,7 @@ SPACED = CLEAN.replace(",", " ")
 RECORDS = [dict(zip("tuy", row, strict=True)) for row in TABLE.tolist()]
 JSONL = "".join(json.dumps(record) + "\n" for record in RECORDS)
 LONG = [(t, name, value) for t, u, y in TABLE.tolist() for name, value in (("u", u), ("y", y))]
+UNTIMED = [f"\t{u}\t{y}\n" for _, u, y in TABLE.tolist()]
 LABVIEW = """LabVIEW Measurement\t
 Writer_Version\t2
 Reader_Version\t2
@@ -69,6 +70,20 @@ SAVED_OTHERWISE = {
     "spaces and a column named #": "# t u y\n" + "".join(f"{k} {t} {u} {y}\n" for k, (t, u, y) in enumerate(TABLE)),
     "spaces around cells": CLEAN.replace(",", " , "),
     "byte order mark": "\ufeff" + CLEAN,
+    "utf-16": CLEAN.encode("utf-16"),
+    "utf-16, big-endian, with tabs": ("\ufeff" + CLEAN.replace(",", "\t")).encode("utf-16-be"),
+    "a run of zeros after a power cut": CLEAN + "\0" * 4000,
+    "compressed under another name": gzip.compress(CLEAN.encode()),
+    "a time known only by its unit": "Offset,u,y\ns,N,m/s\n" + BODY,
+    "a line of JSON above the header": '{"a":1,"b":"x","c":[2,3],"time":"y"}\n' + CLEAN,
+    "a rate above the header": "Sample rate: 10 Hz\n" + csv_text(TABLE[:, 1:], "u,y"),
+    "a step above the header": "# Sampling interval [ms],100\n" + csv_text(TABLE[:, 1:], "u,y"),
+    "a line for each channel": "".join(f"Channel : {name}\nID : 1\nRange : 5,0\n" for name in "uy")
+    + "".join(f"00:00:{t:06.3f},{u},{y}\n" for t, u, y in TABLE),
+    "laps that start again": "Duration,29.9\n" + csv_text(np.column_stack([np.arange(300) % 64 / 10, TABLE[:, 1:]])),
+    "LabVIEW in segments without a time": "".join(
+        [LABVIEW, *UNTIMED[:99], LABVIEW[LABVIEW.index("Channels") :], *UNTIMED[99:]]
+    ),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "windows code page": ("t,u [°C],y [µm]\n" + BODY).encode("cp1252"),
@@ -248,7 +263,7 @@ def test_a_cell_that_only_begins_like_a_number_is_not_one(cell):
     [
         ("", "empty"),
         ("t,u,y\n", "no rows of numbers"),
-        (CLEAN.encode("utf-16"), "--encoding"),
+        (CLEAN.encode("utf-16-le"), "--encoding"),
         (CLEAN.replace(".", ","), "decimal commas"),
         ("wall time u y\n" + BODY.replace(",", " "), "line 1 has 4 words, but the rows have 3 cells"),
         ("t,u,speed\n" + BODY, "no signal 'y'"),
@@ -322,8 +337,7 @@ def test_a_file_with_the_newest_row_first_cannot_be_followed(tmp_path):
 
 def test_signals_with_time_columns_of_their_own_are_not_paired_by_row(tmp_path):
     path = write(tmp_path / "log.csv", "Time,u,Time,y,z\n0,1,0,2,5\n1,2,2,3,6\n2,3,4,4,7\n")
-    with pytest.raises(ValueError, match=r"'Time' and 'Time \(2\)' differ"):
-        aligned(path)
+    assert_array_equal(aligned(path)[0][:, :3], [[1, 2, 0], [2, np.nan, 1], [3, 3, 2], [3, 4, 4]])
     assert aligned(path, inputs=["z"], time="Time (2)")[0][:, 2].tolist() == [0, 2, 4]
 
 

@@ -19,6 +19,7 @@ SESSION_SECONDS = 7 * 86400
 IN_FLIGHT = 20_000
 CONNECT_SECONDS = 20
 BATCH_MESSAGES = 5000
+_NOT_KEPT = "no message is kept while the bridge is away"
 
 
 class Address(NamedTuple):
@@ -55,9 +56,13 @@ class Delivery(NamedTuple):
 class Subscription:
     """With a `client_id` the broker keeps what is not acknowledged, and what comes while we are away."""
 
-    def __init__(self, address: Address, client_id: str, notice: Callable[[str], None]) -> None:
+    def __init__(self, address: Address, client_id: str, notice: Callable[[str], None], resumes: bool = False) -> None:
+        """`resumes` says that the broker should know this client."""
+        self._lasting, self._resumes = bool(client_id), resumes
+        self._warned: set[str] = set()
         self.address = address
         self.dropped = 0
+        self._granted = 1
         self._notice = notice
         self._queue: queue.SimpleQueue[Delivery] = queue.SimpleQueue()
         self._connection = 0
@@ -102,18 +107,34 @@ class Subscription:
         if reason.is_failure:
             self._refusal = str(reason)
             self._answered.set()
-        else:
-            client.subscribe(self.address.topic, qos=1)
+            return
+        if self._resumes and not flags.session_present:
+            self._notice("The broker has lost this bridge's session, and with it whatever was published meanwhile.")
+        if (kept := getattr(properties, "SessionExpiryInterval", SESSION_SECONDS)) < SESSION_SECONDS:
+            self._warn_once(f"The broker keeps messages for only {kept:,} s while the bridge is away.")
+        self._resumes = self._lasting
+        client.subscribe(self.address.topic, qos=1)
+
+    def _warn_once(self, text: str) -> None:
+        if self._lasting and text not in self._warned:
+            self._warned.add(text)
+            self._notice(text)
 
     def _on_subscribe(self, client: mqtt.Client, data: Any, mid: int, reasons: Any, properties: Any) -> None:
         self._refusal = f"{reasons[0]} (subscribing)" if reasons[0].is_failure else None
+        self._granted = reasons[0].value
+        if self._granted == 0:
+            self._warn_once(f"The broker grants only QoS 0, so {_NOT_KEPT}.")
         self._answered.set()
 
     def _on_disconnect(self, client: mqtt.Client, data: Any, flags: Any, reason: Any, properties: Any) -> None:
         if reason.is_failure and self._answered.is_set() and not self._refusal:
-            self._notice(f"The broker is away ({reason}). Trying again.")
+            evicted = " Another bridge has a copy of this one's spool." * (reason == "Session taken over")
+            self._notice(f"The broker is away ({reason}).{evicted} Trying again.")
 
     def _on_message(self, client: mqtt.Client, data: Any, message: mqtt.MQTTMessage) -> None:
+        if message.qos == 0 and self._granted:
+            self._warn_once(f"Messages are published at QoS 0, so {_NOT_KEPT}. Publish them at QoS 1.")
         # The broker holds back QoS 1 messages while too many are unacknowledged. Nothing holds back the others.
         if message.qos == 0 and self._queue.qsize() > 5 * IN_FLIGHT:
             self.dropped += 1

@@ -45,7 +45,7 @@ class MqttTopic(Table):
                 deliveries = subscription.take(POLL_SECONDS)
                 subscription.acknowledge(deliveries)
                 for message, arrival, _ in deliveries:
-                    for record in records_in(message.topic, message.payload):
+                    for record in records_in(message.topic, message.payload, arrival):
                         self._heard.append(record if self._shape(record).time else {"time": arrival} | record)
         if not self._heard:
             raise ValueError(f"no JSON message came within {seconds:g} s.")

@@ -1,7 +1,8 @@
-"""Keeps each CAN signal to one bus and one sender.
+"""Keeps each CAN signal to one bus, sender, receiver and identifier.
 
 A gateway repeats frames on another bus, one identifier can mean two things on two buses, and in J1939 several units
-send the same parameter group. Mixed, their readings would be a signal that nobody measured.
+send the same parameter group, or are sent it. A database may also give two messages one name. Mixed, their readings
+would be a signal that nobody measured.
 """
 
 from collections import defaultdict, deque
@@ -14,10 +15,12 @@ SILENT_SECONDS, SILENT_READINGS = 5.0, 50
 
 
 class Origin(NamedTuple):
-    """As the user names them. Only J1939 has senders."""
+    """As the user names them. Only J1939 has senders and receivers, and an identifier counts only outside it."""
 
     bus: str
-    sender: str
+    sender: str = ""
+    receiver: str = ""
+    identifier: str = ""
 
 
 class _Rival:
@@ -40,6 +43,11 @@ class Origins:
         if self._followed is None:
             self._followed, self._since = origin, t
         elif origin != self._followed:
+            if origin.receiver and self._followed.receiver not in ("", origin.receiver):
+                # Requests come only while they are needed, so one unit's silence says nothing of the other.
+                if abs(t - self._since) < self._doubt_seconds:
+                    raise self._dispute(self._followed, origin)
+                return False
             rival = self._rivals[origin]
             rival.values.append(value)
             rival.unanswered += 1
@@ -58,9 +66,11 @@ class Origins:
         return True
 
     def _dispute(self, *origins: Origin) -> ValueError:
-        kind = "bus" if origins[0].bus != origins[1].bus else "sender"
+        kinds = ("receiver",) * all(origin.receiver for origin in origins) + ("bus", "sender", "identifier", "receiver")
+        kind = next(kind for kind in kinds if getattr(origins[0], kind) != getattr(origins[1], kind))
         first, second = (getattr(origin, kind) for origin in origins)
+        way = "for" if kind == "receiver" else "from"
         return ValueError(
-            f"{self._name!r} has other values from {kind} {first} than from {kind} {second}. "
+            f"{self._name!r} has other values {way} {kind} {first} than {way} {kind} {second}. "
             f"Say which to leave out: --ignore {first} or --ignore {second}."
         )

@@ -1,0 +1,1 @@
+"""CAN frames from logs and buses, decoded with a database."""
