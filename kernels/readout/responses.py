@@ -12,8 +12,8 @@ from thetahat.kernels.readout.unexcited import lowest_frequency, unknown_share
 from thetahat.kernels.reports import OperatingPoint
 
 MOST_VALUES = 2_000_000
-# Multiplications: a few seconds' worth.
-_MOST_WORK = 5e10
+# Multiplications: some ten seconds of them.
+_MOST_WORK = 2e11
 _SLICE = 1_000_000
 _LONGEST = 1e12  # samples
 

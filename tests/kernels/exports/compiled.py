@@ -42,11 +42,13 @@ def call(*command, folder):
     return done.stdout
 
 
-def compiled(estimator, folder, single=False):
+def compiled(estimator, folder, single=False, flags=()):
     """A function like `simulate`, which also takes another θ."""
     written(estimator, folder, single=single)
     (folder / "driver.c").write_text(_DRIVER)
-    call("cc", *STRICT, "-pipe", "-shared", "-fPIC", "driver.c", "-lm", "-o", f"driver{single}.so", folder=folder)
+    call(
+        "cc", *STRICT, *flags, "-pipe", "-shared", "-fPIC", "driver.c", "-lm", "-o", f"driver{single}.so", folder=folder
+    )
     run = ctypes.CDLL(str(folder / f"driver{single}.so")).run
     columns = [estimator.spec.inputs.index(name) for name in estimator.spec.model_inputs]
 
