@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -11,12 +12,15 @@ from pathlib import Path
 
 import pytest
 
+from tests.datasets import dataset_path
 from tests.nats_servers import NatsServer, free_ports
 from tests.servers import Server
 from thetahat.kernels import Estimator
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# A page that names one of these finds it in its folder.
+RECORDS = ["rigs/tclab_two_heaters.csv"]
 RUNNERS = {"python": [sys.executable, "-c"], "sh": ["sh", "-ec"], "bash": ["bash", "-ec"]}
 
 
@@ -47,6 +51,9 @@ def run_example(command, folder, environment):
     "page", [page for page in PAGES if any(kind in RUNNERS for kind, _ in blocks(page))], ids=lambda page: page.name
 )
 def test_the_examples_run(page, tmp_path):
+    for name in RECORDS:
+        if Path(name).name in page.read_text(encoding="utf-8"):
+            shutil.copy(dataset_path(name), tmp_path)
     with ExitStack() as stack:
         server = stack.enter_context(Server(tmp_path / "server"))
         ports = {"8000": server.options["port"], "8001": free_ports(1)[0]}
