@@ -148,7 +148,7 @@ def _essence(layout: bytes) -> np.ndarray:
 
 
 @lru_cache(maxsize=32)
-def _kinds(spec_json: str) -> dict[str, Kind]:
+def _kinds(spec_json: str, kept: frozenset[str]) -> dict[str, Kind]:
     spec = Spec.model_validate_json(spec_json)
     kinds: dict[str, Kind] = {}
     for name in RECIPES:
@@ -158,14 +158,15 @@ def _kinds(spec_json: str) -> dict[str, Kind]:
             if not kinds:
                 raise
         else:
-            if not kinds or kind.is_small():
+            if not kinds or name in kept or kind.is_small():
                 kinds[name] = kind
     return kinds
 
 
-def kinds_for(spec: Spec) -> dict[str, Kind]:
+def kinds_for(spec: Spec, kept: frozenset[str] = frozenset()) -> dict[str, Kind]:
+    """Those that are small enough, and any that are named in `kept`."""
     if spec.literal:
         raise ValueError("`literal` reproduces a published recursion, so it needs a model: set model.kind")
     if not isinstance(spec.learner, KalmanSpec):
         raise ValueError(f"`auto` learns with `kalman`; to use `{spec.learner.kind}`, set model.kind")
-    return _kinds(spec.model_copy(update={"tags": {}, "model": AutoSpec()}).model_dump_json())
+    return _kinds(spec.model_copy(update={"tags": {}, "model": AutoSpec()}).model_dump_json(), kept)

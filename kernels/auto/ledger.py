@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import msgspec
 import numpy as np
 
-from thetahat.kernels.auto.candidates import ESSENCE, MAX_DELAY, Kind
+from thetahat.kernels.auto.candidates import ESSENCE, MAX_DELAY, Kind, kinds_for
 from thetahat.kernels.engine import snapshot
+from thetahat.kernels.spec import Spec
 from thetahat.kernels.state import State
 
 Count = Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
@@ -87,6 +88,7 @@ class Ledger(msgspec.Struct):
     worst_seen: float = 0.0
     last_block: float = 0.0
     suspicion: float = 0.0
+    oversized: list[str] = []  # kinds that an earlier release let in, and whose states have grown too large since
 
     @property
     def live(self) -> State:
@@ -110,12 +112,14 @@ def store(ledger: Ledger, kinds: Mapping[str, Kind]) -> dict[str, np.ndarray]:
     return arrays
 
 
-def restore(arrays: Mapping[str, bytes], kinds: Mapping[str, Kind]) -> Ledger:
+def restore(arrays: Mapping[str, bytes], spec: Spec) -> Ledger:
     try:
         ledger = msgspec.msgpack.decode(arrays.get(_KEY, b""), type=Ledger)
     except msgspec.DecodeError as error:
         raise ValueError(f"the saved estimator is damaged: {error}") from None
     names = {entry.kind for entry in ledger.runners + ledger.apprentices + ledger.champions}
+    ledger.oversized = sorted((names | set(ledger.oversized)) - kinds_for(spec).keys())
+    kinds = kinds_for(spec, frozenset(ledger.oversized))
     if not ledger.runners or not names <= kinds.keys():
         raise ValueError("the saved estimator is damaged: its candidates are not those of this release")
     for entry in ledger.runners + ledger.apprentices + ledger.champions:

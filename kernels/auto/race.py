@@ -49,6 +49,7 @@ class Race(Recursion):
         return Ledger([entry], delay=delay.copy())
 
     def take(self, new: Ledger) -> None:
+        self.kinds = kinds_for(self.spec, frozenset(new.oversized))
         self.ledger, self._round = new, cast(Round | None, None)
         self._follow_leader()
         self.next_work = self.state.counts.samples + self.state.review.build_at - self.state.archive.count
@@ -94,7 +95,7 @@ class Race(Recursion):
         return ledger.store(self.ledger, self.kinds)
 
     def restore(self, arrays: Mapping[str, bytes]) -> None:
-        self.take(ledger.restore(arrays, self.kinds))
+        self.take(ledger.restore(arrays, self.spec))
 
     def estimate(self) -> Estimate:
         estimate = super().estimate()
@@ -240,5 +241,5 @@ class Race(Recursion):
 
     def adopt(self, other: Recursion) -> None:
         arrays = with_alerts(other.stored(), list(other.spec.alerts), list(self.spec.alerts))
-        self._go_on_with(ledger.restore(arrays, self.kinds))
+        self._go_on_with(ledger.restore(arrays, self.spec))
         self._note_adoption(other)

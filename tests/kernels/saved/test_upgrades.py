@@ -13,6 +13,7 @@ import pytest
 
 from tests.plants import lag, lag_spec
 from thetahat.kernels import Estimator, NewerFormatError, check_format, migration
+from thetahat.kernels.auto import candidates
 from thetahat.kernels.formats import MIGRATIONS
 
 
@@ -66,6 +67,15 @@ def test_the_released_car_follows_its_load():
     estimator.update(then["u"], then["y"])
     assert estimator.estimate().parameters["mass"].value == pytest.approx(2400, rel=0.03)
     assert {"change", "alert_raised"} <= {event.kind for event in estimator.events()}
+
+
+def test_a_race_keeps_the_candidates_that_a_later_release_finds_too_large(monkeypatch):
+    saved, then = files("format-1.tar.xz")["auto-two-outputs.model"], reports("format-1.tar.xz")["auto-two-outputs"]
+    monkeypatch.setattr(candidates.Kind, "is_small", lambda _: False)
+    monkeypatch.setattr(candidates, "_kinds", cache(candidates._kinds.__wrapped__))
+    estimator = Estimator.from_bytes(saved)
+    assert len(estimator.diagnostics().race.candidates) > 1
+    assert np.abs(estimator.update(then["u"], then["y"]) - then["y"]).mean() < 1.15 * then["error"]
 
 
 @cache
