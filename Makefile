@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 FILES := $(shell find kernels service clients -type f ! -name '*.pyc' | sort | cat - pyproject.toml constraints.txt | cksum | cut -d' ' -f1)
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --config-settings editable_mode=strict --editable
 
-.PHONY: demo test benchmark install
+.PHONY: demo test test-lowest benchmark install
 
 demo: install
 	$(BIN)/thetahat demo $(ARGS)
@@ -19,6 +19,18 @@ test: $(VENV)/.test-$(FILES)
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/python -c 'from thetahat.kernels import compile_kernels; compile_kernels(print)'
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+# The quick part of the tests, which between them use every dependency, with each at the lower bound in pyproject.toml.
+LOWEST := .venv-lowest
+QUICK := tests/clients tests/kernels/test_estimator.py tests/kernels/readout tests/service/stores \
+	$(addprefix tests/service/test_,access.py exports.py fleet.py limits.py rest.py server.py stream.py)
+
+test-lowest: $(VENV)/.test-$(FILES)
+	sh .ci/programs
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
+	rm -rf build/lib
+	$(BIN)/uv pip install --python $(LOWEST) --resolution lowest-direct --reinstall-package thetahat '.[can,logs,mdf,mqtt,nats,test]'
+	$(LOWEST)/bin/pytest --numprocesses 2 --dist loadfile -W ignore::DeprecationWarning $(QUICK) $(ARGS)
 
 benchmark: $(VENV)/.benchmark-$(FILES)
 	sh .ci/programs

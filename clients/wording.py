@@ -60,6 +60,32 @@ def fit_lines(fit: dict[str, Any], counts: dict[str, int]) -> list[str]:
     return [*lines, "; ".join([f"learned from {counts['learned']:,} of {counts['samples']:,} samples", *troubles])]
 
 
+def flaw_lines(diagnostics: dict[str, Any]) -> list[str]:
+    return [f"flaw in the data: {flaw['text']}" for flaw in diagnostics.get("flaws", ())]
+
+
+def agreement_table(fit: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
+    """The headings, and a row for each file. A value that the file does not make trusted is in brackets."""
+    rows = []
+    for file in (file for file in fit["files"] if "status" in file):
+        estimates, cells = file["parameters"] | file["quantities"], [file["source"]]
+        for name in fit["agreement"]:
+            _, value, std, *_ = parameter_row(name, estimates[name])
+            cells.append(f"{value} ± {std}" if estimates[name]["status"] == "trusted" else f"({value} ± {std})")
+        rows.append(cells)
+    return ["file", *fit["agreement"]], rows
+
+
+def agreement_line(agreement: dict[str, bool | None]) -> str:
+    agreed, apart, open_ = (", ".join(n for n, v in agreement.items() if v is kind) for kind in (True, False, None))
+    sentences = (
+        apart and f"The files disagree on {apart}: they are not of one plant, or the model leaves something out.",
+        agreed and f"The files agree on {agreed}.",
+        open_ and f"Too few of them determine {open_} to tell.",
+    )
+    return " ".join(filter(None, sentences))
+
+
 def derived_lines(estimate: dict[str, Any]) -> list[str]:
     if not (derived := estimate.get("derived")):
         return []

@@ -59,7 +59,7 @@ def feed(
         terminal.show(*map(terminal.text, account.lines()))
         if not stop.is_set() and session:
             diagnostics = client.diagnostics(session)
-            terminal.show("", terminal.estimate_view(client.theta(session), diagnostics["fit"], diagnostics["counts"]))
+            terminal.show("", terminal.estimate_view(client.theta(session), diagnostics))
         elif not (follow or source == "-" or is_mqtt(source) or is_can_bus(source, reading)):
             terminal.notice("Interrupted. The same command will resume.")
             raise Exit(130)

@@ -25,7 +25,10 @@ def fit(
     warm_up: Annotated[
         int, Option(min=1, metavar="N", help="Test samples that set the state and are not scored.")
     ] = 50,
-    passes: Annotated[int, Option(min=1, max=1000, metavar="N", help="How many times to go over the files.")] = 1,
+    passes: Annotated[
+        int | None,
+        Option(min=1, max=1000, metavar="N", help="1 gives the stream's own result. [default: by the model]"),
+    ] = None,
     report: Annotated[Path | None, Option(metavar="OUT.html", help="Write a page with plots.")] = None,
     save: Annotated[Path | None, Option(metavar="OUT", help="Save the model, for Estimator.from_bytes.")] = None,
     as_json: options.AsJson = False,
@@ -73,9 +76,11 @@ def fit(
     if not outcome.moved:
         terminal.show(terminal.text(wording.verdict(body), "bold yellow"))
         return
-    terminal.show(
-        terminal.estimate_view(body, body["fit"], body["counts"], setup.spec.model.kind in ("regression", "equations"))
-    )
+    terminal.show(terminal.estimate_view(body, body, setup.spec.model.kind in ("regression", "equations")))
+    if body.get("agreement"):
+        headings, rows = wording.agreement_table(body)
+        verdict = terminal.text(wording.agreement_line(body["agreement"]))
+        terminal.show("", terminal.text("Each file alone", "bold"), terminal.table(headings, rows), verdict)
     if "test" in body:
         heading = terminal.text(f"On {body['test']['samples']:,} samples that it has not learned from", "bold")
         terminal.show("", heading, terminal.table(wording.HORIZON_HEADINGS, wording.horizon_rows(body["test"]), (1, 2)))

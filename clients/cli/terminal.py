@@ -57,7 +57,7 @@ def table(headings: Sequence[str], rows: Sequence[Sequence[str]], numbers: Seque
     return grid
 
 
-def estimate_view(estimate: dict[str, Any], fit: dict[str, Any], counts: dict[str, int], every: bool = False) -> Group:
+def estimate_view(estimate: dict[str, Any], diagnostics: dict[str, Any], every: bool = False) -> Group:
     """A network's many weights mean nothing one by one, and are left out unless `every` parameter is asked for."""
     parts: list[RenderableType] = [
         text(wording.verdict(estimate), "bold " + STYLES[wording.VERDICTS[estimate["status"]]])
@@ -68,7 +68,8 @@ def estimate_view(estimate: dict[str, Any], fit: dict[str, Any], counts: dict[st
         parts += ["", table(wording.PARAMETER_HEADINGS, rows, numbers=(1, 2)), ""]
     else:
         parts.append(text(f"{len(rows)} parameters, which `fit --json` and `theta` list", "dim"))
-    return Group(*parts, *map(text, wording.derived_lines(estimate) + wording.fit_lines(fit, counts)))
+    lines = wording.derived_lines(estimate) + wording.fit_lines(diagnostics["fit"], diagnostics["counts"])
+    return Group(*parts, *(text(line, "yellow") for line in wording.flaw_lines(diagnostics)), *map(text, lines))
 
 
 def sessions_table(listings: Sequence[dict[str, Any]]) -> Table:

@@ -18,4 +18,4 @@ def theta(
             terminal.show_json(estimate)
             return
         diagnostics = client.diagnostics(session)
-    terminal.show(terminal.estimate_view(estimate, diagnostics["fit"], diagnostics["counts"], every=True))
+    terminal.show(terminal.estimate_view(estimate, diagnostics, every=True))

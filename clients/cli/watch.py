@@ -35,7 +35,7 @@ def watch(
         events.extend(client.events(session, since=events[-1]["index"] + 1 if events else 0)["events"])
         notes = [direction["message"] for direction in diagnostics["excitation"]["weak_directions"]]
         notes += [f"at sample {event['sample']:,}: {event['message']}" for event in events]
-        view = terminal.estimate_view(client.theta(session), diagnostics["fit"], diagnostics["counts"])
+        view = terminal.estimate_view(client.theta(session), diagnostics)
         return Group(view, *(terminal.text(note, "dim") for note in notes))
 
     deadline = time.monotonic() + (math.inf if seconds is None else seconds)

@@ -47,8 +47,12 @@ def _sections(outcome: Outcome) -> Iterator[str]:
     if rows := wording.parameter_rows(body):
         yield "<h2>Parameters</h2>" + html_table(wording.PARAMETER_HEADINGS, rows)
     weak = [direction["message"] for direction in body["excitation"]["weak_directions"]]
-    for line in wording.derived_lines(body) + wording.fit_lines(body["fit"], body["counts"]) + weak:
+    lines = wording.flaw_lines(body) + wording.derived_lines(body) + wording.fit_lines(body["fit"], body["counts"])
+    for line in lines + weak:
         yield f"<p>{escape(line)}</p>"
+    if body.get("agreement"):
+        yield "<h2>Each file alone</h2>" + html_table(*wording.agreement_table(body))
+        yield f"<p>{escape(wording.agreement_line(body['agreement']))}</p>"
     if outcome.moved:
         yield from response_section(outcome.estimator)
     if outcome.validation:

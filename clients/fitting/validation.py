@@ -1,14 +1,17 @@
 """Scores a fitted model on samples that it has not learned from, with θ̂ frozen."""
 
+import copy
 import math
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from thetahat.clients.reading.alignment.grouping import last_reports
 from thetahat.clients.reading.source import Floats
 from thetahat.kernels.reports import Measure
+from thetahat.kernels.rows import EXTRAS, LEARN, TIME
 
 if TYPE_CHECKING:
     from thetahat.kernels.estimator import Estimator
@@ -49,6 +52,9 @@ class Validation(NamedTuple):
 class Stretch(NamedTuple):
     u: Floats
     y: Floats
+    #: The rows that it was made from, with the unscored ones before them, and the sample of each of its own.
+    rows: Floats
+    places: NDArray[np.intp]
 
 
 def validate(
@@ -57,15 +63,15 @@ def validate(
     """Each stretch without a gap is run freely from its first `warm_up` samples, which are not scored."""
     warm_up = 0 if static else max(min(warm_up, max(map(len, records)) // 2), 1)
     stretches = [stretch for rows in records for stretch in _stretches(estimator, rows, None if static else step)]
-    stretches = [stretch for stretch in stretches if np.isfinite(stretch.y[warm_up:]).any()]
-    if not stretches:
+    scored = [stretch for stretch in stretches if np.isfinite(stretch.y[warm_up:]).any()]
+    if not scored:
         raise ValueError(
             "there is nothing to test on: no stretch without a gap, a missing input or an unmet learning condition "
             f"is longer than --warm-up ({warm_up})."
         )
-    measured = np.concatenate([y[warm_up:] for _, y in stretches])
-    simulated = np.concatenate([estimator.simulate(u, y[:warm_up])[warm_up:] for u, y in stretches])
-    errors, hold_errors = _errors_by_horizon(estimator, [] if static else stretches, warm_up)
+    measured = np.concatenate([stretch.y[warm_up:] for stretch in scored])
+    simulated = np.concatenate([estimator.simulate(u, y[:warm_up])[warm_up:] for u, y, _, _ in scored])
+    errors = {} if static else _errors_by_horizon(estimator, stretches, warm_up)
     outputs = {}
     for output, name in enumerate(estimator.spec.outputs):
         y = measured[:, output]
@@ -74,10 +80,10 @@ def validate(
                 steps=steps,
                 seconds=step and round(steps * step, 9),
                 rmse=rmse,
-                hold_rmse=_rms(hold_errors[:, k, output]),
+                hold_rmse=_rms(misses[1, :, output]),
             )
-            for k, steps in enumerate(HORIZONS)
-            if not math.isnan(rmse := _rms(errors[:, k, output]))
+            for steps, misses in errors.items()
+            if not math.isnan(rmse := _rms(misses[0, :, output]))
         ]
         spread = _rms(y - np.nansum(y) / max(np.isfinite(y).sum(), 1))
         outputs[name] = OutputScore(rmse=_rms(y - simulated[:, output]), std=spread, horizons=horizons)
@@ -92,8 +98,8 @@ def validate(
 def _stretches(estimator: "Estimator", rows: Floats, step: float | None) -> list[Stretch]:
     """Samples that could not have been learned from are not scored either, and a run starts afresh after them."""
     spec = estimator.spec
-    u, y, t = rows[:, : len(spec.inputs)], rows[:, len(spec.inputs) : -2], rows[:, -2]
-    usable = np.isfinite(u).all(axis=1) & (rows[:, -1] != 0)
+    u, y, t = rows[:, : len(spec.inputs)], rows[:, len(spec.inputs) : -EXTRAS], rows[:, TIME]
+    usable = np.isfinite(u).all(axis=1) & (rows[:, LEARN] != 0)
     if spec.learn_when:
         from thetahat.kernels.expressions import Formula
 
@@ -104,38 +110,55 @@ def _stretches(estimator: "Estimator", rows: Floats, step: float | None) -> list
         usable &= np.abs(Formula(spec.learn_when, list(columns)).evaluate(columns)) > 0
     y = np.where(np.isfinite(y), y, np.nan)
     if step is None:
-        return [Stretch(u[usable], y[usable])] if usable.any() else []
+        return [Stretch(u[usable], y[usable], rows[usable], np.arange(usable.sum()))] if usable.any() else []
     steps = np.diff(t)
     edges = np.flatnonzero((usable[1:] != usable[:-1]) | (steps < 0) | (steps > GAP_STEPS * step)) + 1
     parts = [slice(start, end) for start, end in zip([0, *edges], [*edges, len(rows)], strict=True) if usable[start]]
-    return [_even(u[part], y[part], t[part], step) for part in parts]
+    ends = [0, *(part.stop for part in parts)]
+    return [_even(u[part], y[part], rows[end : part.stop], step) for end, part in zip(ends, parts, strict=False)]
 
 
-def _even(u: Floats, y: Floats, t: Floats, step: float) -> Stretch:
+def _even(u: Floats, y: Floats, rows: Floats, step: float) -> Stretch:
     """A simulation takes even steps, so rows that the clock says are missing are put back."""
+    t = rows[-len(u) :, TIME]
     if np.isnan(t[0]) or (np.abs(np.diff(t) / step - 1) < 0.5).all():
-        return Stretch(u, y)
-    places = np.round((t - t[0]) / step).astype(int)
+        return Stretch(u, y, rows, np.arange(len(u)))
+    places = np.round((t - t[0]) / step).astype(np.intp)
     spread = np.full((places[-1] + 1, y.shape[1]), np.nan)
     measured = np.isfinite(y).any(axis=1)
     spread[places[measured]] = y[measured]
-    return Stretch(u[np.searchsorted(places, np.arange(len(spread)), side="right") - 1], spread)
+    return Stretch(u[np.searchsorted(places, np.arange(len(spread)), side="right") - 1], spread, rows, places)
 
 
-def _errors_by_horizon(estimator: "Estimator", stretches: list[Stretch], warm_up: int) -> tuple[Floats, Floats]:
-    """The model's errors and those of holding, each (origins, horizons, outputs)."""
-    spacing = max(sum(len(y) for _, y in stretches) // ORIGINS, 1)
-    origins = [(u, y, start) for u, y in stretches for start in range(warm_up, len(y), spacing)]
-    errors = np.full((2, len(origins), len(HORIZONS), len(estimator.spec.outputs)), np.nan)
-    for number, (u, y, start) in enumerate(origins):
-        past, future = y[start - warm_up : start], y[start : start + HORIZONS[-1]]
-        run = estimator.simulate(u[start - warm_up : start + len(future)], past)[warm_up:]
-        held = np.array([column[last_reports(np.isfinite(column))[-1]] for column in past.T])
-        reached = [steps - 1 for steps in HORIZONS if steps <= len(future)]
-        errors[:, number, : len(reached)] = future[reached] - run[reached], future[reached] - held
-    return errors[0], errors[1]
+def _errors_by_horizon(estimator: "Estimator", stretches: list[Stretch], warm_up: int) -> dict[int, Floats]:
+    """The model's errors and those of holding, (2, starting points, outputs), for each number of steps ahead.
+
+    A copy of the estimator goes through the samples without learning, so the predictions are those that a stream would
+    get: `update`'s one step ahead, and `forecast`'s from the state that all the samples so far have given it.
+    """
+    frozen, inputs = copy.deepcopy(estimator), len(estimator.spec.inputs)
+    spacing = max(sum(len(stretch.places) for stretch in stretches) // ORIGINS, 1)
+    none = np.empty((2, 0, len(estimator.spec.outputs)))
+    errors: dict[int, list[Floats]] = {steps: [none] for steps in HORIZONS}
+    for u, y, rows, places in stretches:
+        rows, lead = np.array(rows), len(rows) - len(places)
+        rows[:, LEARN] = 0
+        readings = rows[lead:, inputs:-EXTRAS]
+        held = np.column_stack([column[last_reports(np.isfinite(column))] for column in readings.T])
+        origins = range(max(int(np.searchsorted(places, warm_up)), 1), len(places), spacing)
+        frozen.update_rows(rows[: lead + origins.start])
+        for start in origins:
+            first = places[start - 1] + 1
+            if len(future := y[first : first + HORIZONS[-1]]):
+                run = frozen.forecast(u[first : first + len(future)]).mean
+                for k in (steps - 1 for steps in HORIZONS[1:] if steps <= len(future)):
+                    errors[k + 1].append(future[k] - np.array([[run[k]], [held[start - 1]]]))
+            predictions = frozen.update_rows(rows[lead + start : lead + start + spacing])
+            before = held[start - 1 : start - 1 + len(predictions)]
+            errors[1].append(readings[start : start + spacing] - np.array([predictions, before]))
+    return {steps: np.concatenate(found, axis=1) for steps, found in errors.items()}
 
 
 def _rms(values: Floats) -> float:
     known = values[np.isfinite(values)]
-    return math.hypot(*known.tolist()) / math.sqrt(len(known)) if len(known) else math.nan
+    return float(np.hypot.reduce(np.abs(known))) / math.sqrt(len(known)) if len(known) else math.nan

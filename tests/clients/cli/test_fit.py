@@ -9,7 +9,7 @@ from tests.datasets import dataset_path
 from tests.logs import csv_text, lag, write
 from thetahat.clients.fitting.learning_curves import thinned
 from thetahat.clients.reading import text
-from thetahat.kernels import Estimator
+from thetahat.kernels import Estimator, passes
 
 SIGNALS = ("--input", "u", "--output", "y")
 OE = (*SIGNALS, "--model", "oe")
@@ -132,7 +132,7 @@ def test_a_share_that_leaves_nothing_to_learn_from_is_refused(log):
 
 def test_more_passes_fit_a_short_record_at_least_as_well(log):
     options = (log(lag(150)), *SIGNALS, "--model", "neural", "--test", log(lag(seed=4), "test.csv"))
-    once, often = (run_json("fit", *options, "--passes", passes) for passes in (1, 5))
+    once, often = (run_json("fit", *options, "--passes", count) for count in (1, 5))
     assert often["theta"] != once["theta"]
     assert often["samples"] == 150
     assert often["test"]["rmse"] < 1.2 * once["test"]["rmse"]
@@ -178,13 +178,14 @@ def test_files_in_different_units_are_not_mixed(tmp_path, second):
         run("fit", first, *second, other, *OE)
 
 
-def test_memory_does_not_grow_with_the_file(tmp_path, monkeypatch):
+@pytest.mark.parametrize("options", [(), ("--holdout", 1e-4)])
+def test_memory_does_not_grow_with_the_file(tmp_path, monkeypatch, options):
     monkeypatch.setattr(text, "PIECE_BYTES", 1 << 16)
     rows, peaks = csv_text(lag(10_000)[:, 1:], ""), []
     for repeats in (1, 10, 100):
         path = write(tmp_path / "log.csv", "u,y" + rows + rows[1:] * repeats)
         tracemalloc.start()
-        run("fit", path, *SIGNALS, "--model", "regression")
+        run("fit", path, *SIGNALS, "--model", "regression", *options)
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] < peaks[1] + 3e6
@@ -211,3 +212,57 @@ def test_a_report_shows_a_networks_responses_and_not_its_weights(log, tmp_path):
     page = (tmp_path / "fit.html").read_text(encoding="utf-8")
     assert all(words in page for words in ("u → y: after a step", "u → y: gain", "u → y: phase", "dead time (s)"))
     assert "W1[0,0]" not in page
+
+
+CELL = """dt = 0.1
+[model]
+kind = "equations"
+states = { slow = "0.01*u", fast = "(gain*u - fast)/tau" }
+outputs = { y = "slow + fast" }
+parameters = { gain = 1, tau = { initial = 0.5, min = 0.01 } }
+initial_states = { slow = { initial = 0, std = 5 }, fast = { initial = 0, std = 1 } }"""
+
+
+@pytest.mark.parametrize("holdout", [False, True])
+def test_a_test_scores_what_the_frozen_stream_predicts(log, tmp_path, holdout):
+    train, test = lag(2000), lag(1000, 9, start=200 * holdout)
+    for table in (train, test):
+        table[:, 2] += 0.001 * (np.cumsum(table[:, 1]) - table[:, 1])
+    files = (
+        (log(np.vstack([train, test])), "--holdout", 1 / 3) if holdout else (log(train), "--test", log(test, "b.csv"))
+    )
+    options = (*SIGNALS, "--spec", write(tmp_path / "spec.toml", CELL), "--warm-up", 3, "--save", tmp_path / "model")
+    horizons = run_json("fit", *files, *options)["test"]["outputs"]["y"]["horizons"]
+    stream, one_step, ten_steps = Estimator.from_bytes((tmp_path / "model").read_bytes()), [], []
+    for k, (t, u, y) in enumerate(test):
+        if k % 5 == 3 and k + 10 <= len(test):
+            ten_steps.append(test[k + 9, 2] - stream.forecast(test[k : k + 10, 1:2]).mean[-1, 0])
+        one_step.append(y - stream.update(u, y, t, learn=False)[0])
+    assert horizons[0]["rmse"] == pytest.approx(np.sqrt(np.mean(np.square(one_step[3:]))))
+    assert horizons[3]["rmse"] == pytest.approx(np.sqrt(np.mean(np.square(ten_steps))))
+
+
+@pytest.mark.parametrize(
+    "model",
+    ['kind = "oe"', 'kind = "equations"\nstates = { y = "(gain*u - y)/tau" }\nparameters = { gain = 1, tau = 0.5 }'],
+)
+def test_each_file_has_its_own_values_and_a_file_that_differs_is_pointed_out(log, tmp_path, model):
+    options = (*SIGNALS, "--spec", write(tmp_path / "spec.toml", f"[model]\n{model}"))
+    first, second, doubled = (log(lag(2000, k) * [1, 1, gain], f"{k}.csv") for k, gain in enumerate([1, 1, 2]))
+    body = run_json("fit", first, second, *options)
+    assert body["files"][1]["parameters"] == run_json("fit", second, *options)["parameters"]
+    gain = next(iter(body["parameters"]))
+    assert body["agreement"][gain] is True
+    printed = run("fit", first, doubled, *options, "--report", tmp_path / "fit.html")
+    assert f"The files disagree on {gain}" in printed
+    assert f"The files disagree on {gain}" in (tmp_path / "fit.html").read_text(encoding="utf-8")
+
+
+def test_one_pass_is_the_streams_own_result_and_the_default_is_the_librarys_fit(log, tmp_path):
+    table = lag(1000)
+    options = (log(table), *SIGNALS, "--spec", write(tmp_path / "spec.toml", CELL), "--save", tmp_path / "model")
+    whole, streamed = run_json("fit", *options), run_json("fit", *options, "--passes", 1)
+    stream = Estimator(Estimator.from_bytes((tmp_path / "model").read_bytes()).spec)
+    stream.update_rows(rows := np.column_stack([table[:, 1:], table[:, 0], np.ones(1000)]))
+    assert streamed["theta"] == stream.theta.tolist()
+    assert whole["theta"] == passes.fit(stream.spec, [rows]).theta.tolist()
