@@ -2,8 +2,8 @@
 
 A model's form carries what was learned at one frequency to all others, and its covariance cannot doubt that form. So
 for each octave, ρ is the energy that the inputs had there, as it reached the output, over the noise. An error as large
-as the response would have shown as √ρ standard deviations. The share 1/(1 + ρ) of the response is taken to be unknown:
-all of it without excitation, and far less than θ's own error with it.
+as the response would have shown as √ρ standard deviations. The share 1/(1 + (ρ/4)²) of the response is taken to
+be unknown: all of it without excitation, half where it would just have shown, and far less than θ's own error beyond.
 """
 
 import numpy as np
@@ -55,4 +55,4 @@ def unknown_share(local: LocalModel, omega: np.ndarray) -> np.ndarray:
     reach = local.observed @ local.from_states(omega)
     noise = np.sum(reach @ process * reach.conj(), axis=2).real + measured
     signal = np.abs(local.transfer(omega)) ** 2 * s.counts.learned * _octave_energies(stretches, omega)[:, None]
-    return 1 / (1 + signal / np.maximum(noise, 1e-300)[:, :, None])
+    return 1 / np.hypot(1, signal / np.maximum(4 * noise, 1e-200)[:, :, None]).clip(max=1e100) ** 2
