@@ -99,3 +99,18 @@ def test_a_model_that_needs_time_refuses_samples_without_it_by_every_way_in(url,
             stream.send([1], [2])
         stream.send([1], [2], t=0.0)
     assert client.theta("timeless")["samples"] == 1
+
+
+def test_a_quantity_is_in_the_history_and_the_fleets_comparison_before_and_after_a_restart(tmp_path):
+    spec = car_spec()
+    spec["model"]["quantities"] = {"load": {"value": "drag*25**2 + 9.81*rolling*mass", "unit": "N"}}
+    with ForkedServer(tmp_path) as server, Client(server.url) as client:
+        client.create("van", spec)
+        client.post_samples("van", *Car(0).drive(300))
+        load = client.theta("van")["quantities"]["load"]
+        assert load["value"] == pytest.approx(0.42 * 25**2 + 9.81 * 0.011 * 1850, rel=0.02)
+        for _ in range(2):
+            assert [load.items() <= one.items() for one in client.parameter("load")["sessions"]] == [True]
+            assert client.history("van", parameter="load")["parameters"]["load"]["value"][-1] == load["value"]
+            server.stop()
+            server.start()
