@@ -1,4 +1,4 @@
-"""A car or a lorry, driven over hills: gear shifts, friction brakes, and a torque that acts late and is read noisily."""
+"""A car or a lorry on hills, with gear shifts, friction brakes, and a torque that acts late and is read noisily."""
 
 import math
 from typing import NamedTuple
