@@ -7,9 +7,10 @@ from tests.simulators import Log, levels, wander
 
 G, RATE = 9.81, 20
 MASS, INERTIA, FRONT, REAR = 1500, 2500, 1.2, 1.5
+GYRO_BIAS = np.radians(0.44)
 
 
-def corner(seed, seconds=600, speeds=(10, 32), ratio=None, delay=0.12, gyro_bias=np.radians(0.44), bank=0.025):
+def corner(seed, seconds=600, speeds=(10, 32), ratio=None, delay=0.12, gyro_bias=GYRO_BIAS, bank=0.025):
     """`steering` is the angle of the steering wheel. The ratio is drawn, unless it is given."""
     random, count = np.random.default_rng(seed), int(seconds * RATE)
     t = np.arange(count) / RATE
