@@ -74,9 +74,49 @@ class Calls(ABC, Generic[Answer]):
     def url(self) -> str:
         return self._address.url
 
-    def create(self, session: str, spec: Any, *, start_from: str | None = None) -> Answer:
-        """Creates a session from a dict, a Spec or TOML text, or finds that it exists with that spec."""
-        return self._call("PUT", session_path(session), spec, start_from=start_from)
+    def create(
+        self,
+        session: str,
+        spec: Any,
+        *,
+        start_from: str | None = None,
+        replay_from: str | None = None,
+        follow: bool = False,
+    ) -> Answer:
+        """Creates a session from a dict, a Spec or TOML text, or finds that it exists with that spec.
+
+        With `replay_from`, the server goes on to teach it that session's kept samples and, with `follow`, its new ones.
+        """
+        query = {"start_from": start_from, "replay_from": replay_from, "follow": follow or None}
+        return self._call("PUT", session_path(session), spec, **query)
+
+    def amend(
+        self, session: str, *, tags: Mapping[str, Any] | None = None, alerts: Mapping[str, Any] | None = None
+    ) -> Answer:
+        """Sets the named tags and alerts, removes those whose value is None, and keeps all else."""
+        patch = {key: dict(value) for key, value in (("tags", tags), ("alerts", alerts)) if value is not None}
+        return self._call("PATCH", session_path(session), patch)
+
+    def stop_following(self, session: str) -> Answer:
+        """Ends what `follow` began, so that the session can have a feed of its own."""
+        return self._call("PATCH", session_path(session), {"follow": False})
+
+    def kept(self, session: str) -> Answer:
+        """Which samples are kept: from seq `first` to before `next`."""
+        return self._call("GET", session_path(session, "/kept"))
+
+    def samples(
+        self,
+        session: str,
+        *,
+        format: str = "parquet",
+        since: int = 0,
+        until: int | None = None,
+        predictions: bool = False,
+    ) -> Answer:
+        """The kept samples from seq `since` to before `until`, as the bytes of a Parquet file or as CSV text."""
+        query = {"format": format, "since": since, "until": until, "predictions": predictions}
+        return self._call("GET", session_path(session, "/samples"), **query)
 
     def session(self, session: str) -> Answer:
         return self._call("GET", session_path(session))
@@ -119,8 +159,9 @@ class Calls(ABC, Generic[Answer]):
         """With format="csv" the answer is text."""
         return self._call("GET", session_path(session, "/history"), parameter=parameter, since=since, format=format)
 
-    def trace(self, session: str, *, since: int = 0, points: int | None = None) -> Answer:
-        return self._call("GET", session_path(session, "/trace"), since=since, points=points)
+    def trace(self, session: str, *, since: int = 0, until: int | None = None, points: int | None = None) -> Answer:
+        """Samples with their predictions, thinned: the recent ones or, with `until`, any range of the kept ones."""
+        return self._call("GET", session_path(session, "/trace"), since=since, until=until, points=points)
 
     def events(self, session: str, since: int = 0) -> Answer:
         return self._call("GET", session_path(session, "/events"), since=since)

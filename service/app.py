@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect, HTTPConnection
 
-from thetahat.service.api import estimates, exports, health, schemas, sessions, sockets
+from thetahat.service.api import estimates, exports, health, samples, schemas, sessions, sockets
 from thetahat.service.api.access import HostAndOrigin, error_response
 from thetahat.service.dashboard import assets, logs, uploads
 from thetahat.service.errors import ServiceError
@@ -64,7 +64,7 @@ def create_app(node: Node, keyring: Keyring) -> FastAPI:
     )
     app.state.node, app.state.keyring, app.state.summaries = node, keyring, sockets.Summaries(node)
     app.state.export_turns = asyncio.Semaphore(exports.AT_ONCE)
-    for module in (estimates, exports, sessions, sockets, health, logs, assets):
+    for module in (estimates, exports, samples, sessions, sockets, health, logs, assets):
         app.include_router(module.router)
     uploads.remove_leftovers()
     for kind in REFUSALS:

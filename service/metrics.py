@@ -12,6 +12,10 @@ class Metrics:
         self.samples = Counter("thetahat_samples", "Samples made durable", registry=registry)
         self.refusals = Counter("thetahat_refusals", "Requests and messages refused", ["code"], registry=registry)
         self.store_errors = Counter("thetahat_store_errors", "Failed uses of the store", registry=registry)
+        self.samples_not_kept = Counter(
+            "thetahat_samples_not_kept", "Samples that the store failed to keep", registry=registry
+        )
+        self.webhooks = Counter("thetahat_webhooks", "Webhooks' messages, by outcome", ["outcome"], registry=registry)
         self.sockets = Gauge("thetahat_sockets", "Open websockets", ["kind"], registry=registry)
         self.commit_seconds = Histogram(
             "thetahat_commit_seconds", "Time to make one record durable", buckets=COMMIT_BUCKETS, registry=registry

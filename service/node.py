@@ -15,8 +15,10 @@ from thetahat.service.errors import ServiceError
 from thetahat.service.metrics import Metrics
 from thetahat.service.protocol.fleet import Batch, read_batch
 from thetahat.service.protocol.messages import encode
+from thetahat.service.receivers import Receiver
 from thetahat.service.settings import Settings
 from thetahat.service.shards.collector import ShardCollector
+from thetahat.service.shards.gauges import scrape_parameters
 from thetahat.service.shards.ports import Frame, Inlet, Opening, Outlet, ShardPort, hang_up
 from thetahat.service.shards.responses import FleetParameter, SessionPage
 from thetahat.service.shards.shard import Shard
@@ -30,6 +32,7 @@ class Node:
         self.store, self.settings = store, settings
         self.metrics = Metrics()
         self.threads = Threads()
+        self._receivers = [Receiver(url, settings, self.metrics) for url in settings.webhook]
         self.local: dict[int, Shard] = {}
         self.metrics.registry.register(ShardCollector(self.local.values, lambda: self.problem is None))
 
@@ -38,12 +41,14 @@ class Node:
             await self.run_shard(index)
 
     async def run_shard(self, index: int) -> None:
-        shard = Shard(await self.store.claim(index), self.settings, self.metrics, self.threads, 1 / self.store.shards)
+        store, share = await self.store.claim(index), 1 / self.store.shards
+        shard = Shard(store, self.settings, self.metrics, self.threads, self._receivers, self.call, share)
         await shard.start()
         self.local[index] = shard
 
     async def stop(self) -> None:
         await asyncio.gather(*(shard.stop() for shard in self.local.values()))
+        await asyncio.gather(*(receiver.close() for receiver in self._receivers))
         await self.store.close()
         self.threads.shutdown()
 
@@ -52,7 +57,8 @@ class Node:
         return next((shard.problem for shard in self.local.values() if shard.problem), None)
 
     async def scrape(self) -> bytes:
-        return generate_latest(self.metrics.registry)
+        parameters = await scrape_parameters(self.local.values(), self.settings.max_gauges)
+        return generate_latest(self.metrics.registry) + parameters
 
     def port(self, index: int) -> ShardPort:
         return self.local[index]

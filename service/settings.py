@@ -1,6 +1,7 @@
 """How a server is set up. Each field is also the variable THETAHAT_<FIELD>."""
 
 import ipaddress
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
@@ -10,6 +11,9 @@ from pydantic import Field, SecretStr, field_validator, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 DEFAULT_SHARDS = 16
+DEFAULT_SAMPLES_GB = 10
+WEBHOOK_SECRET_FILE = "webhook-secret"
+_SIGNING_SECRET = r"(whsec_)?([A-Za-z0-9+/]{4}){8,}([A-Za-z0-9+/]{2,3}={0,2})?"
 
 
 def is_loopback(host: str) -> bool:
@@ -40,6 +44,11 @@ class Settings(BaseSettings):
     idle_seconds: float = Field(default=300.0, ge=0)
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
+    keep_samples_gb: float = Field(default=DEFAULT_SAMPLES_GB, ge=0, le=1e6)
+    max_gauges: int = Field(default=3000, ge=0)
+    webhook: Annotated[list[str], NoDecode] = Field(default=[], repr=False)  # a URL may hold a secret
+    webhook_secret: SecretStr | None = None
+
     nats: Annotated[list[str], NoDecode] = Field(default=[], repr=False)  # a URL may hold a password
     nats_name: str = Field(default="thetahat", pattern=r"^[A-Za-z0-9-]{1,32}$")
     nats_credentials: Path | None = None
@@ -66,8 +75,27 @@ class Settings(BaseSettings):
             raise ValueError("a NATS server cannot have port 0")
         return [f"{url.scheme}://{url.netloc}" for url in urls]
 
+    @field_validator("webhook", mode="before")
+    @classmethod
+    def _read_webhooks(cls, value: Any) -> list[str]:
+        urls = [url for item in ([value] if isinstance(value, str) else value) for url in item.split()]
+        if any(url.scheme not in ("http", "https") or not url.hostname or url.port == 0 for url in map(urlsplit, urls)):
+            raise ValueError("a webhook's URL looks like https://host/path")
+        return list(dict.fromkeys(urls))
+
+    @field_validator("webhook_secret")
+    @classmethod
+    def _is_signing_secret(cls, secret: SecretStr | None) -> SecretStr | None:
+        if secret is not None and not re.fullmatch(_SIGNING_SECRET, secret.get_secret_value()):
+            raise ValueError(
+                "a webhook's secret is whsec_ and 24 or more bytes in Base64, as from `openssl rand -base64 32`"
+            )
+        return secret
+
     @model_validator(mode="after")
     def _fit_together(self) -> Self:
+        if self.nats and self.webhook and not self.webhook_secret:
+            raise ValueError("--webhook with --nats needs --webhook-secret, so that all nodes sign alike")
         if self.workers > 1 and not self.nats:
             raise ValueError("--workers needs --nats, because a folder has one writer")
         if self.nats_key and not self.nats_cert:
@@ -91,6 +119,10 @@ class Settings(BaseSettings):
         """Where a program on this machine reaches the server. `address` is what `host` has turned out to be."""
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, address)
         return f"{'https' if self.ssl_certfile else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
+
+    @property
+    def samples_bytes(self) -> int:
+        return round(self.keep_samples_gb * 10**9)
 
     @property
     def tokens_required(self) -> bool:

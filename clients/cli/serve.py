@@ -38,6 +38,14 @@ def serve(
     snapshot_seconds: Annotated[float | None, Option(help="Time between snapshots. [default: 30]")] = None,
     idle_seconds: Annotated[float | None, Option(help="Until a session leaves memory. [default: 300]")] = None,
     log_level: Annotated[str | None, Option(help="debug, info, warning or error. [default: info]")] = None,
+    keep_samples_gb: Annotated[
+        float | None, Option(help="The room for kept samples; 0 for none. [default: 10]")
+    ] = None,
+    max_gauges: Annotated[int | None, Option(help="The most parameters in /metrics. [default: 3000]")] = None,
+    webhook: Annotated[list[str] | None, Option(help="Post alerts and changes here. Repeats.", metavar="URL")] = None,
+    webhook_secret: Annotated[
+        str | None, Option(help="Signs them. Better set as THETAHAT_WEBHOOK_SECRET. [default: made in --data-dir]")
+    ] = None,
     nats: Nats = None,
     nats_name: NatsName = None,
     nats_credentials: NatsCredentials = None,

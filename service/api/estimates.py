@@ -44,10 +44,14 @@ async def events(request: Request, id: SessionId, since: Since = 0) -> Response:
 
 @router.get("/sessions/{id}/trace", responses=gives(TraceColumns))
 async def trace(
-    request: Request, id: SessionId, since: Since = 0, points: Annotated[int, Query(ge=10, le=2000)] = 2000
+    request: Request,
+    id: SessionId,
+    since: Since = 0,
+    until: Annotated[int | None, Query(ge=0, le=2**53)] = None,
+    points: Annotated[int, Query(ge=10, le=2000)] = 2000,
 ) -> Response:
-    """Recent samples with their predictions, from seq `since` on, thinned so that spikes remain."""
-    return await answer(request, "trace", id, since=since, points=points)
+    """Samples with their predictions, thinned so that spikes remain: the recent ones, or seq `since` to `until`."""
+    return await answer(request, "trace", id, since=since, until=until, points=points)
 
 
 @router.get("/sessions/{id}/history", responses=gives(HistoryColumns, also="text/csv"))

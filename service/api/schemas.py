@@ -1,6 +1,6 @@
 """Describes in /openapi.json the bodies that shards read and write themselves."""
 
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from pydantic import BaseModel, Field
@@ -24,6 +24,8 @@ class Error(BaseModel):
 
 
 class StoredEvent(reports.Event):
+    kind: reports.EventKind | Literal["paused", "resumed", "amended"]  # type: ignore[assignment]
+    checkpoint: int | None = Field(None, description="Of a reset that is a rollback")
     time: float = Field(description="When the server saw it, in seconds since 1970")
 
 

@@ -53,21 +53,39 @@ async def create_session(
     id: SessionId,
     grant: Annotated[Grant, FEED],
     start_from: Annotated[str | None, Query(description="A session whose learning the new one starts with")] = None,
+    replay_from: Annotated[str | None, Query(description="A session whose kept samples the new one is taught")] = None,
+    follow: Annotated[bool, Query(description="Whether it then goes on with that session's new samples")] = False,
 ) -> Response:
     """201 if new, 200 if it exists with this spec, 409 if with another. TOML goes as `application/toml`."""
-    node, start = node_of(request), None
+    node, start, replay = node_of(request), None, None
     spec = await read_body(request, limits.SPEC_BYTES)
     if start_from is not None:
         grant.check("read", check_session_id(start_from))
         start = await node.call("download", start_from)
+    if replay_from is not None:
+        grant.check("read", check_session_id(replay_from))
+        replay = {"source": replay_from, "kept": await node.call("kept", replay_from), "follow": follow}
+    elif follow:
+        raise ServiceError("bad_request", "`follow` needs `replay_from`, the session whose feed to follow")
     toml = "toml" in request.headers.get("content-type", "").lower()
-    created, description = await node.call("create", id, spec=spec, toml=toml, start=start)
+    created, description = await node.call("create", id, spec=spec, toml=toml, start=start, replay=replay)
     return json_response(description, 201 if created else 200)
 
 
 @router.get("/{id}", responses=gives(responses.SessionDetail), dependencies=[READ])
 async def read_session(request: Request, id: SessionId) -> Response:
     return await answer(request, "describe", id)
+
+
+@router.patch(
+    "/{id}",
+    responses=gives(responses.SessionDetail),
+    dependencies=[ADMIN],
+    openapi_extra=takes(requests.Amendment, {"tags": {"depot": "north"}}),
+)
+async def amend_session(request: Request, id: SessionId) -> Response:
+    """Changes tags and alerts, and keeps all that was learned."""
+    return await answer(request, "amend", id, body=await read_body(request, limits.SPEC_BYTES))
 
 
 @router.delete("/{id}", status_code=204, dependencies=[ADMIN])

@@ -1,7 +1,7 @@
 """A node that shares its port. A scrape reaches any one of the workers, so each answers with the metrics of all."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
 from prometheus_client import CollectorRegistry, Metric, generate_latest
@@ -13,12 +13,12 @@ from thetahat.service.errors import ServiceError
 from thetahat.service.shards.ports import Inlet, Opening, Outlet, ShardPort
 
 NODE_ITSELF = -1  # in place of a shard's index
-SCRAPE_SECONDS = 2.0
+SCRAPE_SECONDS = 5.0
 
 
 class WorkerNode(ClusterNode):
     def hosted(self, index: int) -> ShardPort | None:
-        return _OwnMetrics(self.metrics.registry) if index == NODE_ITSELF else super().hosted(index)
+        return _OwnMetrics(super().scrape) if index == NODE_ITSELF else super().hosted(index)
 
     async def scrape(self) -> bytes:
         async def of(node: str) -> bytes:
@@ -38,11 +38,11 @@ class WorkerNode(ClusterNode):
 class _OwnMetrics:
     problem = None
 
-    def __init__(self, registry: CollectorRegistry) -> None:
-        self._registry = registry
+    def __init__(self, scrape: Callable[[], Awaitable[bytes]]) -> None:
+        self._scrape = scrape
 
     async def call(self, operation: str, arguments: dict[str, Any]) -> bytes:
-        return generate_latest(self._registry)
+        return await self._scrape()
 
     def open(self, opening: Opening, outlet: Outlet) -> Inlet:
         raise ServiceError("bad_request", "Only a shard holds conversations")

@@ -1,6 +1,6 @@
 """Bodies of the REST calls, other than samples and specs."""
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from thetahat.service.protocol.messages import Value
 
@@ -15,6 +15,14 @@ class Reset(Struct, forbid_unknown_fields=True):
     """Without `parameters`, all that was learned is forgotten."""
 
     parameters: list[str] | None = None
+
+
+class Amendment(Struct, forbid_unknown_fields=True):
+    """A JSON merge patch: what is named is set, and null removes it. `follow: false` stops following another's feed."""
+
+    tags: dict[str, str | None] | UnsetType | None = UNSET
+    alerts: dict[str, dict[str, str | float | None] | None] | UnsetType | None = UNSET
+    follow: bool | UnsetType = UNSET
 
 
 class Rollback(Struct, forbid_unknown_fields=True):

@@ -2,17 +2,35 @@
 
 from msgspec import Struct
 
+from thetahat import kernels
 from thetahat.service.sessions.thinning import survives
 
 MOST_PINNED = 16
+MOST_LISTED = 32
 AUTOMATIC = ("automatic", "created", "feed connected")
 
 
+class CheckpointValue(Struct, gc=False):
+    value: float
+    std: float | None
+
+
 class Checkpoint(Struct):
+    """`t` is on the samples' clock. Of a large model, only the first parameters are listed."""
+
     id: int
     samples: int
     time: float
     reason: str
+    t: float | None = None
+    parameters: dict[str, CheckpointValue] = {}
+
+    def describe(self, estimator: "kernels.Estimator") -> None:
+        names, values, stds = estimator.values_and_stds()
+        self.t = estimator.t if estimator.samples else None
+        self.parameters = dict(
+            zip(names[:MOST_LISTED], map(CheckpointValue, values.tolist(), stds.tolist()), strict=False)
+        )
 
 
 class Checkpoints(Struct):

@@ -79,13 +79,17 @@ class ParameterHistory(Struct):
         }
 
 
+def as_heading(name: str) -> str:
+    """A spreadsheet would run a heading that starts like a formula."""
+    return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else name
+
+
 def as_csv(columns: HistoryColumns) -> str:
     header = ["samples", "time", "t"]
     times = [datetime.fromtimestamp(time, UTC).isoformat(timespec="milliseconds") for time in columns["time"]]
     series: list[list[Any]] = [columns["samples"], times, columns["t"]]
     for name, pair in columns["parameters"].items():
-        # A spreadsheet would run a heading that starts like a formula.
-        heading = f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else name
+        heading = as_heading(name)
         header += [heading, f"{heading}_std"]
         series += [pair["value"], pair["std"]]
     text = io.StringIO()

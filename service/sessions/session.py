@@ -10,19 +10,24 @@ from typing import Any, Protocol
 
 import numpy as np
 from msgspec import Raw
+from msgspec.structs import replace
 
 from thetahat import kernels
 from thetahat.service.errors import ServiceError
-from thetahat.service.protocol.messages import Hello, encode
+from thetahat.service.protocol.messages import Hello
 from thetahat.service.protocol.rows import Layout, Rows
+from thetahat.service.sessions.amending import amended
 from thetahat.service.sessions.checkpoints import Checkpoint, Checkpoints, document_name
+from thetahat.service.sessions.events import EventLog
 from thetahat.service.sessions.history import ParameterHistory
+from thetahat.service.sessions.recorder import Recorder
 from thetahat.service.sessions.stored import Command, Entry, Listing, Snapshot
 from thetahat.service.sessions.trace import Trace
 
-MOST_EVENTS = 500
 CHECKPOINT_SECONDS = 300.0
 MARK_SAMPLES = 32
+# An estimator remembers its last 64 events, and an alert may have one in each of its windows.
+ALERT_SAMPLES = 2048
 # An estimator as slow as this may also stop now and then for a longer job of its own.
 SLOW_MICROSECONDS = 25
 _shared_layout = functools.lru_cache(256)(Layout)
@@ -48,11 +53,11 @@ class Parking(Protocol):
 class Session:
     # A tick visits thousands of sessions, and its time goes into fetching them from memory.
     __slots__ = (
-        "_last_t", "_mark_at", "_rate_from", "_reports", "acked", "applied", "checkpoints", "cost", "created",
-        "cursor", "cursor_seq", "ending", "epoch", "estimator", "event_count", "events", "feed", "generation", "gone",
+        "_last_t", "_mark_at", "_rate_from", "_reports", "acked", "amended", "applied", "checkpoints", "cost",
+        "created", "cursor", "cursor_seq", "ending", "epoch", "estimator", "events", "feed", "generation", "gone",
         "history", "id", "in_thread", "jobs", "last_row", "last_seen", "layout", "learned", "next_seq", "parked_in",
-        "paused", "predicted", "row_bytes", "stale_snapshots", "steady", "step", "told", "trace", "unsaved", "used",
-        "waiting_for_rest", "watchers", "writer",
+        "paused", "predicted", "recorder", "row_bytes", "source", "stale_snapshots", "steady", "step", "told",
+        "trace", "unsaved", "used", "waiting_for_rest", "watchers", "writer",
     )  # fmt: skip
 
     def __init__(
@@ -75,14 +80,16 @@ class Session:
         self.last_seen = snapshot.last_seen
         self.cursor, self.cursor_seq = snapshot.cursor, snapshot.cursor_seq
         self.paused, self.writer = snapshot.paused, snapshot.writer
+        self.amended, self.source = snapshot.amended, snapshot.source
 
         self.applied = snapshot.step
         self.learned = estimator.samples
         self.cost = estimator.cost
         self.steady = spec.model.kind != "auto"  # each sample takes about `cost`
         self.history = history
-        self.trace = Trace(self.layout, self.learned, trace)
-        self.events, self.event_count = snapshot.events, snapshot.event_count
+        self.recorder = Recorder(self.layout, self.learned, snapshot.unstored)
+        self.trace = Trace(self.layout, self.learned, trace, self.recorder)
+        self.events = EventLog(snapshot.events, snapshot.event_count, snapshot.own_events)
         self.checkpoints = snapshot.checkpoints or Checkpoints()
         # Sessions that are fed in step must not all do their bookkeeping in the same tick.
         self._mark_at = self.learned + 1 + zlib.crc32(session_id.encode()) % MARK_SAMPLES
@@ -114,6 +121,17 @@ class Session:
         """Whether its next samples can be learned from on the spot, as they come."""
         return self.jobs is None and self.steady and self.cost < SLOW_MICROSECONDS and not self.paused
 
+    @property
+    def is_replaying(self) -> bool:
+        return self.source is not None and self.source.wants_more(self.next_seq)
+
+    def check_takes_feeds(self) -> None:
+        if self.source is not None and self.is_replaying:
+            advice = 'PATCH {"follow": false} ends that' if self.source.follow else "Wait until its `replay` is done"
+            raise ServiceError(
+                "conflict", f"Session {self.id!r} is taught the samples of {self.source.source!r}. {advice}"
+            )
+
     def held_values(self) -> list[float]:
         return self.held.tolist()
 
@@ -138,10 +156,13 @@ class Session:
             self.writer = command.writer
         elif command.verb in ("pause", "resume"):
             self.paused = command.verb == "pause"
+        elif command.verb == "replay":
+            self.source = command.source
 
     def piece_length(self) -> int:
         """Long blocks are learned in pieces, so that the history shows what happened inside them."""
-        return max(MARK_SAMPLES, self.learned // 16)
+        length = max(MARK_SAMPLES, self.learned // 16)
+        return min(length, ALERT_SAMPLES) if length > ALERT_SAMPLES and self.estimator.spec.alerts else length
 
     def note(self, rows: Rows, yhat: Rows) -> None:
         """Follows every update of the estimator."""
@@ -150,9 +171,11 @@ class Session:
         self.learned += count
         self.trace.add(rows, yhat, self.last_seen or 0.0)
         if count > 1 and self.learned >= self._mark_at:  # single samples come slowly enough for the shard's round
-            self._mark_at = self.learned + self.piece_length()
+            self._mark_at = self.learned + max(MARK_SAMPLES, self.learned // 16)
             self.mark(rows[-1, -2])
             self.checkpoint_if_due()
+        elif count > 1:
+            self._take_events()
 
     def apply(self, rows: Rows) -> Rows:
         if len(rows) <= MARK_SAMPLES or len(rows) <= self.piece_length():
@@ -171,16 +194,42 @@ class Session:
         """Raises ValueError, having changed nothing, if the estimator refuses. It then does so in a replay too."""
         self.applied += 1
         self.stale_snapshots = 2
-        if command.verb not in ("reset", "rollback"):
+        if command.verb in ("writer", "replay"):
             return
         self.mark()
-        before = self.estimator.to_bytes()
+        estimator, when = self.estimator, command.time
+        if command.verb in ("reset", "rollback"):
+            self._set_back(command)
+        elif command.verb == "amend":
+            self._amend(command)
+        elif command.verb == "silence":
+            estimator.note_silence(command.seconds)
+        elif command.verb == "pause":
+            self.events.add(estimator, when, "paused", "learning was paused")
+        else:
+            self.events.add(estimator, when, "resumed", "learning was resumed")
+        self.events.catch_up(estimator, when, command.checkpoint)
+
+    def _set_back(self, command: Command) -> None:
+        before, described = self.estimator.to_bytes(), Checkpoint(0, 0, 0.0, "")
+        described.describe(self.estimator)
         if command.verb == "reset":
             self.estimator.reset(command.parameters)
         else:
             self.estimator.adopt(kernels.Estimator.from_bytes(command.estimator))
-        self.checkpoint(f"before {command.verb}", before)
-        self._add_to_history()
+        checkpoint = self.checkpoint(f"before {command.verb}", before)
+        checkpoint.time, checkpoint.parameters = command.time, described.parameters
+        self._add_to_history(command.time)
+
+    def _amend(self, command: Command) -> None:
+        estimator, raised = self.estimator, self.estimator.alerts()
+        estimator.amend(**amended(estimator.spec, command.patch))
+        self.amended = True
+        self.events.catch_up(estimator, command.time)
+        for name in raised:
+            if raised[name] and name not in estimator.spec.alerts:
+                self.events.add(estimator, command.time, "alert_cleared", f"alert {name} was removed", name)
+        self.events.add(estimator, command.time, "amended", f"the {' and '.join(command.patch)} were changed")
 
     def replay(self, entry: Entry, now: float) -> None:
         self.step = self.applied = max(self.step, entry.step)
@@ -188,7 +237,7 @@ class Session:
         if entry.command is not None and not known:
             self.accept_command(entry.command)
             try:
-                self.apply_command(entry.command)
+                self.apply_command(replace(entry.command, time=entry.command.time or now))
             except ValueError:
                 return
         elif raw := entry.rows[known:]:
@@ -203,12 +252,7 @@ class Session:
             t = np.frombuffer(self.last_row, "<f8")[-2]
         if t is not None:
             self._last_t = t
-        if self.estimator.event_count > self.event_count:
-            for event in self.estimator.events(self.event_count):
-                stamped = {**event.model_dump(mode="json"), "time": self.last_seen or self.created}
-                self.events.append((event.index, encode(stamped)))
-            del self.events[:-MOST_EVENTS]
-            self.event_count = self.estimator.event_count
+        self._take_events()
         if self.learned <= self.history.samples:
             return
         self._add_to_history()
@@ -220,12 +264,13 @@ class Session:
         if aged or self.learned >= max(256, 2 * last.samples):
             self.checkpoint("automatic", state)
 
-    def _add_to_history(self) -> None:
-        when = self.last_seen or self.created
+    def _add_to_history(self, when: float | None = None) -> None:
+        when = when or self.last_seen or self.created
         self.history.add(self.learned, when, self._last_t, *self.estimator.values_and_stds())
 
     def checkpoint(self, reason: str, state: bytes | None = None) -> Checkpoint:
         checkpoint, dropped = self.checkpoints.add(self.learned, time.time(), reason)
+        checkpoint.describe(self.estimator)
         self.unsaved[document_name(checkpoint.id)] = state or self.estimator.to_bytes()
         self.unsaved.update(dict.fromkeys(map(document_name, dropped)))
         self.stale_snapshots = 2
@@ -239,10 +284,12 @@ class Session:
             self._reports[name] = self.applied, text
         return text
 
+    def _take_events(self) -> None:
+        self.events.catch_up(self.estimator, self.last_seen or self.created)
+
     def events_since(self, index: int) -> list[Raw]:
-        if self.estimator.event_count > self.event_count:
-            self.mark()
-        return [Raw(text) for number, text in self.events if number >= index] if index < self.event_count else []
+        self._take_events()
+        return self.events.since(index)
 
     def describe(self, listing: Listing) -> None:
         """Brings the session's listing up to date."""
@@ -254,7 +301,10 @@ class Session:
         if self._reports.get("summary", (-1,))[0] != self.applied:
             self._reports["summary"] = self.applied, Raw()
             listing.summary = self.estimator.summary().model_dump(mode="json")
-            listing.alerts = self.estimator.alerts()
+            listing.alerts, listing.silent_after = self.estimator.alerts(), self.estimator.silent_after
+            listing.alert_states = {name: dict(state) for name, state in self.estimator.alert_states().items()}
+            listing.tags = self.estimator.spec.tags
+        listing.replay = None if self.source is None else self.source.progress(self.learned)
         listing.samples, listing.last_seen = self.learned, self.last_seen
         listing.connected, listing.paused = self.feed is not None, self.paused
         listing.from_file = not listing.connected and self._ends_with_a_file()
@@ -292,7 +342,10 @@ class Session:
             cursor_seq=self.cursor_seq,
             paused=self.paused,
             writer=self.writer,
-            events=self.events,
-            event_count=self.event_count,
+            events=self.events.entries,
+            event_count=self.events.count,
+            own_events=self.events.own,
             checkpoints=self.checkpoints,
+            amended=self.amended,
+            source=self.source,
         )

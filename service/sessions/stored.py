@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 
 from thetahat.service.sessions.checkpoints import Checkpoints
 from thetahat.service.sessions.history import ParameterHistory
+from thetahat.service.sessions.replay import Replay, ReplayProgress
 
 # Snapshots go to these two documents in turn, and the log is kept back to the older one.
 SNAPSHOTS = ("snapshot-0", "snapshot-1")
@@ -21,10 +22,15 @@ _SUMMARY = {"anyOf": [{"$ref": "#/components/schemas/Summary"}, {"maxProperties"
 
 
 class Command(Struct, omit_defaults=True):
-    verb: Literal["reset", "rollback", "pause", "resume", "writer"]
+    verb: Literal["reset", "rollback", "pause", "resume", "writer", "amend", "silence", "replay"]
     parameters: list[str] | None = None
     estimator: bytes = b""
     writer: str = ""
+    time: float = 0.0
+    checkpoint: int | None = None
+    patch: dict[str, Any] = {}
+    seconds: float = 0.0
+    source: Replay | None = None
 
 
 class Entry(Struct, tag=0, array_like=True, omit_defaults=True, gc=False):
@@ -85,7 +91,11 @@ class Snapshot(Struct, kw_only=True):
     writer: str = ""
     events: list[tuple[int, bytes]] = []  # index and JSON
     event_count: int = 0
+    own_events: int = 0
     checkpoints: Checkpoints | None = None
+    amended: bool = False
+    source: Replay | None = None
+    unstored: bytes = b""  # the newest samples, as a table
 
 
 class Download(Struct):
@@ -108,5 +118,8 @@ class Listing(Struct, kw_only=True):
     from_file: bool = False
     paused: bool = False
     summary: Annotated[dict[str, Any], Meta(extra_json_schema=_SUMMARY)] = {}
-    alerts: dict[str, bool] = {}
+    alerts: Annotated[dict[str, bool], Meta(description="Whether each is raised")] = {}
+    alert_states: Annotated[dict[str, dict[str, str]], Meta(description="Each one's `state` and `reason`")] = {}
+    silent_after: Annotated[dict[str, float], Meta(description="The seconds of each alert on a silent feed")] = {}
+    replay: ReplayProgress | None = None
     failure: Annotated[str | None, Meta(description="Why the session is out of service")] = None

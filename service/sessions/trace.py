@@ -9,6 +9,7 @@ from typing import Any, TypedDict
 import numpy as np
 
 from thetahat.service.protocol.rows import Layout, Rows
+from thetahat.service.sessions.recorder import Recorder
 
 SPAN_SECONDS = 600.0
 PENDING_BYTES = 1 << 15
@@ -38,19 +39,62 @@ def extremes(y: Rows, yhat: Rows, starts: Any) -> Any:
     return np.unique(np.concatenate(chosen))
 
 
+def _stretches(points: int, outputs: int) -> int:
+    return max(1, (points - 1) // (4 * outputs))
+
+
+def thinned(points: Rows, most: int, outputs: int) -> Rows:
+    if len(points) <= most:
+        return points
+    seq = points[:, 0]
+    starts = np.unique(np.searchsorted(seq, np.linspace(seq[0], seq[-1], _stretches(most, outputs), endpoint=False)))
+    return points[extremes(points[:, -2 * outputs : -outputs], points[:, -outputs:], starts)]
+
+
+def points_of(layout: Layout, first: int, table: Rows, most: int) -> Rows:
+    """From a table of kept samples, of which the first has that seq."""
+    signals, count = layout.n_inputs + layout.n_outputs, table.shape[1]
+    index = np.arange(count)
+    if count > most:
+        starts = index[:: -(-count // _stretches(most, layout.n_outputs))]
+        index = extremes(table[layout.n_inputs : signals].T, table[layout.width : -1].T, starts)
+    chosen = table[:, index]
+    return np.column_stack(
+        (first + index, chosen[-1], chosen[signals], chosen[:signals].T, chosen[layout.width : -1].T)
+    )
+
+
+def as_columns(layout: Layout, points: Rows) -> TraceColumns:
+    seq, time, t, *signals = points.T.tolist()
+    series = iter(signals)
+    return {
+        "seq": list(map(int, seq)),
+        "time": time,
+        "t": t,
+        "u": {name: next(series) for name in layout.inputs},
+        "y": {name: next(series) for name in layout.outputs},
+        "yhat": {name: next(series) for name in layout.outputs},
+    }
+
+
 class Trace:
-    """`points` has the columns seq, time, t, u…, y…, ŷ…. New samples wait as bytes, which costs a tick nothing."""
+    """`points` has the columns seq, time, t, u…, y…, ŷ…. New samples wait as bytes, which costs a tick nothing.
 
-    __slots__ = ("_layout", "_pending", "_seq", "_time", "capacity", "points")
+    Each sample goes on to the recorder. `gap` is the range of those that came after the trace was last saved.
+    """
 
-    def __init__(self, layout: Layout, seq: int, saved: bytes = b"") -> None:
-        self._layout = layout
+    __slots__ = ("_layout", "_pending", "_recorder", "_seq", "_time", "capacity", "gap", "points")
+
+    def __init__(self, layout: Layout, seq: int, saved: bytes = b"", recorder: Recorder | None = None) -> None:
+        self._layout, self._recorder = layout, recorder
         self._seq = seq
         self._time = 0.0
         self._pending = bytearray()
         self.capacity = 2000
         points = np.frombuffer(saved, "<f8").reshape(-1, layout.width + 1 + layout.n_outputs)
         self.points = points[points[:, 0] < seq]
+        reached = int(self.points[-1, 0]) + 1 if len(self.points) else 0
+        self.gap = (reached, seq) if reached < seq else None
 
     @property
     def is_due(self) -> bool:
@@ -86,10 +130,12 @@ class Trace:
             self._take(waiting[:, :width], waiting[:, width:], now)
 
     def _take(self, rows: Rows, yhat: Rows, now: float) -> None:
+        if self._recorder is not None:
+            self._recorder.add(rows, yhat, self._time, now)
         layout = self._layout
         count = len(rows)
         if count > self.capacity:
-            starts = np.arange(0, count, -(-count // self._stretches(self.capacity // 8)))
+            starts = np.arange(0, count, -(-count // _stretches(self.capacity // 8, layout.n_outputs)))
             index = extremes(rows[:, layout.n_inputs : -2], yhat, starts)
         else:
             index = np.arange(count)
@@ -97,29 +143,19 @@ class Trace:
         fresh = np.column_stack((self._seq + index, times, rows[index, -2], rows[index, :-2], yhat[index]))
         self._seq += count
         self.points = np.concatenate((self.points, fresh))
+        self._keep_recent(now)
+
+    def fill_gap(self, points: Rows, now: float) -> None:
+        if self.gap is not None:
+            self.gap, self.points = None, np.concatenate((self.points, points))
+            self.points = self.points[np.argsort(self.points[:, 0])]
+            self._keep_recent(now)
+
+    def _keep_recent(self, now: float) -> None:
         if len(self.points) > self.capacity:
-            self.points = self._thin(self.points[self.points[:, 1] >= now - SPAN_SECONDS], self.capacity // 2)
-
-    def _stretches(self, points: int) -> int:
-        return max(1, points // (4 * self._layout.n_outputs))
-
-    def _thin(self, points: Rows, most: int) -> Rows:
-        if len(points) <= most:
-            return points
-        seq, outputs = points[:, 0], self._layout.n_outputs
-        edges = np.linspace(seq[0], seq[-1], self._stretches(most), endpoint=False)
-        starts = np.unique(np.searchsorted(seq, edges))
-        return points[extremes(points[:, -2 * outputs : -outputs], points[:, -outputs:], starts)]
+            recent = self.points[self.points[:, 1] >= now - SPAN_SECONDS]
+            self.points = thinned(recent, self.capacity // 2, self._layout.n_outputs)
 
     def columns(self, now: float, since: int, most: int) -> TraceColumns:
         self.fold(now)
-        seq, time, t, *signals = self._thin(self.points[self.points[:, 0] >= since], most).T.tolist()
-        series = iter(signals)
-        return {
-            "seq": list(map(int, seq)),
-            "time": time,
-            "t": t,
-            "u": {name: next(series) for name in self._layout.inputs},
-            "y": {name: next(series) for name in self._layout.outputs},
-            "yhat": {name: next(series) for name in self._layout.outputs},
-        }
+        return as_columns(self._layout, thinned(self.points[self.points[:, 0] >= since], most, self._layout.n_outputs))

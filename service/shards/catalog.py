@@ -4,7 +4,9 @@ import asyncio
 import logging
 import secrets
 import time
+from collections.abc import Callable
 from concurrent.futures import Executor
+from contextlib import AbstractAsyncContextManager
 
 from msgspec.structs import replace
 
@@ -12,6 +14,7 @@ from thetahat import kernels
 from thetahat.service.background import Tasks
 from thetahat.service.errors import ServiceError
 from thetahat.service.sessions.history import ParameterHistory
+from thetahat.service.sessions.replay import Replay
 from thetahat.service.sessions.serialization import Damaged, check_formats, deserialize, serialize, todays_formats
 from thetahat.service.sessions.session import Session
 from thetahat.service.sessions.stored import (
@@ -37,6 +40,8 @@ def documents_of(session: Session, listing: Listing, *, history: bool, settled: 
     """The next snapshot and what goes with it. `settled` adds what is needed while the session is out of memory."""
     session.mark()
     snapshot = session.snapshot()
+    session.trace.fold(session.last_seen or 0.0)
+    snapshot.unstored = session.recorder.for_snapshot()
     session.checkpoint_if_due(snapshot.estimator)
     bodies = {name: body for name, body in session.unsaved.items() if body is not None}
     bodies[SNAPSHOTS[(session.generation + 1) % 2]] = serialize(snapshot)
@@ -44,8 +49,8 @@ def documents_of(session: Session, listing: Listing, *, history: bool, settled: 
         bodies[HISTORY] = serialize(session.history)
     if settled:
         session.describe(listing)
-        session.trace.fold(session.last_seen or 0.0)
-        bodies[TRACE] = serialize(session.trace.points.tobytes())
+        if session.trace.gap is None:  # or else the older one still shows where that starts
+            bodies[TRACE] = serialize(session.trace.points.tobytes())
         bodies[PARAMETERS] = bytes(session.report("estimate"))
         bodies[LISTING] = serialize(replace(listing, rate=0.0, connected=False))
     removed = [Document(session.id, name, None) for name, body in session.unsaved.items() if body is None]
@@ -57,6 +62,7 @@ class Catalog:
         self._store, self._threads, self._tasks = store, threads, tasks
         self._most_sessions = max(1, round(settings.max_sessions * share))
         self._most_bytes = settings.max_memory_mb * share * 2**20
+        self._keeps_samples = settings.samples_bytes > 0
         self._loading: dict[str, asyncio.Task[Exception | None]] = {}
         self._sizes: dict[str, int] = {}
         self.bytes = self.deletions = 0
@@ -133,6 +139,8 @@ class Catalog:
 
     def _admit(self, session: Session) -> None:
         self.loaded[session.id] = session
+        if not self._keeps_samples:
+            session.recorder.disable()
         self.weigh(session)
 
     def weigh(self, session: Session) -> None:
@@ -146,12 +154,18 @@ class Catalog:
         return self.bytes > 0.8 * self._most_bytes
 
     async def create(
-        self, session_id: str, estimator: "kernels.Estimator", start: Snapshot | None, history: ParameterHistory
+        self,
+        session_id: str,
+        estimator: "kernels.Estimator",
+        start: Snapshot | None,
+        history: ParameterHistory,
+        source: Replay | None = None,
     ) -> bool:
         """Returns False if the id is taken. `start` gives what is carried over from a downloaded session."""
         fresh = Snapshot(estimator=b"", epoch=secrets.token_hex(EPOCH_LENGTH // 2), created=time.time())
         if start is not None:
-            fresh = replace(start, epoch=fresh.epoch, generation=0, step=0, writer="", checkpoints=None)
+            fresh = replace(start, epoch=fresh.epoch, generation=0, step=0, writer="", checkpoints=None, unstored=b"")
+        fresh.source = source
         async with self.filing:
             if session_id in self.listings:
                 return False
@@ -170,9 +184,8 @@ class Catalog:
             self._admit(session)
             return True
 
-    async def delete(self, session_id: str) -> None:
-        async with self.filing:
-            self.listing(session_id)
+    async def delete(self, session_id: str, with_samples: Callable[[str], AbstractAsyncContextManager[None]]) -> None:
+        async with self.filing, with_samples(self.listing(session_id).epoch):
             await self._store.delete(session_id)
             del self.listings[session_id]
             self.tails.pop(session_id, None)

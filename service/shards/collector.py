@@ -24,8 +24,19 @@ class ShardCollector(Collector):
         backlog = sum(shard.journal.added_bytes - shard.journal.committed_bytes for shard in shards)
         yield GaugeMetricFamily("thetahat_uncommitted_bytes", "Accepted and not yet durable", backlog)
         yield GaugeMetricFamily("thetahat_ready", "1 if the store works", self._ready())
-        alerts = GaugeMetricFamily("thetahat_alert", "1 while a spec's alert is raised", labels=["session", "alert"])
+        waiting = sum(shard.webhooks.waiting for shard in shards)
+        yield GaugeMetricFamily("thetahat_webhooks_waiting", "Messages that a webhook has yet to take", waiting)
+        labels = ["session", "alert"]
+        alerts = GaugeMetricFamily(
+            "thetahat_alert", "1 while raised, 0 while clear, absent while unknown", labels=labels
+        )
+        states = GaugeMetricFamily("thetahat_alert_state", "1 for an alert's state", labels=[*labels, "state"])
         for listing in listings:
             for name, raised in listing.alerts.items():
-                alerts.add_metric([listing.id, name], raised)
-        yield alerts
+                # A session that is out of service, or was listed by an earlier release, cannot say that all is well.
+                known = listing.alert_states.get(name) if listing.failure is None else None
+                state = "raised" if raised else known["state"] if known else "unknown"
+                states.add_metric([listing.id, name, state], 1)
+                if state != "unknown":
+                    alerts.add_metric([listing.id, name], raised)
+        yield from (alerts, states)

@@ -7,9 +7,12 @@ from thetahat.service.errors import ServiceError
 from thetahat.service.metrics import Metrics
 from thetahat.service.shards.catalog import Catalog
 from thetahat.service.shards.journal import Journal
+from thetahat.service.shards.keeper import Keeper
 from thetahat.service.shards.publisher import Publisher
+from thetahat.service.shards.replays import Replays
 from thetahat.service.shards.scheduler import Scheduler
 from thetahat.service.shards.snapshotter import Snapshotter
+from thetahat.service.shards.webhooks import Webhooks
 from thetahat.service.stores.base import ShardStore
 
 
@@ -28,3 +31,6 @@ class ShardContext(Protocol):
     scheduler: Scheduler
     snapshotter: Snapshotter
     publisher: Publisher
+    keeper: Keeper
+    webhooks: Webhooks
+    replays: Replays

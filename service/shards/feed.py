@@ -55,6 +55,7 @@ class Feed(ABC):
         """Whether learning lags too far behind what this feed has sent."""
 
     def take(self, session: Session, resume: bool) -> None:
+        session.check_takes_feeds()
         if resume and session.writer != self.name:
             raise taken_over(session)
         if session.feed is not None and session.feed is not self:

@@ -41,6 +41,7 @@ class Journal:
         self.added_bytes = self.committed_bytes = 0
         self.gather_seconds = GATHER_SECONDS
         self.position = 0
+        self.held_up = False  # by samples that wait to be kept
         self.problem: str | None = None
 
     def add(self, session: Session, entry: Entry) -> None:
@@ -62,7 +63,13 @@ class Journal:
 
     @property
     def overfull(self) -> bool:
-        return self.added_bytes - self.committed_bytes > limits.UNCOMMITTED_BYTES
+        return self.added_bytes - self.committed_bytes > limits.UNCOMMITTED_BYTES or self.held_up
+
+    async def room(self) -> None:
+        """Returns when it is not overfull."""
+        while self.overfull:
+            await self.flushed()
+            await asyncio.sleep(0.01 if self.held_up else 0)
 
     def check(self) -> None:
         if self.problem is not None:

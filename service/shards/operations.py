@@ -12,6 +12,7 @@ import numpy as np
 from msgspec import Raw, Struct
 
 from thetahat import kernels
+from thetahat.kernels.spec import Spec
 from thetahat.service import limits
 from thetahat.service.background import Pacer, by_turns
 from thetahat.service.errors import ServiceError, explain
@@ -19,6 +20,7 @@ from thetahat.service.protocol import requests
 from thetahat.service.protocol.long_blocks import LONG_BYTES, read_in_slices
 from thetahat.service.protocol.messages import Predictions, Samples, decode, encode, encode_cursor
 from thetahat.service.protocol.rows import Layout
+from thetahat.service.sessions.amending import AMENDABLE, amended
 from thetahat.service.sessions.checkpoints import document_name
 from thetahat.service.sessions.history import HistoryColumns, ParameterHistory, as_csv
 from thetahat.service.sessions.serialization import deserialize, serialize
@@ -28,6 +30,8 @@ from thetahat.service.sessions.stored import PARAMETERS, Command, Download, List
 from thetahat.service.shards import responses
 from thetahat.service.shards.context import ShardContext
 from thetahat.service.shards.feed import taken_over
+from thetahat.service.shards.past import Past
+from thetahat.service.shards.replays import plan_replay
 from thetahat.service.shards.scheduler import at_rest, is_behind
 from thetahat.service.shards.stream import fresh_rows
 
@@ -56,6 +60,19 @@ def refusing(code: str = "bad_request", lead: str = "") -> Iterator[None]:
         raise ServiceError(code, lead + explain(error)) from None
 
 
+def _check_same(session: Session, wanted: Spec, source: str | None) -> None:
+    """A feed still has the tags and alerts that it started with, and must not be turned away after a PATCH."""
+    present, edited = session.estimator.spec, AMENDABLE if session.amended else ()
+    if keys := [key for key, value in wanted if value != getattr(present, key) and key not in edited]:
+        raise ServiceError(
+            "conflict",
+            f"Session {session.id!r} exists with another spec, which differs in {', '.join(keys)}. "
+            "Keep to its spec, use another id, or delete it",
+        )
+    if source is not None and (session.source is None or session.source.source != source):
+        raise ServiceError("conflict", f"Session {session.id!r} exists, and is no replay of {source!r}. Use another id")
+
+
 def _has_tags(listing: Listing, tags: list[str]) -> bool:
     return all(tag in listing.tags or tag in map(":".join, listing.tags.items()) for tag in tags)
 
@@ -63,6 +80,7 @@ def _has_tags(listing: Listing, tags: list[str]) -> bool:
 #: Those that do no harm if they were broken off at an unknown point, and are made again.
 REPEATABLE = {"create", "describe", "download", "listings", "parameter", "checkpoints"}
 REPEATABLE |= {"report", "events", "trace", "history", "forecast", "export", "saved", "linearize"}
+REPEATABLE |= {"kept", "page"}
 
 
 class Operations:
@@ -73,6 +91,8 @@ class Operations:
             shard.scheduler,
             shard.journal,
         )
+        past = Past(shard)
+        self.kept, self.page, self.trace = past.kept, past.page, past.trace
 
     async def _off_loop(self, work: Callable[..., T], *arguments: Any) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._shard.threads.errands, work, *arguments)
@@ -86,8 +106,18 @@ class Operations:
         with refusing():
             return await self._scheduler.in_turn(session, partial(work, session), slow=True)
 
-    async def create(self, session: str, spec: bytes, toml: bool = False, start: bytes | None = None) -> list[Any]:
-        """Returns whether it is new, and its description. `start` is a download whose learning it takes over."""
+    async def create(
+        self,
+        session: str,
+        spec: bytes,
+        toml: bool = False,
+        start: bytes | None = None,
+        replay: dict[str, Any] | None = None,
+    ) -> list[Any]:
+        """Returns whether it is new, and its description.
+
+        `start` is a download whose learning it takes over, and `replay` the further arguments of `plan_replay`.
+        """
         with refusing("bad_spec"):
             wanted = await self._off_loop(read_spec, spec, toml)
             created = session not in self._catalog.listings
@@ -95,17 +125,29 @@ class Operations:
                 estimator = await self._off_loop(kernels.Estimator, wanted)
                 if start is not None:
                     estimator.adopt(kernels.Estimator.from_bytes(deserialize(start, Download).snapshot.estimator))
+                source = None if replay is None else plan_replay(wanted, estimator.needs_time, **replay)
         if created:
             self._journal.check()
-            created = await self._catalog.create(session, estimator, None, ParameterHistory())
-        if not created and (present := (await self._catalog.get(session)).estimator.spec) != wanted:
-            keys = ", ".join(key for key, value in wanted if value != getattr(present, key))
-            raise ServiceError(
-                "conflict",
-                f"Session {session!r} exists with another spec, which differs in {keys}. "
-                "Keep to its spec, use another id, or delete it",
-            )
+            created = await self._catalog.create(session, estimator, None, ParameterHistory(), source)
+        if created:
+            self._shard.replays.start([self._catalog.listing(session)])
+        else:
+            _check_same(await self._catalog.get(session), wanted, replay["source"] if replay else None)
         return [created, await self.describe(session)]
+
+    async def amend(self, session: str, body: bytes) -> bytes:
+        request = decode(body, requests.Amendment, "bad_request")
+        if request.follow is True:
+            raise ServiceError("bad_request", "A session follows a feed only from its creation, with ?replay_from=")
+        if patch := {key: value for key in AMENDABLE if (value := getattr(request, key)) is not msgspec.UNSET}:
+            spec = (await self._catalog.get(session)).estimator.spec
+            with refusing("bad_spec"):  # here, so that what is refused is never logged
+                await self._off_loop(kernels.Estimator, spec.model_dump() | amended(spec, patch))
+            await self._command(session, Command("amend", patch=patch))
+        loaded = await self._catalog.get(session)
+        if request.follow is False and loaded.source is not None and loaded.source.follow:
+            await self._command(session, Command("replay", source=loaded.source.ending_at(loaded.next_seq)))
+        return await self.describe(session)
 
     async def describe(self, session: str) -> bytes:
         def read(loaded: Session) -> bytes:
@@ -117,7 +159,8 @@ class Operations:
         return await self._read(session, read)
 
     async def delete(self, session: str) -> None:
-        await self._catalog.delete(session)
+        await self._catalog.delete(session, self._shard.keeper.deleting)
+        self._shard.webhooks.forget(session)
 
     async def download(self, session: str) -> bytes:
         """Returns a serialized `Download`."""
@@ -145,9 +188,10 @@ class Operations:
         loaded = await self._catalog.get(session)
         while is_behind(loaded) or self._journal.overfull:
             await self._scheduler.caught_up(loaded)
-            await self._journal.flushed()
+            await self._journal.room()
         self._journal.check()
         loaded = await self._catalog.get(session)
+        loaded.check_takes_feeds()
         rows, cursor = fresh_rows(loaded, message), encode_cursor(message.cursor)
         seq, blocks = loaded.next_seq, list[Any]()
         if len(rows):
@@ -175,10 +219,7 @@ class Operations:
         return bytes(await self._read(session, lambda loaded: loaded.report(name)))
 
     async def events(self, session: str, since: int) -> bytes:
-        return await self._read(session, lambda s: encode(responses.Events(s.events_since(since), s.event_count)))
-
-    async def trace(self, session: str, since: int, points: int) -> bytes:
-        return await self._read(session, lambda s: encode(s.trace.columns(s.last_seen or 0.0, since, points)))
+        return await self._read(session, lambda s: encode(responses.Events(s.events_since(since), s.events.count)))
 
     async def history(self, session: str, since: int, parameters: list[str], csv: bool) -> bytes:
         def read(loaded: Session) -> HistoryColumns:
@@ -221,8 +262,9 @@ class Operations:
     async def _command(self, session: str, command: Command) -> bytes:
         loaded = await self._catalog.get(session)
         self._journal.check()
-        with refusing():
-            await self._scheduler.command(loaded, command)
+        if command.verb != ("pause" if loaded.paused else "resume"):
+            with refusing():
+                await self._scheduler.command(loaded, command)
         await self._durable()
         return await self.describe(session)
 
@@ -247,7 +289,7 @@ class Operations:
             state = loaded.unsaved.get(name) or (await self._shard.store.load(session, [name]))[0]
         if state is None:
             raise ServiceError("not_found", f"Session {session!r} has no checkpoint {wanted}")
-        return await self._command(session, Command("rollback", estimator=state))
+        return await self._command(session, Command("rollback", estimator=state, checkpoint=wanted))
 
     async def checkpoints(self, session: str) -> bytes:
         loaded = await self._catalog.get(session)

@@ -41,7 +41,7 @@ class Publisher:
         if watching:
             self._scheduler.attend(session, partial(self._publish, session, [subscription]))
         else:
-            subscription.events_from = session.event_count
+            subscription.events_from = session.events.count
         return subscription
 
     def unsubscribe(self, subscription: Subscription) -> None:
@@ -75,7 +75,7 @@ class Publisher:
             if key not in messages:
                 messages[key] = encode(self._message(one))
             one.outlet.send(messages[key])
-            one.trace_from, one.events_from = session.learned, session.event_count
+            one.trace_from, one.events_from = session.learned, session.events.count
 
     def _message(self, subscription: Subscription) -> dict[str, Any]:
         session = subscription.session

@@ -45,3 +45,9 @@ class CheckpointList(Struct):
 class FleetParameter(Struct):
     parameter: str
     sessions: list[Annotated[Any, holding("SessionParameter")]]
+
+
+class Kept(Struct):
+    first: Annotated[int, Meta(description="The seq of the oldest sample that is kept")]
+    next: Annotated[int, Meta(description="One more than that of the newest")]
+    bytes: Annotated[int, Meta(description="What they take in the store, with their predictions")]

@@ -1,6 +1,7 @@
 """Logs what a session accepts and applies it: on the spot if that is quick, else in pieces on a thread."""
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Executor
@@ -129,6 +130,7 @@ class Scheduler:
 
     def command(self, session: Session, command: Command) -> asyncio.Future[None]:
         """Logs the command at once. The future ends when it has been applied."""
+        command.time = time.time()
         self._journal.add(session, Entry(session.epoch, session.step, 0, b"", command=command))
         session.accept_command(command)
         return self.in_turn(session, lambda: session.apply_command(command))

@@ -12,19 +12,24 @@ from typing import Any
 from thetahat.service.background import Pacer, Tasks, Threads
 from thetahat.service.errors import ServiceError
 from thetahat.service.metrics import Metrics
+from thetahat.service.receivers import Receiver
 from thetahat.service.sessions.session import Session
 from thetahat.service.settings import Settings
 from thetahat.service.shards.catalog import Catalog
 from thetahat.service.shards.context import Conversation
 from thetahat.service.shards.fleet import Fleet
 from thetahat.service.shards.journal import CLUSTER_GATHER_SECONDS, InArrays, Journal
+from thetahat.service.shards.keeper import Keeper
 from thetahat.service.shards.operations import REPEATABLE, Operations
 from thetahat.service.shards.ports import Inlet, NotHere, Opening, Outlet
 from thetahat.service.shards.publisher import Publisher
+from thetahat.service.shards.replays import Call, Replays
 from thetahat.service.shards.scheduler import Scheduler
+from thetahat.service.shards.silence import watch_for_silence
 from thetahat.service.shards.snapshotter import Snapshotter
 from thetahat.service.shards.stream import Stream
 from thetahat.service.shards.watch import Watch
+from thetahat.service.shards.webhooks import Webhooks
 from thetahat.service.stores.base import ShardStore, StoreError
 
 logger = logging.getLogger(__name__)
@@ -37,10 +42,17 @@ CONVERSATIONS: dict[str, Callable[..., Inlet]] = {"stream": Stream, "fleet": Fle
 
 
 class Shard:
-    """`share` is its part of the limits in `settings`."""
+    """`share` is its part of the limits in `settings`. `call` reaches the sessions of all shards."""
 
     def __init__(
-        self, store: ShardStore, settings: Settings, metrics: Metrics, threads: Threads, share: float = 1.0
+        self,
+        store: ShardStore,
+        settings: Settings,
+        metrics: Metrics,
+        threads: Threads,
+        receivers: list[Receiver],
+        call: Call,
+        share: float = 1.0,
     ) -> None:
         self.store, self.metrics, self.threads, self._share = store, metrics, threads, share
         self.tasks = Tasks()
@@ -50,7 +62,12 @@ class Shard:
         if settings.nats:
             self.journal.gather_seconds = CLUSTER_GATHER_SECONDS
         self.scheduler = Scheduler(self.journal, threads, self.tasks, self.catalog.fail)
-        self.snapshotter = Snapshotter(store, self.catalog, self.journal, self.scheduler, settings)
+        self.keeper = Keeper(store.samples, self.journal, threads.errands, metrics, settings, share)
+        self.webhooks = Webhooks(receivers, store, self.catalog, self.journal, self.tasks, metrics, share)
+        self.replays = Replays(self.catalog, self.scheduler, self.journal, self.tasks, call)
+        self.snapshotter = Snapshotter(
+            store, self.catalog, self.journal, self.scheduler, self.keeper, self.webhooks, settings
+        )
         self.publisher = Publisher(self.catalog, self.scheduler)
         self._operations = Operations(self)
         self._sweeping = Tasks()
@@ -58,13 +75,18 @@ class Shard:
 
     async def start(self) -> None:
         self.journal.position = await self.catalog.read()
+        await self.webhooks.start()
         for work in (self.journal.run, self.publisher.run, self._tend):
             self.tasks.start(work())
+        self.tasks.start(self.keeper.run(self.catalog.loaded.values))
+        self.replays.start(self.catalog.listings.values())
+        self._sweeping.start(watch_for_silence(self.catalog, self.scheduler))
         self._sweeping.start(self.snapshotter.run())
 
     async def stop(self, *, drain: bool = True) -> None:
         """Draining commits all that was accepted and snapshots every session, which leaves the log empty."""
         self._stopping = True
+        self.replays.stop()
         for conversation in list(self.conversations):
             conversation.end(self._leaving())
         try:
@@ -75,6 +97,9 @@ class Shard:
                         await self._sweeping.cancel()
                     await self.snapshotter.sweep(share=1.0)
                     await self.snapshotter.sweep(share=1.0)
+                    async with self.catalog.filing:
+                        await self.webhooks.save()
+                    await self.store.erase()
         except (StoreError, ServiceError, TimeoutError) as error:
             logger.warning("Not all was snapshotted; the next start replays the log", extra={"error": repr(error)})
         finally:
@@ -149,6 +174,7 @@ class Shard:
         if session.stale_snapshots:
             session.mark()
             self.catalog.weigh(session)
+            self.webhooks.take(session)
         session.describe(self.catalog.listings[session.id])
         if session.trace.is_due:
             session.trace.fold(session.last_seen or time.time())

@@ -18,8 +18,10 @@ from thetahat.service.sessions.stored import SET_ASIDE
 from thetahat.service.settings import Settings
 from thetahat.service.shards.catalog import Catalog, documents_of
 from thetahat.service.shards.journal import Journal
+from thetahat.service.shards.keeper import Keeper
 from thetahat.service.shards.recovery import Tail, tails_by_epoch
 from thetahat.service.shards.scheduler import Scheduler, at_rest
+from thetahat.service.shards.webhooks import Webhooks
 from thetahat.service.stores.base import Document, ShardStore, StoreError
 
 logger = logging.getLogger(__name__)
@@ -29,7 +31,19 @@ HISTORIES_PER_SWEEP = 500
 
 
 class Snapshotter:
-    def __init__(self, store: ShardStore, catalog: Catalog, journal: Journal, scheduler: Scheduler, settings: Settings):
+    def __init__(
+        self,
+        store: ShardStore,
+        catalog: Catalog,
+        journal: Journal,
+        scheduler: Scheduler,
+        keeper: Keeper,
+        webhooks: Webhooks,
+        settings: Settings,
+    ):
+        self._keeper, self._webhooks = keeper, webhooks
+        # The log shares a folder, and so a budget, with the kept samples.
+        self._log_bytes = min(LOG_BYTES, max(1 << 20, settings.samples_bytes // 16)) if keeper.budget else LOG_BYTES
         self._store, self._catalog, self._journal, self._scheduler = store, catalog, journal, scheduler
         self._settings = settings
         self._trim_to = self._trimmed = 0
@@ -48,7 +62,7 @@ class Snapshotter:
             pause = 1.0 if self.problem else 0.0 if hurried else self._settings.snapshot_seconds
             hurried = max(0, hurried - 1)
             due, soon = max(started + pause, ended + pause / 10), ended + 4 * (ended - started)
-            full = self._journal.committed_bytes + max(LOG_BYTES, 8 * self._saved_bytes)
+            full = self._journal.committed_bytes + max(self._log_bytes, 8 * self._saved_bytes)
             while time.monotonic() < due and self._journal.committed_bytes < full:
                 await asyncio.sleep(min(0.1, self._settings.snapshot_seconds))
                 if self._erased < self._catalog.deletions:
@@ -119,6 +133,8 @@ class Snapshotter:
                     await pacer.breathe()
             # A snapshot must never be ahead of the log, or the other snapshot could not catch up with it.
             await self._journal.flushed()
+            await self._keeper.store(sessions)
+            await self._webhooks.save(sessions)
             await self._store.save(documents)
             self._saved_bytes += sum(len(document.body or b"") for document in documents)
             for session, version, unsaved in taken:

@@ -1,11 +1,14 @@
 """The conversation with one watcher of one session. It only listens."""
 
+import contextlib
 from collections.abc import Sequence
 
 from thetahat.service.errors import ServiceError
 from thetahat.service.shards.context import ShardContext
+from thetahat.service.shards.past import Past
 from thetahat.service.shards.ports import Frame, Opening, Outlet, hang_up
 from thetahat.service.shards.publisher import Subscription
+from thetahat.service.stores.base import StoreError
 
 
 class Watch:
@@ -18,6 +21,8 @@ class Watch:
     async def _begin(self, opening: Opening) -> None:
         try:
             session = await self._shard.catalog.get(opening.session)
+            with contextlib.suppress(StoreError):
+                await Past(self._shard).restore_trace(session)
         except ServiceError as error:
             self.end(error)
             return

@@ -10,6 +10,7 @@ from typing import NamedTuple, Protocol
 
 # Documents of this name are the second copies of others. No one page or block of a disk should hold both.
 KEPT_APART = "snapshot-1"
+CHUNK_SAMPLES = 1 << 15
 
 
 class StoreError(OSError):
@@ -28,8 +29,50 @@ class Document(NamedTuple):
     body: bytes | None
 
 
+class Chunk(NamedTuple):
+    """Up to CHUNK_SAMPLES kept samples of the session with that epoch, from seq `first` to before `stop`."""
+
+    epoch: str
+    first: int
+    stop: int
+    body: bytes
+
+
+class Span(NamedTuple):
+    """Where a chunk is. A later one has a higher position."""
+
+    position: int
+    first: int
+    stop: int
+    size: int
+
+
+class SampleStore(Protocol):
+    """The kept samples of all shards. The oldest chunks are dropped unasked, to stay within the limit."""
+
+    @property
+    def largest_chunk(self) -> int:
+        """In bytes."""
+
+    async def limit(self, most_bytes: int) -> None:
+        """To be called before `add`."""
+
+    async def add(self, chunks: Sequence[Chunk]) -> None: ...
+
+    async def spans(self, epoch: str, since: int, until: int) -> list[Span]:
+        """Of the chunks that have any of those samples, by position."""
+
+    async def load(self, epoch: str, spans: Sequence[Span]) -> list[bytes | None]:
+        """None for a chunk that has been dropped."""
+
+    async def delete(self, epoch: str) -> None: ...
+
+
 class ShardStore(Protocol):
     """One shard's part of a store, in the hands of its only writer."""
+
+    @property
+    def samples(self) -> SampleStore: ...
 
     async def append(self, record: bytes) -> int:
         """Adds to the log, and returns a position above all those before it."""

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from thetahat.service.sessions.serialization import Damaged, check_formats, deserialize, serialize
 from thetahat.service.sessions.stored import FORMAT, LISTING, SNAPSHOTS, Entry, Listing, Record, Snapshot
-from thetahat.service.stores.base import Document, ShardStore, Store, shard_of
+from thetahat.service.settings import DEFAULT_SAMPLES_GB
+from thetahat.service.stores.base import Chunk, Document, SampleStore, ShardStore, Store, shard_of
 
 SESSIONS_AT_ONCE = 32
 
@@ -29,8 +30,10 @@ async def migrate(source: Store, target: Store) -> Copied:
     for token_id, record in tokens.items():
         await target.tokens.save(token_id, record)
     listings = [await shard.scan(LISTING) for shard in sources]
+    epochs = []
     for shard, listed in zip(sources, listings, strict=True):
-        await _copy_shard(shard, list(listed), targets)
+        epochs += await _copy_shard(shard, list(listed), targets)
+    await _copy_samples(sources[0].samples, epochs, targets[0].samples)
     # A session exists once its listing does. So a copy that is cut short before this can simply be run again.
     by_shard = defaultdict(list)
     for session, body in (item for listed in listings for item in listed.items()):
@@ -39,7 +42,8 @@ async def migrate(source: Store, target: Store) -> Copied:
     return Copied(sum(map(len, listings)), len(tokens))
 
 
-async def _copy_shard(source: ShardStore, sessions: list[str], targets: list[ShardStore]) -> None:
+async def _copy_shard(source: ShardStore, sessions: list[str], targets: list[ShardStore]) -> list[str]:
+    """Returns the sessions' epochs."""
     shard_of_epoch: dict[str, int] = {}
 
     async def copy(session: str) -> None:
@@ -64,6 +68,22 @@ async def _copy_shard(source: ShardStore, sessions: list[str], targets: list[Sha
         await asyncio.gather(
             *(targets[index].append(serialize(Record(record.time, part))) for index, part in parts.items())
         )
+    return list(filter(None, shard_of_epoch))
+
+
+async def _copy_samples(source: SampleStore, epochs: list[str], target: SampleStore) -> None:
+    """In the order of their age, which the target goes by too. Its own limit applies once it is served."""
+    found = sorted([(span, epoch) for epoch in epochs for span in await source.spans(epoch, 0, 1 << 62)])
+    if not found:
+        return
+    await target.limit(max(DEFAULT_SAMPLES_GB * 10**9, 3 * sum(span.size for span, _ in found)))
+    if (largest := max(span.size for span, _ in found)) > target.largest_chunk:
+        raise ValueError(f"The kept samples need a max_payload of {2 * largest} bytes from the target's NATS servers")
+    for start in range(0, len(found), SESSIONS_AT_ONCE):
+        some = found[start : start + SESSIONS_AT_ONCE]
+        bodies = await asyncio.gather(*(source.load(epoch, [span]) for span, epoch in some))
+        pairs = zip(some, bodies, strict=True)
+        await target.add([Chunk(epoch, span.first, span.stop, body) for (span, epoch), (body,) in pairs if body])
 
 
 def _epoch(documents: dict[str, bytes | None]) -> str:

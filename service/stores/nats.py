@@ -1,4 +1,4 @@
-"""The store of a cluster: NATS JetStream, with a stream of tokens and, for each shard, a log and its documents."""
+"""The store of a cluster: NATS JetStream, with streams of tokens and of samples and two for each shard."""
 
 import asyncio
 import contextlib
@@ -14,12 +14,13 @@ from thetahat.service.stores.base import StoreError
 from thetahat.service.stores.nats_connection import ANSWER_SECONDS, Connection, Misconfigured
 from thetahat.service.stores.nats_documents import Documents
 from thetahat.service.stores.nats_log import Log, Lookout, Taken
-from thetahat.service.stores.nats_stream import Stream
+from thetahat.service.stores.nats_samples import NatsSamples
+from thetahat.service.stores.nats_stream import NAME_IN_USE, Stream
 
 # Format 3 has the streams of format 2. It only keeps out the nodes that take newer records for damaged ones.
 OLDEST_FORMAT, FORMAT = 2, 3
 REPLICAS = 3
-NAME_IN_USE, NOT_CLUSTERED = 10058, 10074
+NOT_CLUSTERED = 10074
 STREAMS_AT_ONCE = 8
 
 
@@ -31,8 +32,8 @@ class Layout(msgspec.Struct):
 
 
 class NatsShard:
-    def __init__(self, log: Log, documents: Documents) -> None:
-        self.log, self._documents = log, documents
+    def __init__(self, log: Log, documents: Documents, samples: NatsSamples) -> None:
+        self.log, self._documents, self.samples = log, documents, samples
         self.append, self.records, self.trim = log.append, log.records, log.trim
         self.save, self.scan, self.delete = documents.save, documents.scan, documents.delete
         self._upkeep = [asyncio.create_task(log.keep_leased())]
@@ -100,6 +101,7 @@ class NatsStore:
         self.connection = Connection(settings)
         self._root = Stream(self.connection, settings.nats_name, "tokens")
         self.tokens = NatsTokens(self._root)
+        self._samples = NatsSamples(Stream(self.connection, settings.nats_name, "samples"), self._root)
         self.shards = settings.shards or DEFAULT_SHARDS
         self._lookouts: dict[int, Lookout] = {}
         self.claimed: dict[int, NatsShard] = {}
@@ -169,7 +171,7 @@ class NatsStore:
         after = await self._lookout(shard).vacant_after()
         log = Log(stream, self._settings.lease_seconds, after)
         await log.renew()
-        self.claimed[shard] = claimed = NatsShard(log, Documents(self._stream("documents", shard), log))
+        self.claimed[shard] = claimed = NatsShard(log, Documents(self._stream("documents", shard), log), self._samples)
         try:
             await claimed.open()
         except StoreError:

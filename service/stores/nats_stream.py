@@ -29,6 +29,7 @@ T = TypeVar("T")
 HEDGE_SECONDS = 0.2
 # JetStream's error codes.
 NO_MESSAGE, NO_SEQUENCE, NOT_DELETED, NO_STREAM, WRONG_SEQUENCE = 10037, 10043, 10057, 10059, 10071
+NAME_IN_USE = 10058
 
 
 class Stored(NamedTuple):
@@ -40,7 +41,7 @@ class Stored(NamedTuple):
 
 
 class Stream:
-    """Its subjects are those below `subject`. It has no limits, so JetStream never deletes from it unasked."""
+    """Its subjects are those below `subject`. Unless it is given a limit, JetStream never deletes from it unasked."""
 
     def __init__(self, connection: Connection, *name: object) -> None:
         self.connection = connection
@@ -66,6 +67,24 @@ class Stream:
 
     async def update(self, config: StreamConfig) -> None:
         await self._ask(lambda js: js.update_stream(config), timeouts=WRITE_TIMEOUTS)
+
+    async def configure(self, replicas: int, **options: Any) -> None:
+        """Makes the stream, or changes it. Several nodes may do so at once."""
+        config = StreamConfig(name=self.name, subjects=[f"{self.subject}.>"], num_replicas=replicas, **options)
+        if await self.config() is None:
+            await self._ask(lambda js: js.add_stream(config), [NAME_IN_USE], timeouts=WRITE_TIMEOUTS)
+        await self._ask(lambda js: js.update_stream(config), timeouts=WRITE_TIMEOUTS)
+
+    async def delete(self) -> None:
+        await self._ask(lambda js: js.delete_stream(self.name), [NO_STREAM], timeouts=WRITE_TIMEOUTS)
+
+    async def first_sequence(self) -> int:
+        info = await self._ask(lambda js: js.stream_info(self.name), [NO_STREAM])
+        return 0 if info is None else info.state.first_seq
+
+    async def last_of(self, subject: str) -> int | None:
+        found = await self._ask(lambda js: js.get_last_msg(self.name, subject), [NO_MESSAGE, NO_STREAM])
+        return None if found is None else found.seq
 
     async def config(self) -> StreamConfig | None:
         info = await self._ask(lambda js: js.stream_info(self.name), [NO_STREAM])
@@ -94,9 +113,17 @@ class Stream:
     async def remove(self, sequence: int) -> None:
         await self._ask(lambda js: js.delete_msg(self.name, sequence), [NO_MESSAGE, NO_SEQUENCE, NOT_DELETED])
 
-    async def replay(self, until: int, take: Callable[[int, Msg], None], *, headers_only: bool = False) -> None:
+    async def replay(
+        self,
+        until: int,
+        take: Callable[[int, Msg], None],
+        *,
+        headers_only: bool = False,
+        subject: str = "",
+        after: int = 0,
+    ) -> None:
         """Hands over each message in order, up to one that the caller wrote: a replica that lags cannot end early."""
-        reached = 0
+        reached = after
         finished = asyncio.Event()
 
         async def receive(message: Msg) -> None:
@@ -110,7 +137,7 @@ class Stream:
 
         async def subscribe(js: JetStreamContext) -> Subscription:
             return await js.subscribe(
-                "",
+                subject,
                 cb=receive,
                 stream=self.name,
                 config=ConsumerConfig(deliver_policy=DeliverPolicy.BY_START_SEQUENCE, opt_start_seq=reached + 1),

@@ -1,4 +1,4 @@
-"""The store of one machine: a folder with two SQLite files.
+"""The store of one machine: a folder with three SQLite files.
 
 `sessions.db` is in WAL mode and has one writing connection, behind a lock on the folder, because two can corrupt it
 before SQLite 3.51.3. Tokens are changed by other processes while the server runs, so they have a file of their own.
@@ -6,6 +6,7 @@ before SQLite 3.51.3. Tokens are changed by other processes while the server run
 
 import asyncio
 import os
+import shutil
 import sqlite3
 from contextlib import closing, suppress
 from pathlib import Path
@@ -14,8 +15,10 @@ from filelock import FileLock, Timeout
 
 from thetahat.service.sessions.serialization import deserialize, serialize
 from thetahat.service.sessions.stored import LISTING, Listing, Record
+from thetahat.service.settings import WEBHOOK_SECRET_FILE
 from thetahat.service.stores import sqlite_files
 from thetahat.service.stores.base import StoreError
+from thetahat.service.stores.sqlite_samples import SAMPLES_FILE
 from thetahat.service.stores.sqlite_shard import SqliteShard
 
 SESSIONS_FILE, TOKENS_FILE = "sessions.db", "tokens.db"
@@ -80,7 +83,10 @@ def back_up(folder: Path, target: Path) -> None:
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise StoreError(f"{target} is in the way. Name a new or empty folder")
     target.mkdir(mode=0o700, parents=True, exist_ok=True)
-    for name in (TOKENS_FILE, SESSIONS_FILE):
+    if (folder / WEBHOOK_SECRET_FILE).exists():
+        shutil.copy(folder / WEBHOOK_SECRET_FILE, target)
+    # The samples come last, so that they hold all that the snapshots count on.
+    for name in (TOKENS_FILE, SESSIONS_FILE, SAMPLES_FILE):
         if not (folder / name).exists():
             continue
         partial = sqlite_files.new_file(target / name)

@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 
 from thetahat.service.stores import sqlite_files, sqlite_schema
 from thetahat.service.stores.base import KEPT_APART, Document, StoreError
+from thetahat.service.stores.sqlite_samples import SqliteSamples
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -34,6 +35,7 @@ WRITING = """
 class SqliteShard:
     def __init__(self, path: Path) -> None:
         self._path, self._reserve = path, path.with_name(RESERVE_FILE)
+        self.samples = SqliteSamples(path.parent)
         self._thread = ThreadPoolExecutor(1, "store")
         self._db: sqlite3.Connection
         self._is_open = self._has_written = False
@@ -249,6 +251,8 @@ class SqliteShard:
         return emptied
 
     async def close(self) -> None:
+        await self.samples.close()
+
         def close() -> None:
             if self._has_written:
                 self._db.close()

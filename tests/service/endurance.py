@@ -13,7 +13,15 @@ from contextlib import closing
 import psutil
 
 from tests.servers import ForkedServer, wait_until
-from tests.service.support import SLOW_SPEC, SPEC, Socket, assert_same_state, drive, reference
+from tests.service.support import (
+    SLOW_SPEC,
+    SPEC,
+    Socket,
+    assert_kept_and_replayable,
+    assert_same_state,
+    drive,
+    reference,
+)
 from thetahat.clients import Client
 
 QUICK_SPEC = SPEC | {"learner": {"kind": "adam"}}
@@ -75,7 +83,9 @@ def kill_repeatedly(folder, rounds, seed=0):
         for one in (*streams.values(), fleet):
             one.close(120)
         for name, (u, y) in data.items():
-            assert_same_state(client, name, reference(u[: sent[name]], y[: sent[name]], specs[name])[0])
+            u, y = u[: sent[name]], y[: sent[name]]
+            assert_same_state(client, name, estimator := reference(u, y, specs[name])[0])
+            assert_kept_and_replayable(client, name, u, y, estimator)
     logging.getLogger("thetahat.clients").setLevel(logging.NOTSET)
     return sum(sent.values())
 

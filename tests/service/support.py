@@ -1,12 +1,15 @@
 """Data and raw sockets for the tests of the service and its clients."""
 
+import io
 import json
 import struct
 from contextlib import ExitStack
 
 import numpy as np
+import polars as pl
 from websockets.sync.client import connect
 
+from tests.servers import wait_until
 from thetahat.kernels import Estimator
 
 SPEC = {"inputs": ["pedal", "slope"], "outputs": ["speed"], "dt": 0.1, "model": {"kind": "neural", "hidden": [3]}}
@@ -36,6 +39,25 @@ def as_json(report):
 def assert_same_state(client, session, estimator):
     assert client.theta(session) == as_json(estimator.estimate())
     assert client.export(session) == as_json(estimator.export())
+
+
+def kept_samples(client, session, **options):
+    return pl.read_parquet(io.BytesIO(client.samples(session, **options)))
+
+
+def replayed(client, session, state="done"):
+    return wait_until(lambda: (replay := client.session(session)["replay"])["state"] == state and replay)
+
+
+def assert_kept_and_replayable(client, session, u, y, estimator):
+    """The kept samples are exactly these, and a session that is taught them ends like the estimator."""
+    samples = kept_samples(client, session)
+    assert np.array_equal(samples["seq"], np.arange(len(u)))
+    assert np.array_equal(samples[:, 3:].to_numpy(), np.c_[u, y])
+    client.create(again := f"again-{session}", estimator.spec, replay_from=session)
+    replayed(client, again)
+    assert_same_state(client, again, estimator)
+    client.delete(again)
 
 
 def binary_frame(header, values):

@@ -38,6 +38,8 @@ NEEDS = {
         "GET /v1/sessions/{id}/response",
         "GET /v1/sessions/{id}/linear-model",
         "GET /v1/sessions/{id}/history",
+        "GET /v1/sessions/{id}/kept",
+        "GET /v1/sessions/{id}/samples",
         "GET /v1/sessions/{id}/snapshot",
         "GET /v1/sessions/{id}/theta",
         "GET /v1/sessions/{id}/trace",
@@ -55,6 +57,7 @@ NEEDS = {
     ],
     "admin": [
         "DELETE /v1/sessions/{id}",
+        "PATCH /v1/sessions/{id}",
         "POST /v1/sessions/{id}/checkpoints",
         "POST /v1/sessions/{id}/pause",
         "POST /v1/sessions/{id}/reset",
@@ -172,6 +175,7 @@ def test_a_prefix_confines_a_token_everywhere(locked):
             lambda: confined.fleet(["b-1"]),
             lambda: confined.sessions(prefix="b"),
             lambda: confined.create("a-3", SPEC, start_from="b-1"),
+            lambda: confined.create("a-3", SPEC, replay_from="b-1"),
         ):
             with pytest.raises(ServiceError, match="start with 'a-'"):
                 call()

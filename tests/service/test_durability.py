@@ -41,7 +41,7 @@ def test_kill_9_under_load_loses_nothing_and_ends_with_the_same_bits(tmp_path):
 def test_memory_and_disk_level_off(tmp_path):
     # Trimming lags by a time, not a share, so a busy machine needs a long run to tell it from none.
     samples = 4_000_000
-    memory, disk = zip(*soak(tmp_path, samples, snapshot_seconds=0.02), strict=True)
+    memory, disk = zip(*soak(tmp_path, samples, snapshot_seconds=0.02, keep_samples_gb=0.03), strict=True)
     assert memory[-1] - max(memory[:10]) < 15 << 20
     assert disk[-1] < samples * 40 / 2
 

@@ -35,7 +35,8 @@ def test_events_are_streamed_once_listed_and_kept_through_a_crash_and_alerts_are
             return line in client._call("GET", "/metrics")
 
         with client.stream("lorry", spec, on_event=heard.append, estimate_every=0.02) as stream:
-            assert gauge_is(0.0)
+            assert 'state="unknown"} 1.0' in client._call("GET", "/metrics")
+            assert not gauge_is(0.0)
             stream.send(u, y)
             wait_until(lambda: len(heard) >= len(expected))
         assert without_times(heard) == without_times(next(client.watch("lorry"))["events"]) == expected

@@ -79,4 +79,5 @@ def survive(cluster, fault):
         seconds = fault(cluster, load)
         cluster.expected |= load.finish()
     assert_same_bits(cluster.nodes[0].url, cluster.expected)
+    load.assert_kept(cluster.nodes[0].url, cluster.expected)
     return seconds

@@ -17,7 +17,7 @@ import numpy as np
 from tests.nats_servers import free_ports, program, three_servers
 from tests.servers import Server, wait_until
 from tests.service.endurance import QUICK_SPEC as SPEC
-from tests.service.support import assert_same_state, drive, reference
+from tests.service.support import assert_kept_and_replayable, assert_same_state, drive, kept_samples, reference
 from thetahat.clients import Client
 from thetahat.service.stores.base import shard_of
 
@@ -167,6 +167,11 @@ class Load:
             name: reference(u[: self.sent[name]], y[: self.sent[name]], SPEC)[0] for name, (u, y) in self._data.items()
         }
 
+    def assert_kept(self, url, estimators):
+        with Client(url) as client:
+            for name, (u, y) in self._data.items():
+                assert_kept_and_replayable(client, name, u[: self.sent[name]], y[: self.sent[name]], estimators[name])
+
     def __enter__(self):
         return self
 
@@ -182,3 +187,4 @@ def assert_same_bits(url, estimators):
     with Client(url) as client:
         for name, estimator in estimators.items():
             assert_same_state(client, name, estimator)
+            assert kept_samples(client, name)["seq"].to_list() == list(range(estimator.samples))

@@ -58,7 +58,9 @@ def assert_whole(client, name, then, *, killed=False, downloaded=False):
     assert starts_with(client.events(name)["events"], then["events"]), name
     if logged:  # these samples are learned by today's estimator, so θ̂ may differ
         assert client.trace(name)["y"]["y"][-60:] == lag(0, seconds=20)[1][-60:, 0].tolist()
-        assert client.checkpoints(name)["checkpoints"][len(then["checkpoints"])]["reason"] == "before rollback"
+        # An automatic one comes before it, once the fixture is five minutes old.
+        later = client.checkpoints(name)["checkpoints"][len(then["checkpoints"]) :]
+        assert [one["reason"] for one in later if one["reason"] != "automatic"] == ["before rollback"]
         client.resume(name)
     else:
         assert client.theta(name)["theta"] == then["theta"], name

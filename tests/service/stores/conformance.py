@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from thetahat.service.stores.base import Document, StoreError
+from thetahat.service.stores.base import Chunk, Document, StoreError
 
 
 class StoreConformance:
@@ -111,3 +111,56 @@ class StoreConformance:
             await shard.append(b"still mine")
 
         lives(contest)
+
+    def test_chunks_of_samples_come_back_by_range_in_the_order_of_writing(self, lives):
+        async def write(shard, _):
+            await shard.samples.limit(10**8)
+            large = random.Random(0).randbytes(shard.samples.largest_chunk)
+            for chunk in (("aa", 0, 10, b"1"), ("bb", 0, 99, large), ("aa", 10, 30, b"2"), ("aa", 8, 20, b"again")):
+                await shard.samples.add([Chunk(*chunk)])
+            assert await bodies(shard, "bb", 98, 99) == [large]
+            await read(shard, _)
+
+        async def bodies(shard, epoch, since, until):
+            return await shard.samples.load(epoch, await shard.samples.spans(epoch, since, until))
+
+        async def read(shard, _):
+            spans = await shard.samples.spans("aa", 0, 100)
+            assert [span[1:] for span in spans] == [(0, 10, 1), (10, 30, 1), (8, 20, 5)]
+            assert await bodies(shard, "aa", 10, 11) == [b"2", b"again"]
+            assert await bodies(shard, "aa", 0, 8) == [b"1"]
+            assert await bodies(shard, "aa", 30, 99) == await bodies(shard, "cc", 0, 99) == []
+            assert await shard.samples.load("bb", spans[:1]) == [None]
+
+        async def delete(shard, _):
+            for epoch in ("bb", "never"):
+                await shard.samples.delete(epoch)
+            await after_deleting(shard, _)
+
+        async def after_deleting(shard, _):
+            assert await bodies(shard, "bb", 0, 99) == []
+            await read(shard, _)
+
+        lives(write, read, delete, after_deleting)
+
+    def test_the_oldest_samples_make_way_and_a_lower_limit_applies_at_once(self, lives):
+        async def check(shard, budget):
+            spans = sorted([*await shard.samples.spans("aa", 0, 999), *await shard.samples.spans("bb", 0, 999)])
+            assert [span.first for span in spans] == list(range(400 - len(spans), 400))
+            assert budget / 5 < sum(span.size for span in spans) <= budget
+
+        async def fill(shard, _):
+            await shard.samples.limit(4_000_000)
+            for k in range(400):
+                await shard.samples.add([Chunk("ab"[k % 2] * 2, k, k + 1, random.Random(k).randbytes(30_000))])
+            await check(shard, 4_000_000)
+
+        async def lower(shard, _):
+            await shard.samples.limit(1_000_000)
+            await check(shard, 1_000_000)
+
+        async def none(shard, _):
+            await shard.samples.limit(0)
+            assert await shard.samples.spans("bb", 0, 999) == []
+
+        lives(fill, lower, none)

@@ -3,11 +3,43 @@
 import asyncio
 from collections import defaultdict
 
-from thetahat.service.stores.base import StoreError
+from thetahat.service.stores.base import Span, StoreError
+
+
+class MemorySamples:
+    largest_chunk = 1 << 16
+
+    def __init__(self):
+        self.chunks, self.position, self.most_bytes, self.broken = {}, 0, 0, False
+
+    async def limit(self, most_bytes):
+        self.most_bytes = most_bytes
+        await self.add([])
+
+    async def add(self, chunks):
+        if self.broken:
+            raise StoreError("no space left")
+        for chunk in chunks:
+            self.position += 1
+            self.chunks[self.position] = chunk
+        while sum(len(chunk.body) for chunk in self.chunks.values()) > self.most_bytes:
+            del self.chunks[min(self.chunks)]
+
+    async def spans(self, epoch, since, until):
+        spans = [Span(at, one.first, one.stop, len(one.body)) for at, one in self.chunks.items() if one.epoch == epoch]
+        return [span for span in spans if span.first < until and span.stop > since]
+
+    async def load(self, epoch, spans):
+        found = [self.chunks.get(span.position) for span in spans]
+        return [chunk.body if chunk and chunk.epoch == epoch else None for chunk in found]
+
+    async def delete(self, epoch):
+        self.chunks = {at: chunk for at, chunk in self.chunks.items() if chunk.epoch != epoch}
 
 
 class MemoryShard:
-    def __init__(self):
+    def __init__(self, samples):
+        self.samples = samples
         self.log, self.documents, self.position = {}, {}, 0
         self.owner = None
         self.held = self.broken = False
@@ -70,7 +102,8 @@ class MemoryTokens:
 
 class MemoryStore:
     def __init__(self, shards=1):
-        self.shards, self.parts, self.tokens = shards, defaultdict(MemoryShard), MemoryTokens()
+        samples = MemorySamples()
+        self.shards, self.parts, self.tokens = shards, defaultdict(lambda: MemoryShard(samples)), MemoryTokens()
 
     def again(self):
         """Another handle on the same contents."""
