@@ -29,7 +29,7 @@ class AssociatedOde:
     """Of a `literal` spec under `adam`, on one long record. Its first `settle` samples only let the state settle."""
 
     def __init__(self, spec: Spec | Mapping[str, Any], u: ArrayLike, y: ArrayLike, settle: int = 0) -> None:
-        spec = Spec.model_validate(spec)
+        spec = Spec.from_fields(spec)
         if not (spec.literal and isinstance(spec.learner, AdamSpec)):
             raise ValueError("the associated ODE is that of the published recursion: it needs literal = true and adam")
         self._adam, self._settle = spec.learner, settle

@@ -60,7 +60,7 @@ class Estimator:
     """A pure function of its spec and its samples: the same samples give the same bits, however they are chunked."""
 
     def __init__(self, spec: Spec | Mapping[str, Any]) -> None:
-        spec = spec if isinstance(spec, Spec) else Spec.model_validate(spec)
+        spec = spec if isinstance(spec, Spec) else Spec.from_fields(spec)
         self._engine = Race(spec) if spec.model.kind == "auto" else Recursion(spec)
         self.spec = self._engine.spec
         self._inputs, self._outputs = len(self.spec.inputs), len(self.spec.outputs)
@@ -202,7 +202,7 @@ class Estimator:
     def amend(self, *, tags: Mapping[str, str] | None = None, alerts: Mapping[str, Any] | None = None) -> None:
         """Replace the spec's tags or alerts, and keep all that was learned."""
         changes = {key: value for key, value in (("tags", tags), ("alerts", alerts)) if value is not None}
-        old, engine = self.spec.alerts, type(self._engine)(Spec.model_validate(self.spec.model_dump() | changes))
+        old, engine = self.spec.alerts, type(self._engine)(Spec.from_fields(self.spec.model_dump() | changes))
         new = engine.spec.alerts
         engine.restore(with_alerts(self._engine.stored(), list(old), list(new)))
         if changed := {a: -1.0 for a, name in enumerate(new) if new[name] != old.get(name)}:

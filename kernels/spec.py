@@ -7,8 +7,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, model_validator
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError, model_validator
 
+from thetahat.kernels.mistakes import described
 from thetahat.kernels.optional import expand
 from thetahat.kernels.table_files import with_points
 
@@ -344,7 +345,15 @@ class Spec(Section):
 
     @classmethod
     def from_file(cls, path: str | Path) -> Self:
-        return cls.model_validate(read_fields(Path(path)))
+        return cls.from_fields(read_fields(Path(path)))
+
+    @classmethod
+    def from_fields(cls, fields: Any) -> Self:
+        """From a plain table. A mistake in it is a ValueError that names the key."""
+        try:
+            return cls.model_validate(fields)
+        except ValidationError as error:
+            raise ValueError(described(error)) from None
 
 
 def read_fields(path: Path) -> dict[str, Any]:

@@ -49,9 +49,8 @@ def explain(error: Exception) -> str:
     """One line for a user. pydantic's own text repeats the input and links to its manual."""
     from pydantic import ValidationError
 
+    from thetahat.kernels.mistakes import described
+
     if isinstance(error, ValidationError):
-        return "; ".join(
-            f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}".removeprefix(": ").replace("Value error, ", "")
-            for fault in error.errors()[:20]
-        )
+        return described(error)
     return str(error) or type(error).__name__

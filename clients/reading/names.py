@@ -11,7 +11,7 @@ from thetahat.clients.reading.source import Signal
 _UNIT = re.compile(
     r"s|secs?|seconds|[mµμun]s|msec|usec|(milli|micro|nano)seconds|min|minutes|h|hours|hz|[kmc]?m|mi|mph|kph|kmh|km/h"
     r"|m/s(\^?2)?|mps2?|g|kg|g/s|l|l/h|k?n|n[.·]?m|[km]?[vaw]|ah|k?wh|hp|[khm]?pa|m?bar|psi|rpm|1?/min|pct|percent|%"
-    r"|(rad|deg|°)(/s|ps)?|degrees|(°|deg)[cf]|c|k|ohm"
+    r"|(rad|deg|°)(/s|ps)?|degrees|(°|deg ?)[cf]|c|k|ohm"
 )
 _BRACKETED = re.compile(r"(.*\S)\s*(?:\(([^()]*)\)|\[([^\[\]]*)\])")
 _SUFFIXED = re.compile(r"(.*[^\s_/])[\s_/]+([^\s_]+)")

@@ -227,3 +227,19 @@ def test_poor_obd_data_support_no_physical_parameter():
     for part in np.array_split(rows, 16):
         estimator.update(part["pedal_pct"], part["speed_kmh"] / 3.6)
         assert "trusted" not in {parameter.status for parameter in estimator.estimate().parameters.values()}
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"dt": "fast"}, "dt: should be a number, not 'fast'"),
+        ({"inputs": "u"}, "inputs: should be a list in brackets, not 'u'"),
+        ({"model": "arx"}, "model: should be a table, not 'arx'"),
+        ({"model": {"kind": "arx", "na": -1}}, "model.na: should be greater than or equal to 0, not -1"),
+        ({"model": {"kind": "equations", "states": {"y": "u"}}}, "model.parameters: is missing"),
+        ({"model": {"kind": "equation"}}, "model: there is no kind 'equation'; the kinds are 'auto', .*"),
+    ],
+)
+def test_a_mistake_in_a_spec_names_its_key_in_plain_words(fields, message):
+    with pytest.raises(ValueError, match=f"^{message}$"):
+        Estimator({"inputs": ["u"], "outputs": ["y"]} | fields)

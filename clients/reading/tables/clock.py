@@ -104,7 +104,7 @@ class Clock:
             return self._laps.joined(times) if self._laps else times
         cells = cells.cast(pl.String)
         if len(self.columns) == 2:
-            cells = frame[self.columns[1]].cast(pl.String) + " " + cells
+            cells = frame[self.columns[1]].cast(pl.String).str.replace(r"[T ]0?0:00[:.0]*$", "") + " " + cells
         return self._written(cells)
 
     def _scaled(self, values: Floats) -> Floats:

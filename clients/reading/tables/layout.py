@@ -38,11 +38,25 @@ def squeezed(text: str) -> str:
 
 
 def without_loose_cells(cells: list[str], separator: str, width: int) -> list[str]:
-    """Where spaces separate the cells, a header's comment mark and its units in brackets are no columns."""
-    if separator != " " or len(cells) <= width:
+    """A header's comment mark, and what it has in brackets, are no columns."""
+    if len(cells) <= width:
         return cells
+    if separator != " ":
+        return _with_whole_brackets(cells, separator)
     cells = cells[1:] if not cells[0].strip("#%/") else cells
     return re.split(r" (?![(\[])", " ".join(cells)) if len(cells) > width else cells
+
+
+def _with_whole_brackets(cells: list[str], separator: str) -> list[str]:
+    """Some loggers do not quote a name such as "Lambda (bank 1, 2)"."""
+    whole: list[str] = []
+    for place, cell in enumerate(cells):
+        unclosed = whole and len(re.findall(r"[(\[]", whole[-1])) > len(re.findall(r"[)\]]", whole[-1]))
+        if unclosed and re.match(r"[^(\[]*[)\]]", "".join(cells[place : place + 20])):
+            whole[-1] += separator + cell
+        else:
+            whole.append(cell)
+    return whole
 
 
 def column_names(cells: Sequence[str]) -> list[str]:
@@ -175,19 +189,24 @@ def _first_data_row(rows: list[list[str]]) -> int:
     for start, row in enumerate(rows[:HEAD_LINES]):
         following = rows[start + 1 : start + 6]
         if is_data(row) and not row[0].startswith("#") and 2 * sum(map(is_data, following)) >= len(following) - 1:
-            titled = any(is_header(earlier) for earlier in rows[:start])
-            if titled or not any(is_header(later) for later in rows[start : start + 50]):
+            titles = {cell.strip() for earlier in rows[:start] if is_header(earlier) for cell in earlier}
+            later = [cells for cells in rows[start : start + 50] if is_header(cells)]
+            # A short table, of events or of settings, may stand above the one of readings.
+            another = any(surely_time(cells[0]) and titles.isdisjoint(map(str.strip, cells[:2])) for cells in later)
+            if not later or (titles and not another):
                 return start
     raise ValueError("no rows of numbers were found.")
 
 
 def _is_units(cells: Sequence[str]) -> bool:
     filled = [cell.strip() for cell in cells if cell.strip()]
-    units = [cell for cell in filled if is_blank(cell) or names.is_unit(cell) or re.fullmatch(r"[(\[].*[)\]]|1", cell)]
+    units = [
+        cell for cell in filled if is_blank(cell) or names.is_unit(cell) or re.fullmatch(r"[(\[].*[)\]]|1|TS", cell)
+    ]
     return 2 * len(units) >= len(filled)
 
 
-def _likeness_to_header(cells: Sequence[str], width: int) -> tuple[bool, bool, bool, int]:
+def _likeness_to_header(cells: Sequence[str], width: int) -> tuple[int, ...]:
     words = {cell.strip() for cell in cells if not is_blank(cell) and not readings(cell)}
     timed = any(surely_time(word) and not names.is_unit(word) for word in words)
-    return 2 * len(words) > width, timed, not _is_units(cells), len(words)
+    return 2 * len(words) > width, timed, timed and len(words) <= width, not _is_units(cells), len(words)

@@ -182,6 +182,8 @@ class Table(Source):
         cells = self.first_rows[column].cast(pl.String).drop_nulls()
         if not len(cells) or not cells.str.contains(r"(?i)^\s*\d\d?:\d\d[\d:.,\sapm]*$").mean():
             date = None
+        elif date and self.first_rows[date].cast(pl.String).str.contains(r"[1-9]\d?:\d\d|:\d?[1-9]").any():
+            date = None  # it has the time of day itself
         return Clock(Signal(column, self.unit(column)), self.numbers(column), self.reading, date, self.details.duration)
 
     def signals(self, enough: Enough) -> list[Signal]:

@@ -14,6 +14,7 @@ from thetahat.clients.reading.tables.numbers import is_blank
 if TYPE_CHECKING:
     from thetahat.clients.reading.tables.table import Table
 
+_REPEAT = re.compile(r"( \(\d+\)|\.\d+)$")
 _LAP = re.compile(r"(?<!e)lap|sector|split|stint|runde|step")
 
 
@@ -33,7 +34,7 @@ def own_clocks(table: "Table") -> dict[str, list[str]]:
     columns, first = list(table.first_rows), table.time_column
     if first is None or table.reading.time is not None:
         return {}
-    clocks = [column for column in columns if re.fullmatch(rf"{re.escape(first)}( \(\d+\)|\.\d+)?", column)]
+    clocks = [column for column in columns if _REPEAT.sub("", column) == _REPEAT.sub("", first)]
     if len(clocks) < 2:
         return {}
     times = {clock: table.new_clock(clock).read(table.first_rows) for clock in clocks}

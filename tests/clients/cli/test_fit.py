@@ -197,7 +197,7 @@ def test_memory_does_not_grow_with_the_file(tmp_path, monkeypatch, options):
         (["missing.csv", *OE], "missing.csv: No such file"),
         (["log.csv", "--input", "v", "--output", "y", "--model", "oe"], "log.csv: there is no signal 'v'"),
         (["log.csv", *SIGNALS, "--spec", "log.csv"], "log.csv is not a spec"),
-        (["log.csv", *SIGNALS, "--model", "arx", "--dt", "-1"], "dt: Input should be greater"),
+        (["log.csv", *SIGNALS, "--model", "arx", "--dt", "-1"], "dt: should be greater"),
     ],
 )
 def test_a_mistake_is_one_line_and_a_failure(log, tmp_path, arguments, message):

@@ -84,6 +84,10 @@ SAVED_OTHERWISE = {
     "LabVIEW in segments without a time": "".join(
         [LABVIEW, *UNTIMED[:99], LABVIEW[LABVIEW.index("Channels") :], *UNTIMED[99:]]
     ),
+    "a comma in a name's brackets": "t,Lambda (1,2),u,y\n" + "".join(f"{t},1,{u},{y}\n" for t, u, y in TABLE),
+    "a table of events above": "Event,Time,Kind\n1,0.0,start\n2,29.9,stop\n\n" + CLEAN,
+    "a wide line of details above": "TOA,Station,Logger,Time,Program,Table\n" + CLEAN,
+    "a unit of time stamps": "TIMESTAMP,u,y\nTS,Deg C,RN\n,Smp,Avg\n" + BODY,
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "windows code page": ("t,u [°C],y [µm]\n" + BODY).encode("cp1252"),
@@ -428,3 +432,17 @@ def test_an_mdf_code_for_no_reading_is_missing_and_other_named_values_are_number
         file.append([Signal(t, t, name="u"), speed])
         file.save(tmp_path / name)
     assert_array_equal(aligned(tmp_path / name)[0][:, 1], [0, 50, np.nan, 70])
+
+
+@pytest.mark.parametrize(
+    ("spelling", "start"), [("%Y-%m-%d 00:00:00;%H:%M:%S.%f", START.timestamp()), ("%Y-%m-%d %H:%M:%S;0:{}", 0)]
+)
+def test_a_date_is_joined_with_a_time_only_if_it_has_none_itself(tmp_path, spelling, start):
+    log = dated(lambda m: m.strftime(spelling).format(f"00:{(m - START).total_seconds():04.1f}"), "Date;Time;u;y")
+    assert_array_equal(aligned(write(tmp_path / "log.csv", log))[0][:, 2], start + TABLE[:, 0])
+
+
+def test_a_slow_signal_may_come_first_with_a_shorter_time_column_of_its_own(tmp_path):
+    cells = [f"{TABLE[10 * k, 0]},{TABLE[10 * k, 1]}" if k < 30 else "," for k in range(300)]
+    log = "time,u,time,y\n" + "".join(f"{own},{t},{y}\n" for own, (t, _, y) in zip(cells, TABLE, strict=True))
+    assert_array_equal(aligned(write(tmp_path / "log.csv", log))[0][:, [2, 0, 1]], TABLE)
