@@ -10,7 +10,7 @@ from typing import Any, Self, TypeVar
 
 from thetahat.clients import asynchronous
 from thetahat.clients.address import Address
-from thetahat.clients.calls import Calls
+from thetahat.clients.calls import Calls, session_path
 from thetahat.clients.link import PENDING_BYTES, Link
 from thetahat.clients.socket_links import FleetLink, FleetState, StreamLink, StreamState
 from thetahat.service.errors import ServiceError
@@ -164,6 +164,24 @@ class Client(Calls[Any]):
             return self._read(self._http.request(**request))
         except httpx.TransportError as error:
             raise self._address.unreachable(error) from None
+
+    def save_samples(self, session: str, path: str | Path, **options: Any) -> None:
+        """Writes what `samples` would return to a file, of any size. A download that breaks off leaves none."""
+        import httpx
+
+        partial = Path(f"{path}.partial")
+        query = {name: value for name, value in options.items() if value is not None}
+        try:
+            with self._http.stream("GET", session_path(session, "/samples"), params=query) as response:
+                if not response.is_success:
+                    raise self._address.refusal(response.status_code, response.read())
+                with partial.open("wb") as file:
+                    file.writelines(response.iter_bytes())
+            partial.replace(path)
+        except httpx.TransportError as error:
+            raise self._address.unreachable(error) from None
+        finally:
+            partial.unlink(missing_ok=True)
 
     def ready(self) -> bool:
         try:

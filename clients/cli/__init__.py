@@ -23,6 +23,7 @@ COMMANDS = (
     "sessions",
     "theta",
     "watch",
+    "samples",
     "reproduce",
     "serve",
     "token",

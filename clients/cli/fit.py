@@ -10,7 +10,9 @@ from thetahat.clients.cli import options
 
 def fit(
     context: Context,
-    files: Annotated[list[str], Argument(metavar="FILE...", help="Logs to learn from, in order; - is standard input.")],
+    files: Annotated[
+        list[str], Argument(metavar="FILE...", help="Logs or sessions' ids, in order; - is standard input.")
+    ],
     spec: options.SpecFile = None,
     model: options.Model = None,
     inputs: options.Inputs = None,
@@ -42,10 +44,12 @@ def fit(
     dates: options.Dates = None,
     decimal: options.Decimal = None,
     encoding: options.Encoding = "utf-8-sig",
+    url: options.Url = None,
 ) -> None:
-    """Fit a model to log files, with no server."""
+    """Fit a model to log files, with no server, or to the samples that a server has kept."""
     from thetahat.clients import wording
     from thetahat.clients.cli import terminal
+    from thetahat.clients.cli.kept_files import KeptFiles
     from thetahat.clients.fitting.fit import Fitting
     from thetahat.clients.reading.request import Request
     from thetahat.clients.reading.source import ReadOptions
@@ -54,12 +58,18 @@ def fit(
         check_target(target, [Path(name) for name in (*files, *(test or ()), spec, dbc) if name])
     request = Request(inputs or (), outputs or (), spec, model, learn_when, dt, stale, settings or (), without or ())
     reading = ReadOptions(time, time_unit, dates, decimal, encoding, dbc, ignore=ignore or ())
-    setup = request.for_files(files, replace(reading, beside=files[1:] if merge else ())).resolve()
+    kept = context.with_resource(KeptFiles(url))
+    files, test = kept.locations(files), kept.locations(test or ())
+    request, existing = kept.completed(request, files)
+    setup = request.for_files(files, replace(reading, beside=files[1:] if merge else ())).resolve(existing)
     if setup.remark:
         terminal.notice(setup.remark)
     with terminal.progress_bar("Fitting") as progress:
         fitting = Fitting(setup, reading, passes, test or (), holdout, warm_up, bool(report), progress, terminal.notice)
+        fitting.flagged = kept.sessions
         outcome = fitting.run(files, merge)
+    for account in outcome.accounts:
+        account.source = kept.sessions.get(account.source, account.source)
     if save:
         save.write_bytes(outcome.estimator.to_bytes())
     if report:

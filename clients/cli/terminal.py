@@ -77,6 +77,12 @@ def sessions_table(listings: Sequence[dict[str, Any]]) -> Table:
     for listing in listings:
         summary = listing["summary"] or {}
         notes = [name for name, raised in listing["alerts"].items() if raised] + ["paused"] * listing["paused"]
+        notes += [
+            f"{name} unknown" for name, one in listing.get("alert_states", {}).items() if one["state"] == "unknown"
+        ]
+        if (replay := listing.get("replay")) and replay["state"] != "done":
+            share = f" {replay['done'] / replay['total']:.0%}" if replay["state"] == "replaying" else ""
+            notes.append(f"{replay['state']} {replay['source']}{share}")
         verdict = "failed" if listing["failure"] else wording.VERDICTS.get(summary.get("status", ""), "")
         rate, error = wording.figure(listing["rate"]), wording.figure(summary.get("rmse"))
         seen = wording.ago(listing["last_seen"] and time.time() - listing["last_seen"])

@@ -1,6 +1,6 @@
 """Reads files through the same alignment as a feed, into an estimator in this process."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -83,6 +83,7 @@ class Fitting:
     keep_curves: bool = False
     progress: Progress = lambda samples, share: None
     notice: Callable[[str], None] = lambda text: None
+    flagged: Collection[str] = ()
 
     def run(self, files: Sequence[str], merge: bool = False) -> Outcome:
         """With `merge` the files are of one recording, and the test files of another."""
@@ -93,11 +94,11 @@ class Fitting:
             with blamed_on(location):
                 if location != "-":
                     Binding.of(self.setup.channels, open_source(location, replace(self.reading, beside=beside)))
-        training = Records(locations, self.reading, self.setup, self.setup.needs)
+        training = Records(locations, self.reading, self.setup, self.setup.needs, flagged=self.flagged)
         curves = LearningCurves(self.setup.spec) if self.keep_curves else None
         held_out: list[Floats] = []
         inputs, outputs, condition = self.setup.channels
-        if condition or not all(map(is_name, [*inputs, *outputs])):
+        if condition or self.flagged or not all(map(is_name, [*inputs, *outputs])):
             # The reader will need them too, and two threads must not import them at once.
             kernels.compile_kernels(self.notice)
         # The files are read while the kernels load, and then while they learn.
@@ -121,6 +122,7 @@ class Fitting:
         if needs.seconds and not needs.dt and step and (held_out or self.tests):
             step = _simulated_step(estimator, step)
         testing = Records(tests, self.reading, self.setup, needs._replace(even=not needs.static), step, training.units)
+        testing.flagged = self.flagged
         held_out += on_disk(testing)
         validation = validate(estimator, held_out, needs.static, step, self.warm_up) if held_out else None
         return Outcome(estimator, training.accounts + testing.accounts, curves, validation, training.moved, alone)

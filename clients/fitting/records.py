@@ -1,7 +1,7 @@
 """The samples of a fit's files: as they are read, and kept on disk for work that needs them all."""
 
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 from operator import itemgetter
@@ -36,6 +36,8 @@ class Records:
     #: The one value that each output has had so far, until any of them moves.
     resting: Floats | None = None
     moved: bool = False
+    #: The files whose column `learn` says which samples to learn from.
+    flagged: Collection[str] = ()
 
     def __iter__(self) -> Iterator[Block]:
         for number, (location, *beside) in enumerate(self.locations):
@@ -44,7 +46,10 @@ class Records:
                 if source.endless:
                     raise ValueError("a live bus has no end to fit to. Use `thetahat feed`, or record it first.")
                 needs = self.needs._replace(dt=self.needs.dt or (self.step if self.needs.even else None))
-                aligner = Aligner(Binding.of(self.setup.channels, source), needs)
+                channels = self.setup.channels
+                if location in self.flagged:
+                    channels = channels._replace(condition=f"learn and ({channels.condition or 1})")
+                aligner = Aligner(Binding.of(channels, source), needs)
                 self.units, done = agreed_units(self.units, aligner.binding.plain_signals()), 0
                 for rows in aligner.align(source):
                     if len(self.locations) > 1 and not needs.static:
