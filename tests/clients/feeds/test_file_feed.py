@@ -324,3 +324,32 @@ def test_a_cursor_of_the_first_format_still_knows_its_files(feed, client):
     cursor |= {"feed_format": 1, "files": [fed[:5] for fed in cursor["files"]]}
     client.post_samples(feed.session, [0], [0], learn=False, cursor=cursor)
     assert "300 not sent" in feed(lag())
+
+
+@pytest.mark.parametrize("start", [0, 1.8e9])
+def test_a_file_that_was_fed_while_paused_or_before_a_reset_can_be_learned(feed, client, start):
+    monday, tuesday = lag(seed=1, start=start), lag(seed=2, start=start + 1000)
+    feed(monday)
+    client.pause(feed.session)
+    feed(tuesday)
+    client.resume(feed.session)
+    assert ["not sent" in feed(table) for table in (monday, tuesday, tuesday)] == [True, False, True]
+    client.reset(feed.session)
+    assert ["not sent" in feed(table) for table in (monday, tuesday, monday)] == [False, False, True]
+
+
+@pytest.mark.parametrize("start", [0, 1.8e9])
+def test_what_a_rollback_took_away_can_be_learned_again_unless_the_rollback_is_undone(feed, client, start):
+    monday, tuesday = lag(seed=1, start=start), lag(seed=2, start=start + 1000)
+    feed(monday[:200])
+    checkpoint = client.checkpoint(feed.session)["id"]
+    feed(monday)
+    feed(tuesday)
+    client.rollback(feed.session, checkpoint)
+    client.rollback(feed.session, client.checkpoints(feed.session)["checkpoints"][-1]["id"])
+    assert "300 not sent" in feed(tuesday)
+    client.rollback(feed.session, checkpoint)
+    assert "200 not sent" in feed(monday)
+    assert "not sent" not in feed(tuesday)
+    assert ["300 not sent" in feed(table) for table in (monday, tuesday)] == [True, True]
+    assert samples_in(client, feed.session) == 1000
