@@ -14,6 +14,7 @@ import numpy as np
 import polars as pl
 
 from benchmarks.rows import Row
+from tests.log_writers import WRITERS
 
 ROWS = 5_000_000
 THETA = [1.5, -2.0, 0.5, 3.0]
@@ -97,3 +98,14 @@ def measure() -> Iterator[Row]:
         }
         for file, kind in kinds.items():
             yield Row(f"The same on {ROWS // 5:,} samples of {kind}", f"{fit(folder / file).seconds:.2f} s")
+        yield from binary_formats(timed, folder)
+
+
+def binary_formats(table: pl.DataFrame, folder: Path) -> Iterator[Row]:
+    sizes = (1000, 200_000)
+    kinds = {".mat": "MAT", ".xlsx": "Excel", ".tdms": "TDMS", ".ulg": "ULog", ".bag": "a ROS bag", ".mcap": "MCAP"}
+    for suffix, kind in kinds.items():
+        for rows in sizes:
+            WRITERS[suffix](folder / f"{rows}{suffix}", {c.name: c.to_numpy() for c in table.head(rows)})
+        small, large = (fit(folder / f"{rows}{suffix}").seconds for rows in sizes)
+        yield Row(f"The same on {sizes[0]:,} and {sizes[1]:,} samples of {kind}", f"{small:.2f} and {large:.2f} s")
