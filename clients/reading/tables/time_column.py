@@ -55,15 +55,19 @@ def own_clocks(table: "Table") -> dict[str, list[str]]:
 def _finest(table: "Table", found: str, candidates: Sequence[Signal]) -> str:
     """A date in whole seconds gives way to a stopwatch that keeps pace with it, and tells more."""
     coarse = table.new_clock(found).read(table.first_rows)
-    steps = np.diff(coarse)
-    if not (steps > 0).any() or np.nanmax(coarse % 1):
+    known = np.isfinite(coarse)
+    if not (np.diff(coarse[known]) > 0).any() or (coarse[known] % 1).any():
         return found
-    tick = 60 if not np.nanmax(coarse % 60) else 1
+    tick = 1 if (coarse[known] % 60).any() else 60
     for candidate in sorted(candidates, key=lambda candidate: bool(_LAP.search(names.key(candidate.name)))):
         try:
-            fine = np.diff(table.new_clock(candidate.name).read(table.first_rows))
+            times = table.new_clock(candidate.name).read(table.first_rows)
         except ValueError:
             continue
+        both = known & np.isfinite(times)
+        if both.sum() < max(0.8 * known.sum(), 3):
+            continue
+        fine, steps = np.diff(times[both]), np.diff(coarse[both])
         agree = np.abs(fine - steps) <= tick
         if agree.mean() < 0.95 or abs(np.sum((fine - steps)[agree])) > tick + 0.05 * np.sum(steps[agree]):
             continue

@@ -118,6 +118,7 @@ def test_a_stopwatch_is_preferred_to_a_date_in_whole_seconds(tmp_path, step):
     pl.DataFrame(table, ["Test Time", "u", "y"]).select(dates.alias("Timestamp"), pl.all()).write_csv(
         tmp_path / "a.csv"
     )
+    write(tmp_path / "a.csv", (tmp_path / "a.csv").read_text().replace("\n", "\n---,---,---,---\n", 100))
     assert_array_equal(aligned(tmp_path / "a.csv")[0][:, 2], table[:, 0])
 
 
