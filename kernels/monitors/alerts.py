@@ -139,11 +139,11 @@ def with_alerts(arrays: Mapping[str, np.ndarray], old: Sequence[str], new: Seque
     here = np.array([*(new.index(name) if name in new else -1 for name in old), -1])
     there = [old.index(name) if name in old else -1 for name in new]
     changed = dict(arrays)
-    for name, array in arrays.items():
-        if name.endswith(("alerts.raised", "alerts.true_for")):
-            changed[name] = np.append(array, 0 if name.endswith("raised") else -1.0)[there]
-        elif name.endswith("events.entries"):
-            changed[name] = entries = array.copy()
-            of_alerts = np.isin(entries[:, 1], (EventCode.ALERT_RAISED, EventCode.ALERT_CLEARED))
-            entries[of_alerts, 2] = here[entries[of_alerts, 2]]
+    # Each of `auto`'s runners has a state of its own. Empty arrays are left out.
+    for state in [name.removesuffix("events.entries") for name in arrays if name.endswith("events.entries")]:
+        for name, fresh in ((f"{state}alerts.raised", 0), (f"{state}alerts.true_for", -1.0)):
+            changed[name] = np.array([*arrays.get(name, ()), fresh])[there]
+        changed[f"{state}events.entries"] = entries = arrays[f"{state}events.entries"].copy()
+        of_alerts = np.isin(entries[:, 1], (EventCode.ALERT_RAISED, EventCode.ALERT_CLEARED))
+        entries[of_alerts, 2] = here[entries[of_alerts, 2]]
     return {name: array.tobytes() for name, array in changed.items()}

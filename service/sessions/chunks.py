@@ -16,6 +16,7 @@ _CONFIG = ChunkConfig(compression_level=3)
 # Noise does not compress, and trying costs more than the rest of keeping it. So a long column is tried on its start.
 _TRIAL_VALUES = 256
 _WORTHWHILE = 7 / 8
+_FEWEST_VALUES = 64
 
 
 class _Compressed(Struct, tag=0, array_like=True):
@@ -36,6 +37,8 @@ def _compress(column: Rows) -> _Compressed | _Plain:
     bits = column.view(np.uint64)
     if bits[0] == bits[-1] and (bits == bits[0]).all():
         return _Plain(column[:1].tobytes())
+    if len(column) < _FEWEST_VALUES:
+        return _Plain(column.tobytes())
     if len(column) > 8 * _TRIAL_VALUES:
         trial = column[:_TRIAL_VALUES]
         if len(standalone.simple_compress(trial, _CONFIG)) > _WORTHWHILE * trial.nbytes:

@@ -84,6 +84,9 @@ async def _copy_samples(source: SampleStore, epochs: list[str], target: SampleSt
         bodies = await asyncio.gather(*(source.load(epoch, [span]) for span, epoch in some))
         pairs = zip(some, bodies, strict=True)
         await target.add([Chunk(epoch, span.first, span.stop, body) for (span, epoch), (body,) in pairs if body])
+    oldest, epoch = found[0]
+    if not await target.spans(epoch, oldest.first, oldest.stop):
+        raise ValueError("The target has no room for all the kept samples. Give it more, and run this again")
 
 
 def _epoch(documents: dict[str, bytes | None]) -> str:

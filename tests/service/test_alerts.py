@@ -1,9 +1,7 @@
 """Editing alerts, their states and gauges, the server's own events, and webhooks."""
 
 import json
-import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pytest
@@ -12,6 +10,7 @@ from standardwebhooks import Webhook
 
 from tests.plants import Car, car_spec, valve, valve_spec
 from tests.servers import ForkedServer, wait_until
+from tests.service.receivers import SECRET, Receiver
 from tests.service.support import SPEC, reference
 from thetahat.clients import Client, ServiceError
 from thetahat.service import receivers
@@ -19,7 +18,6 @@ from thetahat.service.server import running
 from thetahat.service.settings import Settings
 
 HEAVY = {"heavy": {"when": "mass > 2100", "hold": 20}}
-SECRET = "whsec_" + "c2VjcmV0" * 4
 
 
 def states(listing):
@@ -113,6 +111,17 @@ def test_a_silent_feed_is_alerted_on_even_once_its_session_has_left_memory(tmp_p
         assert raised["time"] >= last_seen + 1.5
 
 
+def test_a_quantity_is_alerted_on_and_has_gauges_like_a_parameter(client):
+    spec = car_spec()
+    spec["model"]["quantities"] = {"tonnes": {"value": "mass/1000", "unit": "t"}}
+    client.create("weighed", spec)
+    assert states(client.amend("weighed", alerts={"heavy": {"when": "tonnes > 1.5"}})) == {"heavy": "unknown"}
+    client.post_samples("weighed", *Car(0).drive(600))
+    assert states(client.session("weighed")) == {"heavy": "raised"}
+    labels = {"session": "weighed", "parameter": "tonnes", "unit": "t"}
+    assert (labels, pytest.approx(1.85, rel=0.05)) in gauges(client, "thetahat_parameter")
+
+
 def test_parameters_are_gauges_up_to_their_bound_in_memory_or_not(tmp_path):
     settings, (u, y) = Settings(port=0, data_dir=tmp_path, max_gauges=7), Car(0).drive(300)
     mass = reference(u, y, car_spec())[0].estimate().parameters["mass"]
@@ -136,52 +145,6 @@ def test_parameters_are_gauges_up_to_their_bound_in_memory_or_not(tmp_path):
             assert gauges(client, "thetahat_alert") == []
             unknown = {"session": "b", "alert": "heavy", "state": "unknown"}
             assert gauges(client, "thetahat_alert_state") == [(unknown, 1)]
-
-
-class Receiver:
-    """On loopback. It deals with its requests as `moods` says, one each, and takes all after that."""
-
-    def __init__(self, *moods):
-        self.moods, self.taken, self.port, self.paths = list(moods), [], 0, set()
-
-    def start(self):
-        receiver, self._stopped = self, threading.Event()
-
-        class Handler(BaseHTTPRequestHandler):
-            def do_POST(self):
-                body = self.rfile.read(int(self.headers["content-length"]))
-                receiver.paths.add(self.path)
-                mood = receiver.moods.pop(0) if receiver.moods else 204
-                if mood == "hang":
-                    receiver._stopped.wait()
-                    return
-                if mood == 204:
-                    receiver.taken.append((body, dict(self.headers)))
-                self.send_response(mood)
-                self.send_header("Location", "/elsewhere")
-                self.end_headers()
-
-            def log_message(self, *_):
-                pass
-
-        self._server = ThreadingHTTPServer(("127.0.0.1", self.port), Handler)
-        self.port = self._server.server_port
-        self.url = f"http://127.0.0.1:{self.port}/hook?key=hush"
-        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
-        return self
-
-    def stop(self, *_):
-        self._stopped.set()
-        self._server.shutdown()
-        self._server.server_close()
-
-    __enter__, __exit__ = start, stop
-
-    def events(self, session, secret):
-        """Verified, and without repeats."""
-        messages = {headers["webhook-id"]: Webhook(secret).verify(body, headers) for body, headers in list(self.taken)}
-        found = [message["data"] for message in messages.values() if message["data"]["session"] == session]
-        return [(event["index"], event["kind"], event["sample"]) for event in found]
 
 
 def flapping(seed):

@@ -66,8 +66,9 @@ def test_a_parameter_may_be_named_like_a_built_in_condition():
 
 
 @pytest.mark.parametrize("kind", ["equations", "auto"])
-def test_amending_changes_no_prediction(kind):
-    spec = car_spec(alerts={"old": {"when": "misfit"}}) | ({"model": {"kind": kind}} if kind == "auto" else {})
+@pytest.mark.parametrize("before", [{}, {"old": {"when": "misfit"}}], ids=["first alerts", "other alerts"])
+def test_amending_changes_no_prediction(kind, before):
+    spec = car_spec(alerts=before) | ({"model": {"kind": kind}} if kind == "auto" else {})
     car, plain = Car(0), Estimator(spec)
     plain.update(*car.drive(100))
     amended = copy_of(plain)
@@ -78,6 +79,9 @@ def test_amending_changes_no_prediction(kind):
     assert (amended.spec.tags, list(amended.alerts())) == ({"depot": "north"}, ["a", "b"])
     amended.adopt(plain)
     assert np.array_equal(amended.theta, plain.theta)
+    plain.adopt(amended)
+    amended.amend(alerts={})
+    assert copy_of(amended).alerts() == {}
 
 
 def test_amended_alerts_are_judged_at_once_and_the_others_keep_their_state():
