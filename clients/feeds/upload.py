@@ -7,7 +7,6 @@ import json
 import os
 import sys
 import threading
-import tomllib
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -15,11 +14,12 @@ from typing import Any
 from thetahat.clients import Client
 from thetahat.clients.feeds import feeding
 from thetahat.clients.feeds.destination import Destination
+from thetahat.clients.feeds.preset_forms import preset_form
 from thetahat.clients.reading.outline import Outline
 from thetahat.clients.reading.request import Request
-from thetahat.clients.reading.source import ReadOptions
+from thetahat.clients.reading.source import ReadOptions, Signal
 from thetahat.clients.reading.survey import survey
-from thetahat.kernels.presets import preset_text
+from thetahat.kernels.presets import preset_names
 from thetahat.kernels.spec import unknown_name
 from thetahat.service.errors import explain
 
@@ -36,24 +36,30 @@ def _survey(log: str, reading: ReadOptions) -> dict[str, Any]:
     ]
     if not signals:
         raise ValueError(f"{log}: none of its signals holds numbers.")
-    return {"signals": signals, "rows": found.rows.used, "seconds": found.seconds}
+    offered = [Signal(signal.name, signal.unit) for signal in found.signals if signal.readings]
+    presets = [preset_form(name, offered) for name in preset_names()]
+    return {"signals": signals, "rows": found.rows.used, "seconds": found.seconds, "presets": presets}
 
 
-def _preset_file(job: dict[str, Any]) -> str:
-    fields = tomllib.loads(preset_text(job["preset"]))
-    constants = fields["model"].get("constants", {})
-    for name, _, number in (option.partition("=") for option in job["constant"]):
-        if name not in constants:
-            raise ValueError(unknown_name(name, constants, "constant"))
-        constants[name] = number
-    path = Path(job["log"]).with_name("the spec.json")
-    path.write_text(json.dumps(fields))
-    return str(path)
+def _settings(job: dict[str, Any]) -> list[str]:
+    """A table's setting names a file, so that may only ever be the uploaded one."""
+    kinds = {each["name"]: each["kind"] for each in preset_form(job["preset"])["settings"]} if job["preset"] else {}
+    tables = [name for name, kind in kinds.items() if kind == "table"]
+    for name in (setting.partition("=")[0] for setting in job["set"]):
+        if name not in kinds or name in tables:
+            raise ValueError(unknown_name(name, [name for name in kinds if name not in tables], "setting"))
+    if job["table"] is None:
+        return job["set"]
+    if job["table"] not in tables:
+        raise ValueError(unknown_name(job["table"], tables, "table"))
+    return [*job["set"], f"{job['table']}={job['table_file']}"]
 
 
 def _feed(job: dict[str, Any], reading: ReadOptions) -> dict[str, Any]:
     choices = {key: job[key] for key in ("model", "learn_when", "dt", "again")}
-    request = Request(job["input"], job["output"], _preset_file(job) if job["preset"] else None, **choices)
+    request = Request(
+        job["input"], job["output"], job["preset"], settings=_settings(job), without=job["without"], **choices
+    )
     notices: list[str] = []
     # The server is this process's parent, at an address that its certificate does not name.
     with Client(job["url"], job["token"] or None, verify=False) as client:
@@ -63,7 +69,7 @@ def _feed(job: dict[str, Any], reading: ReadOptions) -> dict[str, Any]:
 
 def answer(job: dict[str, Any]) -> dict[str, Any]:
     options = {key: job[key] for key in ("time", "time_unit", "dates", "decimal", "encoding", "ignore")}
-    reading = ReadOptions(**options, dbc=job["dbc"] and Path(job["dbc"]))
+    reading = ReadOptions(**options, dbc=Path(job["dbc"]) if job["dbc_bytes"] else None)
     try:
         return _feed(job, reading) if "session" in job else _survey(job["log"], reading)
     except REFUSALS as error:

@@ -30,7 +30,7 @@ def possible_signals(fields: Fields, role: str) -> list[str]:
     return [*dict.fromkeys([*listed, *(name for name, option in options.items() if option.role == role)])]
 
 
-def _column(name: str, option: Option | None, offered: Sequence[Signal]) -> str | None:
+def column_for(name: str, option: Option | None, offered: Sequence[Signal]) -> str | None:
     for spelling in (name, *(option.aliases if option else ())):
         if found := names.matches(spelling, offered):
             # Where several fit, the binding will say so.
@@ -56,11 +56,11 @@ def choose_signals(
             chosen.append(name)
         elif given.named.intersection(others):
             continue
-        elif column := _column(name, option, offered or ()):
+        elif column := column_for(name, option, offered or ()):
             chosen.append(name)
             found[name] = column
         # Where its stand-ins are missing too, it is the signal itself that the user should hear of.
-        elif name in listed and (offered is None or (others and not any(_column(o, None, offered) for o in others))):
+        elif name in listed and (offered is None or (others and not any(column_for(o, None, offered) for o in others))):
             chosen.append(name)
     return sorted(chosen, key=lambda name: listed.index(name) if name in listed else len(listed)), found
 

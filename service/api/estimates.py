@@ -1,6 +1,5 @@
 """Reading and using what has been learned."""
 
-import tomllib
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request, Response
@@ -102,11 +101,10 @@ async def presets() -> dict[str, list[str]]:
     return {"presets": preset_names()}
 
 
-@router.get("/presets/{name}", response_class=PlainTextResponse, responses={200: {"content": {"application/json": {}}}})
-async def preset(name: str, format: Literal["toml", "json"] = "toml") -> Response:
-    """A ready-made spec, as TOML to edit, or as JSON for a program to read."""
+@router.get("/presets/{name}", response_class=PlainTextResponse)
+async def preset(name: str) -> str:
+    """A ready-made spec, as TOML to edit."""
     try:
-        text = preset_text(name)
+        return preset_text(name)
     except ValueError as error:
         raise ServiceError("not_found", str(error)) from None
-    return json_response(encode(tomllib.loads(text))) if format == "json" else PlainTextResponse(text)

@@ -39,7 +39,10 @@ class FeedOptions(FileOptions):
     again: bool = Field(False, description="Learn the file even if the session has had it")
     model: str | None = Field(None, description="Creates the session, with a model of this kind")
     preset: str | None = Field(None, description="Creates the session from this preset")
-    constant: list[str] = Field([], description="NAME=NUMBER, in place of the preset's")
+    set: list[str] = Field([], description="NAME=VALUE, for the preset's constants, first guesses and switches")
+    without: list[str] = Field([], description="Optional signals of the preset to leave out")
+    table: str | None = Field(None, description="A table of the preset, whose CSV file comes just before the log")
+    table_bytes: int = Field(0, ge=0, le=DBC_BYTES, description="That file's length")
     dt: float | None = Field(None, gt=0, allow_inf_nan=False, description="Seconds between a new session's samples")
 
 
@@ -54,10 +57,36 @@ class LogSignal(BaseModel):
     high: list[float | None] = Field(description="The highest")
 
 
+class PresetSignal(BaseModel):
+    name: str
+    role: Literal["input", "output"]
+    unit: str
+    about: str
+    optional: bool
+    in_place_of: str | None = Field(description="It is needed only without this optional signal")
+    column: str = Field(description="The file's signal whose name fits, if any")
+
+
+class PresetSetting(BaseModel):
+    kind: Literal["constant", "guess", "table", "switch"]
+    name: str
+    value: bool | float | None = None
+    unit: str = ""
+    about: str = ""
+
+
+class PresetForm(BaseModel):
+    name: str
+    about: str
+    signals: list[PresetSignal]
+    settings: list[PresetSetting]
+
+
 class LogSurvey(BaseModel):
     signals: list[LogSignal] = Field(description="Those that hold numbers")
     rows: int
     seconds: float | None = Field(description="From the first timestamp to the last; null without a time column")
+    presets: list[PresetForm] = Field(description="What each preset needs in order to learn this file")
 
 
 class LogAccount(BaseModel):
@@ -68,7 +97,7 @@ class LogAccount(BaseModel):
 @router.post("/logs", openapi_extra=TAKES_A_FILE)
 async def survey_log(request: Request, options: Annotated[FileOptions, Query()]) -> LogSurvey:
     """Lists a file's signals, as `thetahat inspect` would. Nothing is kept."""
-    return LogSurvey(**await read_upload(request, options.name, options.dbc_bytes, options.model_dump()))
+    return LogSurvey(**await read_upload(request, options.model_dump()))
 
 
 async def _check_free(request: Request, id: str) -> None:
@@ -91,5 +120,5 @@ async def feed_log(request: Request, id: SessionId, options: Annotated[FeedOptio
         "token": request.headers.get("authorization", "").partition(" ")[2].strip(),
         "session": id,
     }
-    answer = await read_upload(request, options.name, options.dbc_bytes, options.model_dump() | job)
+    answer = await read_upload(request, options.model_dump() | job)
     return LogAccount(**answer, epoch=json.loads(await node.call("describe", id))["epoch"])

@@ -12,7 +12,8 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -54,23 +55,26 @@ def _folder() -> Iterator[Path]:
             _under_way.remove(folder)
 
 
-async def _save(request: Request, log: Path, dbc: Path, dbc_bytes: int) -> None:
+async def _save(request: Request, parts: list[tuple[Path, int]]) -> None:
+    """Cuts the body into files of these sizes. The last takes what is left."""
     too_large = ServiceError("too_large", f"A log sent this way holds at most {LOG_BYTES >> 30} GiB. Use thetahat feed")
     if int(request.headers.get("content-length", 0)) > LOG_BYTES:
         raise too_large
     clock = asyncio.get_running_loop().time
-    size, start = 0, clock()
+    size, began = 0, clock()
+    starts = list(accumulate((length for _, length in parts), initial=0))
     async with asyncio.timeout(STALL_SECONDS) as patience:
-        with log.open("wb") as log_file, dbc.open("wb") as dbc_file:
+        with ExitStack() as stack:
+            files = [stack.enter_context(path.open("wb")) for path, _ in parts]
             async for chunk in request.stream():
-                split = max(0, dbc_bytes - size)
-                size += len(chunk)
-                if size > LOG_BYTES:
+                if size + len(chunk) > LOG_BYTES:
                     raise too_large
-                dbc_file.write(chunk[:split])
-                await asyncio.to_thread(log_file.write, chunk[split:])
-                patience.reschedule(min(clock(), start + size / LEAST_BYTES_A_SECOND) + STALL_SECONDS)
-    if size <= dbc_bytes:
+                for file, (start, end) in zip(files, pairwise(starts), strict=True):
+                    if piece := chunk[max(0, start - size) : max(0, end - size)]:
+                        await asyncio.to_thread(file.write, piece)
+                size += len(chunk)
+                patience.reschedule(min(clock(), began + size / LEAST_BYTES_A_SECOND) + STALL_SECONDS)
+    if size <= starts[-2]:
         raise ServiceError("bad_request", "The file is empty")
 
 
@@ -101,14 +105,14 @@ async def _run_reader(request: Request, job: dict[str, Any]) -> dict[str, Any]:
     return json.loads(answer)
 
 
-async def read_upload(request: Request, name: str, dbc_bytes: int, job: dict[str, Any]) -> dict[str, Any]:
+async def read_upload(request: Request, job: dict[str, Any]) -> dict[str, Any]:
     """Gives the request's body and `job` to the reader, and returns its answer or raises its refusal."""
     try:
         with _folder() as folder:
-            log = folder / (re.sub(r"[^\w.+-]", "_", name)[-60:].lstrip(".") or "log")
-            dbc = folder / "the database.dbc"
-            await _save(request, log, dbc, dbc_bytes)
-            answer = await _run_reader(request, job | {"log": str(log), "dbc": str(dbc) if dbc_bytes else None})
+            log = folder / (re.sub(r"[^\w.+-]", "_", job["name"])[-60:].lstrip(".") or "log")
+            dbc, table = folder / "the database.dbc", folder / "the table.csv"
+            await _save(request, [(dbc, job["dbc_bytes"]), (table, job.get("table_bytes", 0)), (log, LOG_BYTES)])
+            answer = await _run_reader(request, job | {"log": str(log), "dbc": str(dbc), "table_file": str(table)})
     except TimeoutError:
         pace = f"nothing for {STALL_SECONDS:g} s, or under {LEAST_BYTES_A_SECOND // 1000} kB a second"
         raise ServiceError("bad_request", f"The upload stalled: it sent {pace}. Nothing was learned") from None

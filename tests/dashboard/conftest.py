@@ -75,7 +75,13 @@ def visit(browser, shared_context, server):
         page.set_default_timeout(PATIENCE_MS)
 
         def on_message(message):
-            if message.type in ("error", "warning") and not any(text in message.text for text in refusals):
+            # A model that has seen too little has no response yet, and the page says so.
+            too_early = "/response" in message.location["url"] and "422" in message.text
+            if (
+                message.type in ("error", "warning")
+                and not too_early
+                and not any(text in message.text for text in refusals)
+            ):
                 faults.append(message.text)
 
         def on_request(request):

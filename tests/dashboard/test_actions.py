@@ -1,13 +1,16 @@
+import io
 import json
 import re
 import tomllib
+from zipfile import ZipFile
 
 import numpy as np
 import pytest
 from playwright.sync_api import expect
+from scipy.io import loadmat
 
 from tests.commands import run
-from tests.dashboard.pages import OUTPUT, drop, fact, number, plotted, press, region
+from tests.dashboard.pages import OUTPUT, chart, drop, fact, number, plotted, press, region, x_range
 from tests.datasets import dataset_path
 from tests.plants import Car, car_spec
 from tests.servers import wait_until
@@ -134,8 +137,24 @@ def test_pause_roll_back_export_and_delete(visit, client, car):
     press(page, "Resume learning")
     expect(region(page, "Verdict")).not_to_contain_text("Learning paused")
 
-    press(page, "Roll back…")
-    page.get_by_label("After 900 samples").first.check()
+    held = []
+    page.route("**/checkpoints", lambda route: held.append(route))
+    page.get_by_role("button", name="Roll back…").dblclick()
+    wait_until(lambda: page.title() and held)
+    held.pop().continue_()
+    checkpoints = client.checkpoints(car)["checkpoints"]
+    plot = plotted(page, "Checkpoints")
+    expect(page.get_by_role("dialog")).to_have_count(1)
+    assert {round(rule["x0"], 6) for rule in plot["layout"]["shapes"]} >= {
+        round(one["t"], 6) for one in checkpoints[1:]
+    }
+    rows = page.get_by_role("radiogroup").locator("label")
+    assert len(set(rows.all_inner_texts())) == len(checkpoints)
+    width, (start, end) = chart(page, "Checkpoints").bounding_box()["width"] - 70, x_range(plot)
+    chart(page, "Checkpoints").click(position={"x": 56 + width * (89.9 - start) / (end - start), "y": 60})
+    chosen = rows.filter(has=page.locator(":checked")).inner_text()
+    assert chosen.startswith("1:29.9 ")
+    assert number(chosen.partition("mass")[2]) == pytest.approx(earlier[0], abs=1)
     press(page, "Roll back")
     plotted(page, "mass over time", lambda plot: plot["data"][1]["y"][-1] == earlier[0])
     assert client.theta(car)["theta"] == earlier
@@ -143,13 +162,18 @@ def test_pause_roll_back_export_and_delete(visit, client, car):
 
     def exported(choice):
         press(page, "Export…")
-        page.get_by_role("radio", name=choice).check()
+        page.get_by_role("radio", name=re.compile(f"^{choice}")).check()
         with page.expect_download() as download:
             press(page, "Download")
         return download.value.path().read_bytes()
 
     assert json.loads(exported("Model")) == client.export(car)
     assert exported("Parameter history").startswith(b"samples,time,t,mass,mass_std")
+    assert exported("Samples as CSV").count(b"\n") == 2901
+    assert loadmat(io.BytesIO(exported("MAT-file")))["A"].shape == (1, 1)
+    assert f"{car}.c".replace("-", "_") in [
+        name.replace("-", "_") for name in ZipFile(io.BytesIO(exported("C source"))).namelist()
+    ]
     client.upload(f"{car}-copy", exported("Whole session"))
     assert client.theta(f"{car}-copy")["theta"] == earlier
 

@@ -58,7 +58,7 @@ def test_a_token_is_offered_what_it_may_do_until_it_is_revoked(visit, locked, ad
     admin.create("car", car_spec())
     page = visit("sessions/car", url=locked.url, refusals=["status of 401"])
     sign_in(page, re.search(r"th_[\w-]+", made.stdout)[0])
-    expect(page.locator(".actions button")).to_have_text(["Feed a log…", "Export…"])
+    expect(page.locator(".actions button")).to_have_text(["Feed a log…", "Try another model…", "Export…"])
 
     (tmp_path / "drive.csv").write_text("force,speed\n" + "400,20.5\n410,20.6\n" * 10)
     drop(page, tmp_path / "drive.csv")

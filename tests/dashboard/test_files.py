@@ -54,18 +54,22 @@ def a_minute_later(socket):
 
 
 def test_a_preset_is_filled_from_a_file_and_its_choices_are_there_the_next_time(visit, client, drive_log):
-    page = visit()
+    page = visit(refusals=["status of 422"])
     page.locator(".heading input[type=file]").set_input_files(drive_log)
     dialog = page.get_by_role("dialog")
     dialog.get_by_label("Model").select_option("longitudinal")
-    expect(dialog.get_by_label(re.compile("^force"))).to_have_value("Force [N]")
+    expect(dialog.get_by_role("combobox", name="force")).to_have_value("Force [N]")
+    expect(dialog.get_by_label("engine_torque")).to_be_hidden()
     dialog.get_by_label("grade").fill("0")
-    dialog.get_by_label(re.compile("^speed")).fill("v / 3.6")
+    dialog.get_by_role("combobox", name="speed").fill("v / 3.6")
+    dialog.get_by_text("First guesses").click()
+    dialog.get_by_label("mass (kg)").fill("2000")
     dialog.get_by_text("More options").click()
     dialog.get_by_label("Learn only when").fill("lap < 3")
     press(dialog, "Learn")
     expect(page.get_by_role("heading", name="Fed drive.csv")).to_be_visible()
     press(page, "Done")
+    assert client.session("drive")["spec"]["model"]["parameters"]["mass"]["initial"] == 2000
     learned = client.theta("drive")
     assert learned["parameters"]["mass"]["value"] == pytest.approx(1850, rel=0.05)
     assert client.diagnostics("drive")["counts"]["learned"] <= 900
@@ -78,10 +82,29 @@ def test_a_preset_is_filled_from_a_file_and_its_choices_are_there_the_next_time(
     expect(dialog.get_by_label(re.compile("^speed"))).to_have_value("v / 3.6")
     expect(dialog.get_by_label("Learn only when")).to_have_value("lap < 3")
     client.resume("drive")
+    dialog.get_by_label("grade (input)").fill("0.01")
+    press(dialog, "Feed")
+    expect(dialog.get_by_role("alert")).to_contain_text("the session has had this file")
+    expect(dialog.get_by_label("Learn it again")).to_be_visible()
+    dialog.get_by_label("grade (input)").fill("0")
     press(dialog, "Feed")
     expect(page.get_by_text("the session has them already")).to_be_visible()
     assert client.theta("drive")["theta"] == learned["theta"]
     assert client.session("drive")["samples"] == 1200
+
+
+def test_a_presets_curve_comes_from_a_second_file(visit, client, tmp_path):
+    (tmp_path / "cell.csv").write_text(
+        "t (s),current (A),voltage (V)\n" + "".join(f"{k},{k % 2},3.7\n" for k in range(20))
+    )
+    (tmp_path / "curve.csv").write_text("charge,volts\n0,3\n50,3.6\n100,4.1\n")
+    page = visit()
+    page.locator(".heading input[type=file]").set_input_files(tmp_path / "cell.csv")
+    page.get_by_role("dialog").get_by_label("Model").select_option("battery")
+    page.get_by_label("open_circuit").set_input_files(tmp_path / "curve.csv")
+    press(page, "Learn")
+    expect(fact(region(page, "Verdict"), "Samples")).to_have_text("20")
+    assert client.session("cell")["spec"]["model"]["tables"]["open_circuit"] == {"x": [0, 0.5, 1], "y": [3, 3.6, 4.1]}
 
 
 def test_a_feed_that_is_cancelled_stops(visit, client, server, car, tmp_path):

@@ -4,7 +4,18 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from tests.dashboard.pages import LOSING_THE_SERVER, OUTPUT, chart, fact, plotted, region, segments, spans, x_range
+from tests.dashboard.pages import (
+    LOSING_THE_SERVER,
+    OUTPUT,
+    chart,
+    fact,
+    plotted,
+    press,
+    region,
+    segments,
+    spans,
+    x_range,
+)
 from tests.plants import Car, car_spec
 from tests.servers import ForkedServer, wait_until
 from tests.service.cluster.harness import Cluster, metric, one_per_shard
@@ -50,28 +61,45 @@ def test_every_plot_breaks_between_two_drives_and_an_event_opens_on_its_own(visi
     assert sum(x is not None and abs(x - event["t"]) < 50 for x in plot["data"][0]["x"]) > 20
 
 
-def test_a_kill_after_several_snapshots_draws_no_ramp(visit, tmp_path):
+@pytest.mark.parametrize("kept_gb", [1, 0])
+def test_a_kill_after_several_snapshots_draws_no_ramp(visit, tmp_path, kept_gb):
     u, y = Car(0).drive(3000)
-    with ForkedServer(tmp_path, snapshot_seconds=0.2) as server, Client(server.url) as client:
+
+    def feed(start, stop):
+        for at in range(start, stop, 500):
+            client.post_samples("car", u[at : at + 500], y[at : at + 500])
+
+    with ForkedServer(tmp_path, keep_samples_gb=kept_gb) as server, Client(server.url) as client:
         client.create("car", car_spec())
+        feed(0, 2000)
+        server.stop()  # which saves the trace; the snapshots of a session that is being fed do not
+        server.start()
         page = visit("sessions/car", url=server.url, refusals=LOSING_THE_SERVER)
-        sent = 0
-
-        def feed_until(condition):
-            nonlocal sent
-            while sent == 0 or not condition():
-                client.post_samples("car", u[sent : sent + 50], y[sent : sent + 50])
-                sent += 50
-
-        feed_until(lambda: sent >= 2000)
         plotted(page, OUTPUT, ends_at(199.9))
-        feed_until(lambda: sent >= 27_000)
+        for start in range(2000, 27_000, 5000):
+            feed(start, start + 5000)
+            client.checkpoint("car")  # which is saved with a snapshot
         server.kill()
         expect(page.get_by_text("Connection lost")).to_be_visible()
         server.start()
-        feed_until(lambda: sent >= 30_000)
+        feed(27_000, 30_000)
         expect(fact(region(page, "Verdict"), "Samples")).to_have_text("30,000")
-        assert_drawn_from(plotted(page, OUTPUT, ends_at(2999.9)), y)
+        plot = plotted(page, OUTPUT, ends_at(2999.9))
+        assert_drawn_from(plot, y)
+        kept = client.trace("car")["seq"]
+        assert spans(plot, 1000.05) == any(9000 < seq < 11_000 for seq in kept)
+        expect(page.get_by_text("are not kept")).to_have_count(int(max(np.diff(kept)) > 2000))
+
+
+def test_any_range_of_the_past_is_shown_in_full(visit, client, car):
+    u, y = Car(0).drive(2000)
+    client.post_samples(car, u, y)
+    assert sum(1000 <= seq <= 1500 for seq in client.trace(car)["seq"]) < 200
+    page = visit(f"sessions/{car}?from=100&to=150")
+    plot = plotted(page, OUTPUT, lambda plot: sum(99.95 < x < 150.05 for x in plot["data"][0]["x"] if x) == 501)
+    assert_drawn_from(plot, y)
+    press(page, "Later")
+    plotted(page, OUTPUT, lambda plot: sum(124.95 < x < 175.05 for x in plot["data"][0]["x"] if x) == 501)
 
 
 def test_a_page_that_is_open_follows_a_cluster_through_a_failover(visit, tmp_path):

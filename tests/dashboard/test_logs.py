@@ -38,11 +38,11 @@ def test_a_file_that_is_sent_twice_is_learned_once_whatever_its_name(http, clien
     ("options", "content", "cause"),
     [
         ({}, b"", "empty"),
-        ({"name": "drive.xlsx"}, LOG, "drive.xlsx: a workbook cannot be read"),
+        ({"name": "drive.pdf"}, b"%PDF-1.7\n" + bytes(100), "PDF"),
         ({"encoding": "no-such"}, LOG, "no-such"),
         ({"decimal": "dot"}, LOG, "decimal"),
     ],
-    ids=["empty", "workbook", "encoding", "option"],
+    ids=["empty", "document", "encoding", "option"],
 )
 def test_a_refusal_names_its_cause_and_no_folder_of_the_server(http, client, car, options, content, cause):
     answer = http.post(f"/{car}/log", params=options, content=content)
@@ -50,6 +50,14 @@ def test_a_refusal_names_its_cause_and_no_folder_of_the_server(http, client, car
     assert cause in answer.json()["message"]
     assert "thetahat-log-" not in answer.text
     assert client.session(car)["samples"] == 0
+
+
+def test_a_setting_cannot_name_a_file_of_the_server(http, tmp_path):
+    (tmp_path / "private.csv").write_text("0,3\n1,4\n")
+    options = {"preset": "battery", "set": f"open_circuit={tmp_path / 'private.csv'}"}
+    answer = http.post("/prying/log", params=options, content=b"t (s),current,voltage\n0,1,3.7\n1,0,3.8\n")
+    assert "unknown setting 'open_circuit'" in answer.json()["message"]
+    assert http.get("/prying").status_code == 404
 
 
 def test_a_log_creates_no_session(http):

@@ -55,6 +55,7 @@ const sending = (method) => async (path, body, signal) => {
 };
 
 export const post = sending("POST");
+export const patch = sending("PATCH");
 
 export async function readAccess() {
   ({ scope } = await get("v1/access", AbortSignal.timeout(10_000)));
@@ -64,7 +65,9 @@ export const may = (needed) => SCOPES.indexOf(scope) >= SCOPES.indexOf(needed);
 
 /** A plain link could not carry the token. */
 export async function download(path, name, signal) {
-  const href = URL.createObjectURL(await (await request(path, { signal })).blob());
+  const response = await request(path, { signal });
+  const href = URL.createObjectURL(await response.blob());
   Object.assign(document.createElement("a"), { href, download: name }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
+  return response;
 }

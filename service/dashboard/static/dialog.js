@@ -49,3 +49,23 @@ export function openDialog({ title, content, action, submit, danger = false, wid
   dialog.showModal();
   return { busy, close: () => dialog.close(), signal: life.signal };
 }
+
+/** Radio buttons from rows of [number, label, hint]. The first is chosen. */
+export function choiceList(name, rows, onchange = () => {}) {
+  const option = ([value, label, hint], index) =>
+    h(
+      "label.choice",
+      h("input", { type: "radio", name, value, checked: index === 0 }),
+      h("span", label, h("small", hint)),
+    );
+  const element = h(".choices", { role: "radiogroup", "aria-label": name, onchange }, rows.map(option));
+
+  function choose(value) {
+    const input = element.querySelector(`[value="${value}"]`);
+    input.checked = true;
+    input.parentElement.scrollIntoView({ block: "nearest" });
+    onchange();
+  }
+
+  return { element, choose, chosen: () => Number(element.querySelector(":checked").value) };
+}

@@ -91,3 +91,12 @@ export function every(milliseconds, signal, work) {
   const timer = setInterval(() => document.hidden || work(), milliseconds);
   signal.addEventListener("abort", () => clearInterval(timer));
 }
+
+/** Runs `work` now, and again while the page is seen and connected. The longer it takes, the less often. */
+export async function poll(leastMilliseconds, signal, work) {
+  while (!signal.aborted) {
+    const start = Date.now();
+    if (isLive() && !document.hidden) await work();
+    await new Promise((wake) => setTimeout(wake, Math.max(leastMilliseconds, 10 * (Date.now() - start))));
+  }
+}

@@ -19,13 +19,21 @@ export function isIdle({ last_seen, created, samples }, now) {
   return last_seen == null || now - last_seen > Math.max(SILENT_SECONDS, 3 * interval);
 }
 
-/** Samples are missed. None are expected after the end of a file. */
-export const isSilent = (session, now) => !session.from_file && isIdle(session, now);
+const endsWithItsReplay = ({ replay, samples }) => replay && replay.state !== "following" && samples <= replay.total;
+
+/** Samples are missed. None are expected after the end of a file, or of a replay. */
+export const isSilent = (session, now) => !session.from_file && !endsWithItsReplay(session) && isIdle(session, now);
+
+export const verdictBadges = (status, poor) => [badge(status ?? "learning"), poor && badge("alert", "Does not fit")];
+
+export const unknownAlerts = ({ alert_states }) =>
+  Object.keys(alert_states).filter((name) => alert_states[name].state === "unknown");
 
 export const raisedAlerts = (session) => Object.keys(session.alerts).filter((name) => session.alerts[name]);
 
 export const sessionNotes = (session) => [
   raisedAlerts(session).map((name) => badge("alert", `Alert: ${name}`)),
+  unknownAlerts(session).map((name) => badge("unknown", `Unknown: ${name}`)),
   session.paused && badge("paused", "Learning paused"),
 ];
 

@@ -18,22 +18,30 @@ export function lonePoints(x, y, name) {
   return lone.length ? [{ ...trace, marker: { color: colour(name), size: 4 } }] : [];
 }
 
-/** The 95% band around `y`. It has holes where the std is unknown. */
-export function band(x, y, std, name) {
+/** The area between two lines. It has holes where they have. */
+export function between(x, low, high, name) {
   const outline = { x: [], y: [] };
   let run = [];
   for (let index = 0; index <= x.length; index++) {
-    if (y[index] != null && isKnown(std[index])) {
+    if (low[index] != null) {
       run.push(index);
     } else if (run.length) {
       const back = run.toReversed();
       outline.x.push(...run.map((i) => x[i]), ...back.map((i) => x[i]), null);
-      outline.y.push(...run.map((i) => y[i] + 1.96 * std[i]), ...back.map((i) => y[i] - 1.96 * std[i]), null);
+      outline.y.push(...run.map((i) => high[i]), ...back.map((i) => low[i]), null);
       run = [];
     }
   }
   return { ...outline, mode: "lines", fill: "toself", fillcolor: `${colour(name)}33`, line: { width: 0 } };
 }
+
+/** The lower and the upper edge of the 95% band around `y`, null where the std is unknown. */
+export const edges = (y, std) =>
+  [-1.96, 1.96].map((side) =>
+    y.map((value, index) => (value != null && isKnown(std[index]) ? value + side * std[index] : null)),
+  );
+
+export const band = (x, y, std, name) => between(x, ...edges(y, std), name);
 
 export function extent(...lists) {
   let [low, high] = [Infinity, -Infinity];

@@ -16,13 +16,22 @@ export function openFeed(session, { inputs, outputs }, files) {
   };
   const columns = [...inputs.map(column("input")), ...outputs.map(column("output"))];
   const [options, found] = [optionFields(last?.options, ["dt"]), signalList()];
+  const again = h("input", { type: "checkbox" });
+  const offer = h("label.choice", { hidden: true }, again, "Learn it again");
 
   async function submit(signal) {
     const typed = columns.map(({ role, name, control }) => ({ role, name, column: control.value.trim() }));
     try {
-      await feedFile(session.id, files, { columns: typed, options: options.values() }, {}, signal);
+      await feedFile(
+        session.id,
+        files,
+        { columns: typed, options: options.values() },
+        { again: again.checked },
+        signal,
+      );
     } catch (refusal) {
       found.show(refusal.body?.signals ?? []);
+      offer.hidden &&= !refusal.message.includes("--again");
       throw options.explain(refusal);
     }
   }
@@ -54,6 +63,7 @@ export function openFeed(session, { inputs, outputs }, files) {
     ),
     options.element,
     found.element,
+    offer,
     h("p", button("Start a new session from this file instead", startInstead, { class: "link" })),
   ];
   const title = `Feed ${files.log.name} to ${session.id}`;

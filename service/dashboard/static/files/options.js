@@ -11,9 +11,14 @@ const OPTIONS = {
   dates: ["Dates", ["day-first", "month-first"]],
   decimal: ["Decimal sign", ["point", "comma"]],
   encoding: ["Encoding", "utf-8"],
-  ignore: ["Ignore on CAN", "bus or sender"],
+  ignore: ["Ignore", "bus, sender or column"],
 };
-const OTHER_FLAGS = { dbc: "its DBC file, dropped together with it", again: "“Learn it again”" };
+const OTHER_FLAGS = {
+  dbc: "its DBC file, dropped together with it",
+  without: "A signal that is left empty",
+  set: "A setting",
+  again: "“Learn it again”",
+};
 
 /** A message of the reader, with the dialog's fields in place of the command's flags. */
 export const withoutFlags = (message) =>

@@ -16,12 +16,18 @@ export const lastChoices = (epoch) => remembered().find((entry) => entry.epoch =
 export const forgetChoices = () => localStorage.removeItem(CHOICES);
 
 /** `options` has a text or a list of texts for each key of the query. */
-export async function sendFile(path, { log, database }, { ignore = "", ...options }, signal) {
-  const given = { name: log.name, dbc_bytes: database.size, ignore: ignore.match(/[^\s,]+/g) ?? [], ...options };
+export async function sendFile(path, { log, database, table = new Blob() }, { ignore = "", ...options }, signal) {
+  const given = {
+    name: log.name,
+    dbc_bytes: database.size,
+    ...(table.size && { table_bytes: table.size }),
+    ignore: ignore.match(/[^\s,]+/g) ?? [],
+    ...options,
+  };
   const query = new URLSearchParams(
     Object.entries(given).flatMap(([key, value]) => [value].flat().map((one) => [key, one])),
   );
-  return (await request(`${path}?${query}`, { method: "POST", body: new Blob([database, log]), signal })).json();
+  return (await request(`${path}?${query}`, { method: "POST", body: new Blob([database, table, log]), signal })).json();
 }
 
 const canLabel = (name) => /^[\p{L}_][\p{L}\p{N}_ .]*$/u.test(name);

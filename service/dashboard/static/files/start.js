@@ -1,20 +1,15 @@
 // From a log file to a session that has learned it, with no spec to write.
 
 import { sessionLink } from "../address.js";
-import { get } from "../api.js";
 import { idField } from "../create.js";
 import { openDialog } from "../dialog.js";
 import { field, fill, h } from "../dom.js";
 import { counted, duration } from "../format.js";
+import { MODELS } from "../models.js";
 import { optionFields } from "./options.js";
 import { presetForm } from "./preset.js";
 import { feedFile, sendFile } from "./sending.js";
 import { signalList } from "./signals.js";
-
-export const MODELS = {
-  auto: "Find a model by itself",
-  regression: "A straight line, without dynamics",
-};
 
 const idFrom = (name) =>
   name
@@ -60,15 +55,12 @@ export function openStart(files) {
   const [summary, place] = [h("p.muted", "Reading the file…"), h(".stack.close")];
   const [options, found, own] = [optionFields(), signalList(), ownForm()];
   const forms = new Map();
-  let [signals, form, reading] = [[], own, new AbortController()];
+  let [signals, known, form, reading] = [[], [], own, new AbortController()];
 
-  async function show(signal) {
-    const name = model.value;
-    if (!(name in MODELS) && !forms.has(name) && signals.length) {
-      forms.set(name, presetForm(name, await get(`v1/presets/${name}?format=json`, signal), signals));
-    }
-    if (name !== model.value) return;
-    form = forms.get(name) ?? own;
+  function show() {
+    const preset = known.find(({ name }) => name === model.value);
+    if (preset && !forms.has(preset.name)) forms.set(preset.name, presetForm(preset, signals));
+    form = forms.get(model.value) ?? own;
     place.replaceChildren(signals.length ? form.element : "");
     found.show(signals, form.control);
   }
@@ -79,7 +71,11 @@ export function openStart(files) {
     const { learn_when, dt, ...howToRead } = options.values();
     try {
       const survey = await sendFile("v1/logs", files, howToRead, AbortSignal.any([signal, latest]));
-      signals = survey.signals;
+      [signals, known] = [survey.signals, survey.presets];
+      fill(
+        presets,
+        known.map(({ name }) => h("option", name)),
+      );
       fill(summary, summaryOf(survey));
       options.element.open ||= survey.seconds == null;
     } catch (refusal) {
@@ -88,28 +84,27 @@ export function openStart(files) {
       fill(summary);
       throw options.explain(refusal);
     } finally {
-      await show(signal);
+      show();
     }
   }
 
   async function submit(signal) {
     if (!signals.length) await read(signal);
-    const { columns, more } = form.choices(signals, model.value);
+    const { columns, more, table } = form.choices(signals, model.value);
     try {
-      await feedFile(id.value, files, { columns, options: options.values() }, more, signal);
+      await feedFile(id.value, { ...files, table }, { columns, options: options.values() }, more, signal);
     } catch (refusal) {
       throw options.explain(refusal);
     }
     location.hash = sessionLink(id.value);
   }
 
-  const fields = h(".fields", field("Session id", id), field("Model", model));
+  const fields = h(".fields.broad", field("Session id", id), field("Model", model));
   const content = [summary, fields, place, found.element, options.element];
   const { busy } = openDialog({ title: `Start from ${files.log.name}`, content, action: "Learn", submit, wide: true });
-  model.addEventListener("change", () => busy(show));
+  model.addEventListener("change", show);
   for (const [name, control] of Object.entries(options.controls)) {
     if (!["learn_when", "dt"].includes(name)) control.addEventListener("change", () => busy(read));
   }
-  busy(async (signal) => presets.append(...(await get("v1/presets", signal)).presets.map((name) => h("option", name))));
   busy(read);
 }

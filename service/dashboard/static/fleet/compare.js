@@ -5,7 +5,7 @@ import { get, sessionPath } from "../api.js";
 import { Chart } from "../charts/chart.js";
 import { button, facts, fill, fillKeyed, h, panel } from "../dom.js";
 import { count, figure, measurement } from "../format.js";
-import { every, isLive } from "../live.js";
+import { poll } from "../live.js";
 import { badge } from "../verdicts.js";
 import { comparisonPlot, MOST_MARKERS } from "./comparison-plot.js";
 import { comparison } from "./peers.js";
@@ -71,7 +71,6 @@ export function comparePanel(query, signal) {
   const result = h(".comparison", { hidden: true }, parts);
   let [listed, rows, plotted] = [[], [], []];
   let [wanted, compared] = ["", ""];
-  let due = 0;
   let suggesting = null;
 
   function render() {
@@ -98,8 +97,7 @@ export function comparePanel(query, signal) {
   }
 
   async function load(parameter) {
-    const start = Date.now();
-    [wanted, due] = [parameter, Infinity];
+    wanted = parameter;
     try {
       const found = parameter ? (await get(`v1/parameters/${encodeURIComponent(parameter)}`, signal)).sessions : [];
       if (parameter === wanted) [rows, compared] = [found, parameter];
@@ -109,8 +107,6 @@ export function comparePanel(query, signal) {
       if (compared !== wanted) [rows, result.hidden, note.hidden] = [[], true, false];
       fill(note, refusal.message);
     }
-    // The longer the server takes, the less often it is asked.
-    due = Date.now() + Math.max(2000, 20 * (Date.now() - start));
   }
 
   function choose(typed) {
@@ -150,7 +146,7 @@ export function comparePanel(query, signal) {
     amendAddress({ first: order.value === "highest" ? "highest" : null });
     render();
   });
-  every(500, signal, () => wanted && isLive() && Date.now() > due && load(wanted));
+  poll(2000, signal, () => load(wanted));
   name.value = query.get("compare") ?? "";
   load(name.value);
   return { element: panel("Compare a parameter", h(".tools", name, names, order), note, result), update };

@@ -1,6 +1,6 @@
 // What the words in the search field match. Case never matters.
 
-import { raisedAlerts } from "../verdicts.js";
+import { raisedAlerts, unknownAlerts } from "../verdicts.js";
 
 /** Quotes keep a value with spaces in one word: depot:"north east". */
 const wordsOf = (search) =>
@@ -10,7 +10,11 @@ const wordsOf = (search) =>
 function matches(session, words) {
   const lower = (texts) => texts.map((text) => text?.toLowerCase());
   const alerts = raisedAlerts(session);
-  const labels = [...Object.entries(session.tags), ...alerts.map((name) => ["alert", name])];
+  const labels = [
+    ...Object.entries(session.tags),
+    ...alerts.map((name) => ["alert", name]),
+    ...unknownAlerts(session).map((name) => ["unknown", name]),
+  ];
   const whole = lower([
     session.model,
     session.failure ? "failed" : session.summary.status,

@@ -3,7 +3,7 @@
 import { sessionLink } from "../address.js";
 import { button, fill, fillKeyed, h } from "../dom.js";
 import { ago, count, denoised, figure, rate } from "../format.js";
-import { badge, isIdle, isSilent, sessionNotes, tagList } from "../verdicts.js";
+import { badge, isIdle, isSilent, sessionNotes, tagList, verdictBadges } from "../verdicts.js";
 import { errorShare, isStalled } from "./ranking.js";
 
 const PAGE_ROWS = 50;
@@ -23,8 +23,7 @@ function row(session, now) {
   const cells = {
     id: [h("a", { href: sessionLink(session.id) }, session.id), tagList(session)],
     verdict: [
-      session.failure ? badge("invalid", `Failed: ${session.failure}`) : badge(status ?? "learning"),
-      poor && badge("alert", "Does not fit"),
+      session.failure ? badge("invalid", `Failed: ${session.failure}`) : verdictBadges(status, poor),
       isStalled(session, now) && badge("alert", "Feed stalled"),
       sessionNotes(session),
     ],

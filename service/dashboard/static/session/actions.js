@@ -1,55 +1,17 @@
 // The buttons that steer a session. Each is offered only to a token that may use it.
 
 import { fleetLink } from "../address.js";
-import { download, get, may, post, sessionPath } from "../api.js";
+import { may, post, sessionPath } from "../api.js";
 import { openDialog } from "../dialog.js";
 import { button, fill, h, toast } from "../dom.js";
 import { claimDrops, fileButton } from "../files/drops.js";
 import { openFeed } from "../files/feed.js";
-import { counted, dateTime } from "../format.js";
-
-const EXPORTS = [
-  ["/export", ".json", "Model", "JSON with the spec, parameters, state and covariance"],
-  ["/history?format=csv", "-history.csv", "Parameter history", "CSV with each value and its std"],
-  ["/snapshot", ".thetahat", "Whole session", "A snapshot to upload to another server"],
-];
-
-function options(name, rows) {
-  const option = ([value, label, hint], index) =>
-    h(
-      "label.choice",
-      h("input", { type: "radio", name, value, checked: index === 0 }),
-      h("span", label, h("small", hint)),
-    );
-  const element = h(".choices", { role: "radiogroup", "aria-label": name }, rows.map(option));
-  return { element, chosen: () => Number(element.querySelector(":checked").value) };
-}
-
-function openExport(id) {
-  const { element, chosen } = options(
-    "Format",
-    EXPORTS.map(([, , label, hint], index) => [index, label, hint]),
-  );
-  const submit = (signal) => download(sessionPath(id, EXPORTS[chosen()][0]), id + EXPORTS[chosen()][1], signal);
-  openDialog({ title: `Export ${id}`, content: element, action: "Download", submit });
-}
-
-async function openRollback(id) {
-  const { checkpoints } = await get(sessionPath(id, "/checkpoints"));
-  const rows = checkpoints
-    .toReversed()
-    .map((one) => [one.id, `After ${counted(one.samples, "sample")}`, `${dateTime(one.time)} · ${one.reason}`]);
-  const { element, chosen } = options("Checkpoint", rows);
-  const note = h(
-    "p.muted",
-    "The model goes back to what it had learned then. Its present state becomes a checkpoint, so this can be undone.",
-  );
-  const submit = () => post(sessionPath(id, "/rollback"), { checkpoint: chosen() }).then(() => toast("Rolled back"));
-  openDialog({ title: `Roll back ${id}`, content: [note, element], action: "Roll back", submit });
-}
+import { openExport } from "./export.js";
+import { openRollback } from "./rollback.js";
+import { openTrial } from "./trial.js";
 
 function openDelete(id, remove) {
-  const content = h("p", "Its model, history and checkpoints are deleted for good, and its feed is cut off.");
+  const content = h("p", "Its model, history, samples and checkpoints are deleted for good, and its feed is cut off.");
   async function submit() {
     await remove();
     toast(`Deleted ${id}`);
@@ -58,34 +20,32 @@ function openDelete(id, remove) {
   openDialog({ title: `Delete ${id}?`, content, action: "Delete", submit, danger: true });
 }
 
-export function actions(recording, signal, remove) {
+export function actions(recording, timeline, signal, remove) {
   const { id } = recording;
-  let session;
-  const reporting = (work) => () => work().catch(({ message }) => toast(message));
+  let session, estimate;
   const feed = (files) => openFeed(session, recording, files);
 
-  async function togglePause() {
-    update(await post(sessionPath(id, session.paused ? "/resume" : "/pause")));
+  function togglePause() {
+    post(sessionPath(id, session.paused ? "/resume" : "/pause")).then(
+      (answer) => update({ session: answer, estimate }),
+      ({ message }) => toast(message),
+    );
   }
 
-  function update(latest) {
-    session = latest;
+  function update(message) {
+    ({ session, estimate } = message);
     fill(pause, session.paused ? "Resume learning" : "Pause learning");
+    trial.hidden = !session.samples;
   }
 
-  const pause = button("", reporting(togglePause));
+  const pause = button("", togglePause);
+  const trial = button("Try another model…", () => openTrial(session));
   claimDrops("Drop a log file to feed it to this session", feed, signal);
   const element = h(
     ".tools.actions",
-    may("feed") && fileButton("Feed a log…", feed),
-    may("admin") && [
-      pause,
-      button(
-        "Roll back…",
-        reporting(() => openRollback(id)),
-      ),
-    ],
-    button("Export…", () => openExport(id)),
+    may("feed") && [fileButton("Feed a log…", feed), trial],
+    may("admin") && [pause, button("Roll back…", () => openRollback(recording, timeline.dt))],
+    button("Export…", () => openExport(id, estimate)),
     may("admin") && button("Delete…", () => openDelete(id, remove), { class: "risky" }),
   );
   return { element, update };

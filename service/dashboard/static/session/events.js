@@ -15,11 +15,15 @@ const LETTERS = {
   alert_raised: "A",
   alert_cleared: "a",
   reset: "R",
+  paused: "P",
+  resumed: "p",
+  amended: "T",
 };
 
 export const eventLetter = (event) => LETTERS[event.kind] ?? "•";
 
-export const eventTitle = (event) => sentence(event.kind.replaceAll("_", " "));
+export const eventTitle = ({ kind, checkpoint }) =>
+  checkpoint == null ? sentence(kind.replaceAll("_", " ")) : "Rollback";
 
 export function eventsPanel(recording, timeline) {
   const visit = ({ target }) => {

@@ -1,7 +1,7 @@
 // Why the verdict is what it is: excitation, fit, and what was kept out.
 
 import { facts, fill, h, panel } from "../dom.js";
-import { count, counted, denoised, duration, figure, percent } from "../format.js";
+import { count, counted, denoised, duration, figure, measurement, percent, sentence } from "../format.js";
 import { badge } from "../verdicts.js";
 
 const KEPT_OUT = {
@@ -111,6 +111,28 @@ export const fitPanel = () =>
         ]),
       ),
     ];
+  });
+
+function flaw({ kind, signal, corrected, text }) {
+  const mark = corrected ? badge("trusted", "Allowed for") : badge("unexcited", "Not allowed for");
+  const title = h("span", h("b", sentence(kind.replaceAll("_", " "))), " ", signal && h("span.tag", signal));
+  return h("li", h("header", title, mark), h("p.reason", sentence(text)));
+}
+
+export const flawsPanel = () =>
+  livePanel("Flaws in the data", ({ diagnostics: { flaws } }) =>
+    flaws?.length ? [null, h("ul.findings", flaws.map(flaw))] : null,
+  );
+
+function withStd({ value, std, unit }) {
+  const [digits, spread] = measurement(value, std);
+  return [digits, h("small", `${spread} ${unit ?? ""}`)];
+}
+
+export const statesPanel = () =>
+  livePanel("States", ({ estimate: { states = {}, samples } }) => {
+    const rows = Object.entries(states).map(([name, state]) => [name, withStd(state)]);
+    return rows.length && samples ? [h("small", "now, ± 1 std"), h("dl.facts", facts(rows))] : null;
   });
 
 const pole = ([real, imaginary]) => figure(denoised(real), 4) + (denoised(imaginary) ? ` ± ${figure(imaginary)}j` : "");

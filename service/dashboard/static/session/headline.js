@@ -6,18 +6,22 @@ import { ago, count, duration, rate } from "../format.js";
 import { isLive } from "../live.js";
 import { badge, isIdle, isSilent, sessionNotes, VERDICTS } from "../verdicts.js";
 
+function feedOf({ connected, from_file, replay }) {
+  if (connected) return "connected";
+  return from_file ? "a file" : replay ? "a replay" : "none";
+}
+
 export function headline() {
   const element = h("section.panel.headline", { "aria-label": "Verdict" });
 
   function update({ session, estimate, diagnostics }) {
     // Without a connection nothing is known of the feed, and the page's silence is not the session's.
     const silent = isLive() && isSilent(session, now());
-    const feed = session.connected ? "connected" : session.from_file ? "a file" : "none";
     const figures = [
       ["Samples", count(session.samples)],
       ["Rate", rate(isLive() && !isIdle(session, now()) ? session.rate : 0)],
       ["Last seen", isLive() ? ago(session.last_seen, now()) : "unknown"],
-      ["Feed", isLive() ? feed : "unknown"],
+      ["Feed", isLive() ? feedOf(session) : "unknown"],
     ];
     const stale =
       silent &&

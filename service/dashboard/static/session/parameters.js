@@ -1,4 +1,4 @@
-// A card for each parameter: its value, unit, verdict in words, and its past with the 95% band.
+// A card for each parameter or quantity: its value, unit, verdict in words, and its past with the 95% band.
 
 import { band, extent, key, line, lonePoints, median } from "../charts/series.js";
 import { button, fill, h } from "../dom.js";
@@ -60,17 +60,18 @@ function card(name, timeline, signal) {
   };
 }
 
-export function parametersSection(timeline, signal) {
+/** `noun` is "parameter" or "quantity". `update` takes their estimates, by name. */
+export function cardSection(title, noun, timeline, signal) {
   const cards = new Map();
   const grid = h(".parameters");
-  const filter = h("input", { type: "search", placeholder: "Find a parameter", "aria-label": "Find a parameter" });
+  const filter = h("input", { type: "search", placeholder: `Find a ${noun}`, "aria-label": `Find a ${noun}` });
   const more = button("", () => {
     const first = cards.size;
     most += 2 * CARDS_AT_A_TIME;
     render();
     if (more.hidden) grid.children[first].focus();
   });
-  const none = h("p.empty", "No parameter matches.");
+  const none = h("p.empty", `No ${noun} matches.`);
   let [parameters, most] = [{}, CARDS_AT_A_TIME];
 
   function render() {
@@ -94,17 +95,19 @@ export function parametersSection(timeline, signal) {
     fill(more, `Show more (${count(matching.length - names.length)} left)`);
   }
 
-  function update(estimate) {
-    parameters = estimate.parameters;
+  function update(estimates = {}) {
+    parameters = estimates;
+    element.hidden = !Object.keys(estimates).length;
     render();
   }
 
   filter.addEventListener("input", render);
   const heading = h(
     "header.section",
-    h("h2", "Parameters"),
+    h("h2", title),
     h(".legend", h("span", "estimate ± 1 std"), key("band", "95% band")),
     filter,
   );
-  return { element: h("section.stack", { "aria-label": "Parameters" }, heading, grid, none, more), update };
+  const element = h("section.stack", { "aria-label": title }, heading, grid, none, more);
+  return { element, update };
 }

@@ -7,13 +7,13 @@ const TRACE = { most: 4000, kept: 1200 };
 const HISTORY = { mostAdded: 400, kept: 200 };
 const MOST_EVENTS = 500;
 
-const traceRows = (trace, outputs) =>
+export const traceRows = (trace, outputs) =>
   trace.seq.map((seq, index) => ({
     seq,
     t: trace.t[index],
     u: Object.values(trace.u).map((column) => column[index]),
-    y: outputs.map((name) => trace.y[name][index]),
-    yhat: outputs.map((name) => trace.yhat[name][index]),
+    y: outputs.map((name) => trace.y[name]?.[index]),
+    yhat: outputs.map((name) => trace.yhat[name]?.[index]),
   }));
 
 // A history point counts the samples before it, so it belongs to the last of them.
@@ -62,7 +62,8 @@ export class Recording {
     } else if (this.#added > HISTORY.mostAdded) {
       this.#readHistory(HISTORY.kept);
     }
-    const values = new Map(Object.entries(estimate.parameters).map(([name, { value, std }]) => [name, [value, std]]));
+    const estimates = Object.entries({ ...estimate.parameters, ...estimate.quantities });
+    const values = new Map(estimates.map(([name, { value, std }]) => [name, [value, std]]));
     const moved = last?.seq !== seq || [...values].some(([name, [value]]) => last.values.get(name)?.[0] !== value);
     if (moved && estimate.samples) {
       this.history = this.history.concat({ seq, t: this.trace.at(-1)?.t ?? null, values });

@@ -14,6 +14,12 @@ export function picker(label, names, onchange) {
   );
 }
 
+// The first prediction is made before anything is known, and would flatten all the others.
+const predictionOf = (row, output) => (row.seq > 0 ? row.yhat[output] : null);
+
+export const residualOf = (output) => (row) =>
+  row.y[output] == null || predictionOf(row, output) == null ? null : row.y[output] - predictionOf(row, output);
+
 const drawn = ({ x, y }, name, style) => [line(x, y, name, style), ...lonePoints(x, y, name)];
 
 export function signalsPanel({ inputs, outputs }, timeline, signal) {
@@ -23,9 +29,8 @@ export function signalsPanel({ inputs, outputs }, timeline, signal) {
   const output = picker("Output", outputs, redraw);
   const input = inputs.length > 0 && picker("Input", inputs, redraw);
   const measured = (row) => row.y[output.selectedIndex];
-  // The first prediction is made before anything is known, and would flatten all the others.
-  const predicted = (row) => (row.seq > 0 ? row.yhat[output.selectedIndex] : null);
-  const error = (row) => (measured(row) == null || predicted(row) == null ? null : measured(row) - predicted(row));
+  const predicted = (row) => predictionOf(row, output.selectedIndex);
+  const error = (row) => residualOf(output.selectedIndex)(row);
   const applied = (row) => row.u[input.selectedIndex];
 
   const fit = timeline.chart("Measured and predicted output", "tall", signal, "trace", (stretch) => {

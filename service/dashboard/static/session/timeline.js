@@ -4,6 +4,7 @@ import { amendAddress } from "../address.js";
 import { Chart, readoutRow } from "../charts/chart.js";
 import { button, fill, h, toast } from "../dom.js";
 import { axisFor } from "./axis.js";
+import { Detail, samplesIn } from "./detail.js";
 import { eventTitle } from "./events.js";
 import { findBreaks } from "./gaps.js";
 import { eventMarks } from "./marks.js";
@@ -17,10 +18,16 @@ export class Timeline {
   #held = null;
   #past = null;
   #breaks = null;
+  #shown = null;
+  #detail;
 
   /** The view is {span}, where "all" is the whole life and null the recent samples, or {range}, which is paused. */
   constructor(query, recording) {
     this.recording = recording;
+    this.#detail = new Detail(recording, () => {
+      this.#past = null;
+      this.refresh();
+    });
     const range = ["from", "to"].map((key) => parseFloat(query.get(key)));
     const span = query.get("span") === "all" ? "all" : parseFloat(query.get("span")) || null;
     this.view = range[0] < range[1] && range.every(Number.isFinite) ? { range } : { span };
@@ -43,6 +50,7 @@ export class Timeline {
   #set(view) {
     if (view.range && !(view.range[1] - view.range[0] > 1e-6)) return;
     this.view = view;
+    this.#detail.retry();
     if (!view.range) [this.following, this.#held] = [view, null];
     const [from, to] = view.range?.map((end) => Number(end.toFixed(7))) ?? [];
     amendAddress({ from, to, span: view.span });
@@ -92,15 +100,25 @@ export class Timeline {
     const past = { trace, history, events, ...this.#held, view: this.view, dt: this.dt, incomplete };
     if (Object.keys(past).every((part) => this.#past?.[part] === past[part])) return;
     this.#past = past;
-    [this.axis, this.#breaks] = [axisFor(past, this.dt), findBreaks(past)];
+    this.axis = axisFor(past, this.dt);
     const placed = (rows) => rows.map(this.axis.of).filter((x) => x != null);
     const [recent, whole] = [placed(past.trace), placed(past.history)];
     const to = recent.at(-1) ?? whole.at(-1) ?? 1;
     const { span, range } = this.view;
-    const start = Math.min(recent[0] ?? to, whole[0] ?? to);
+    const start = Math.min(recent[0] ?? to, whole[0] ?? to, placed(this.#detail.rows)[0] ?? to);
     const from = span === "all" ? start : span ? to - Math.abs(span) : recent.length > 1 ? recent[0] : start;
     this.range = range ?? [from < to ? from : to - 1, to];
+    this.samples = samplesIn(this.range, [...past.trace, ...past.history, ...this.#detail.rows], this.axis);
+    const recentOnly = !range && !span;
+    // The range means nothing before the axis is known, for which dt may be needed.
+    if (!recentOnly && !incomplete && this.dt !== undefined) this.#detail.want(this.samples, past.trace, !range);
+    this.#shown = { history: past.history, trace: recentOnly ? past.trace : this.#detail.over(past.trace) };
+    this.#breaks = findBreaks(this.#shown);
+    this.#render(incomplete || this.#detail.loading ? null : this.#missing());
+  }
 
+  #render(missing) {
+    const { span, range } = this.view;
     fill(this.pause, range ? "Resume plots" : "Pause plots");
     this.pause.classList.toggle("primary", Boolean(range));
     for (const [index, one] of SPANS.entries()) this.spans[index].ariaPressed = String(!range && span === one);
@@ -110,27 +128,28 @@ export class Timeline {
       this.axis.title,
       h("span.wide-only", " · drag on a plot to zoom"),
     );
-    const missing = incomplete ? null : this.#missing(start);
     this.note.hidden = !missing;
     fill(this.note, missing);
     for (const chart of this.#charts) chart.redraw();
   }
 
   /** Says which signals of the range are not kept, if there are any. */
-  #missing(start) {
-    const [{ trace }, { of, label }] = [this.#past, this.axis];
-    const holes = trace.flatMap((row, index) => {
-      if (index === 0) return row.seq > LEAST_SAMPLES_BESIDE_AN_EVENT ? [[start, of(row)]] : [];
-      return this.#breaks.trace[index] === "hole" ? [[of(trace[index - 1]), of(row)]] : [];
-    });
-    const hole = holes.find(([from, to]) => from < this.range[1] && to > this.range[0]);
-    if (hole) return `The signals from ${label(hole[0])} to ${label(hole[1])} are not kept.`;
-    return !trace.length && this.#past.history.length > 0 && "The signals of this time are not kept.";
+  #missing() {
+    const [{ trace }, { of, label }, [since, until]] = [this.#shown, this.axis, this.samples];
+    // Thinning need not keep a range's very first sample.
+    const matters = (from, to) => Math.min(to, until) - Math.max(from, since) > (until - since) / 25;
+    const index = trace.findIndex(({ seq }, index) =>
+      index === 0 ? matters(0, seq) : this.#breaks.trace[index] === "hole" && matters(trace[index - 1].seq, seq),
+    );
+    if (index < 0 && (trace.length || !until)) return null;
+    if (this.#detail.failure) return `Earlier signals could not be read. ${this.#detail.failure}`;
+    if (index < 0) return "The signals of this time are not kept.";
+    const [from, to] = [trace[index - 1], trace[index]].map((row) => row && label(of(row)));
+    return `The signals ${from ? `from ${from} to` : "before"} ${to} are not kept.`;
   }
 
-  /** The rows of "trace" or "history" in a range. */
-  stretch(part, range = this.range) {
-    return new Stretch(this.#past[part], this.#breaks[part], this.axis, range);
+  #stretch(part) {
+    return new Stretch(this.#shown[part], this.#breaks[part], this.axis, this.range);
   }
 
   /** A chart of `part` on this axis. `describe(stretch)` gives {traces, y, values(row)}, the last for the read-out. */
@@ -143,7 +162,7 @@ export class Timeline {
       },
     });
     const figure = (width) => {
-      const stretch = this.stretch(part);
+      const stretch = this.#stretch(part);
       const { traces, y, values } = describe(stretch);
       const [from, to] = this.range;
       const placed = this.#past.events.map((event) => ({ event, x: this.placeOf(event) }));

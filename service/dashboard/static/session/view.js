@@ -9,15 +9,19 @@ import { sentence } from "../format.js";
 import { every, isLive, watch } from "../live.js";
 import { isSilent, tagList } from "../verdicts.js";
 import { actions } from "./actions.js";
+import { alertsPanel } from "./alerts.js";
+import { besidePanel, trialLinks } from "./beside.js";
 import { eventsPanel } from "./events.js";
-import { dynamicsPanel, excitationPanel, fitPanel } from "./evidence.js";
+import { dynamicsPanel, excitationPanel, fitPanel, flawsPanel, statesPanel } from "./evidence.js";
 import { forecastPanel } from "./forecast.js";
 import { headline } from "./headline.js";
-import { parametersSection } from "./parameters.js";
+import { cardSection } from "./parameters.js";
 import { racePanel } from "./race.js";
 import { Recording } from "./recording.js";
+import { responsePanel } from "./response.js";
 import { signalsPanel } from "./signals.js";
 import { Timeline } from "./timeline.js";
+import { specText } from "./trial.js";
 
 // Their parameters mean little one by one, so what they predict comes first.
 const BLACK_BOXES = ["auto", "neural"];
@@ -27,35 +31,47 @@ const crumbs = (id, ...rest) =>
 
 /** Builds the page for one life of a session, and returns what takes its messages. */
 function build(root, message, query, signal, remove) {
-  const { id, model } = message.session;
+  const { id, model, replay } = message.session;
   const recording = new Recording(id, signal, () => render());
   const timeline = new Timeline(query, recording);
   recording.take(message, true);
 
-  const tools = actions(recording, signal, remove);
-  const [top, parameters] = [headline(), parametersSection(timeline, signal)];
+  const [tools, top, tags] = [actions(recording, timeline, signal, remove), headline(), h("span.tags")];
+  const parameters = cardSection("Parameters", "parameter", timeline, signal);
+  const quantities = cardSection("Quantities", "quantity", timeline, signal);
   const [events, forecast] = [eventsPanel(recording, timeline), forecastPanel(recording, timeline, signal)];
-  const evidence = [excitationPanel(), fitPanel(), racePanel(), dynamicsPanel()];
-  const specText = h("pre", { tabindex: 0 });
+  const beside = replay && besidePanel(recording, timeline, replay, signal);
+  const evidence = [
+    alertsPanel(id),
+    flawsPanel(),
+    statesPanel(),
+    dynamicsPanel(),
+    fitPanel(),
+    excitationPanel(),
+    racePanel(),
+  ];
+  const spec = h("pre", { tabindex: 0 });
   const waiting = h(
     "section.panel.welcome",
     h("h2", "No samples yet"),
     h("p.muted", "Drop a log file on this page, or connect a feed."),
     feedRecipes(id, recording),
   );
-  const behaviour = [signalsPanel(recording, timeline, signal), forecast.element];
-  const parts = BLACK_BOXES.includes(model) ? [behaviour, parameters.element] : [parameters.element, behaviour];
-  const plots = h(".stack", timeline.element, timeline.note, parts);
+  const response = model !== "regression" && recording.inputs.length > 0 && responsePanel(recording, signal);
+  const behaviour = [signalsPanel(recording, timeline, signal), forecast.element, response];
+  const cards = [parameters.element, quantities.element];
+  const parts = BLACK_BOXES.includes(model) ? [behaviour, cards] : [cards, behaviour];
+  const plots = h(".stack", timeline.element, timeline.note, beside?.element, parts);
   const side = h(
     "aside.stack",
     evidence.map((one) => one.element),
     events.element,
-    h("details.panel", h("summary", "Spec"), specText),
+    h("details.panel", h("summary", "Spec"), spec),
   );
   const body = h(".session", plots, side);
   root.replaceChildren(
-    h(".heading", crumbs(id, h("span.tag.model", model), tagList(message.session)), tools.element),
-    h(".stack.live", top.element, fedNote(message.session.epoch, signal), waiting, body),
+    h(".heading", crumbs(id, h("span.tag.model", model), tags), tools.element),
+    h(".stack.live", top.element, trialLinks(id, signal), fedNote(message.session.epoch, signal), waiting, body),
   );
 
   function showAge() {
@@ -65,29 +81,27 @@ function build(root, message, query, signal, remove) {
 
   function render() {
     showAge();
-    waiting.hidden = message.session.samples > 0;
-    body.classList.toggle("unfed", !message.session.samples);
+    waiting.hidden = message.session.samples > 0 || Boolean(replay);
+    body.classList.toggle("unfed", !waiting.hidden);
     timeline.refresh();
-    tools.update(message.session);
-    parameters.update(message.estimate);
-    for (const part of [...evidence, events, forecast]) part.update(message);
+    fill(tags, tagList(message.session));
+    parameters.update(message.estimate.parameters);
+    quantities.update(message.estimate.quantities);
+    for (const part of [tools, beside, ...evidence, events, forecast]) part?.update(message);
   }
 
   function take(latest, first) {
     message = latest;
     recording.take(message, first);
-    if (!specText.textContent && first) readSpec();
+    if (first || message.events.some(({ kind }) => kind === "amended")) readSpec();
     render();
   }
 
   async function readSpec() {
-    const { spec } = await get(sessionPath(id), signal).catch(() => ({}));
-    if (!spec) return;
-    fill(
-      specText,
-      JSON.stringify(spec, (_, value) => value ?? undefined, 2),
-    );
-    timeline.dt = spec.dt;
+    const described = await get(sessionPath(id), signal).catch(() => null);
+    if (!described) return;
+    fill(spec, specText(described.spec));
+    timeline.dt = described.spec.dt;
     render();
   }
 
