@@ -81,7 +81,10 @@ class Aligner:
         for name, reported in zip(self.binding.names, self.reported, strict=True):
             if not reported:
                 example = source.tally.examples.get(name)
-                raise ValueError(f"{name!r} has no numbers" + (f", but text such as {example!r}." if example else "."))
+                skipped = "".join(f" {count:,} skipped: {why}." for why, count in source.tally.skipped.most_common(3))
+                raise ValueError(
+                    f"{name!r} has no numbers" + (f", but text such as {example!r}." if example else f".{skipped}")
+                )
 
     def check_clock(self, source: Source, first: Batch) -> None:
         """Refuses a file whose first readings show that its time will not do for the model."""

@@ -112,6 +112,8 @@ def _open_frames(location: str, reading: ReadOptions, text: Text | None) -> Sour
             return None
     else:
         head = text.head(lambda head: bool(re.search(r"\d", head)))
+        if not head.strip() and reading.dbc:
+            raise ValueError("the file is empty.")
         if parser := line_parser(head):
             with extra("can"):
                 from thetahat.clients.reading.formats.can.frames import TextLog

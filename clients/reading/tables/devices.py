@@ -82,6 +82,6 @@ def device_names(frame: Mapping[str, pl.Series], columns: Sequence[str]) -> pl.S
     """Each row's prefix, such as "S1." or "vehicle_id_7."."""
     parts = []
     for column in columns:
-        cells = frame[column].cast(pl.String).str.strip_chars().str.replace(r"\.0$", "").fill_null("unknown")
+        cells = frame[column].cast(pl.String).str.strip_chars(" .\t\0").str.replace(r"\.0$", "").fill_null("unknown")
         parts.append(pl.select(pl.when(cells.str.contains(r"^\d")).then(f"{column}_" + cells).otherwise(cells) + "."))
     return pl.select(pl.concat_str([part.to_series() for part in parts])).to_series()

@@ -103,7 +103,10 @@ def find_layout(head: str, earlier: Sequence[Signal] = (), separator: str | None
     rows[:start] = [without_loose_cells(row, separator, width) for row in rows[:start]]
     above = [place for place in range(start) if _could_head(rows[place], width) or place == start - 1]
     if not any(2 * _counts(rows[place])[1] > width and _could_head(rows[place], width) for place in above) and (
-        channels := listed_channels([separator.join(row) for row in rows[:start]], width)
+        channels := listed_channels(
+            [separator.join(row).rstrip(separator) for row in rows[:start]],
+            width - all(not row[-1] for row in rows[start:]),
+        )
     ):
         return Layout(separator, column_names(channels), {}, ends[start - 1], details)
     if not above:

@@ -7,7 +7,6 @@ from abc import abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -18,49 +17,15 @@ from thetahat.clients.reading.source import Batch, Enough, Floats, Signal, Sourc
 from thetahat.clients.reading.tables.clock import Clock, holds_durations, is_time_key
 from thetahat.clients.reading.tables.details import Details
 from thetahat.clients.reading.tables.devices import device_columns, device_names, names_a_device
+from thetahat.clients.reading.tables.long_form import LongColumns, long_columns
 from thetahat.clients.reading.tables.numbers import MARKS, Numbers, is_blank, readings, unit_in
 from thetahat.clients.reading.tables.time_column import directions, own_clocks, time_column
 from thetahat.clients.reading.tables.words import Words
 
 Frame = Mapping[str, pl.Series]
 
-NAME_COLUMNS = (
-    "signal",
-    "signalname",
-    "pid",
-    "channel",
-    "field",
-    "parameter",
-    "variable",
-    "metric",
-    "sensor",
-    "name",
-    "key",
-    "tag",
-    "measurement",
-    "topic",
-)
-VALUE_COLUMNS = ("value", "signalvalue", "physicalvalue", "val", "reading")
 LIVE_SEARCH_SECONDS = 30
 MAX_SIGNALS = 20_000
-
-
-class LongColumns(NamedTuple):
-    name: str
-    value: str
-    unit: str | None
-
-
-def long_columns(columns: Collection[str]) -> LongColumns | None:
-    by_key = {names.key(column): column for column in columns}
-    name, value, unit = (
-        next((by_key[spelling] for spelling in spellings if spelling in by_key), None)
-        for spellings in (NAME_COLUMNS, VALUE_COLUMNS, ("unit", "units"))
-    )
-    if not (name and value):
-        # Home Assistant's. With other names, a state is one signal among others.
-        name, value = by_key.get("entityid"), by_key.get("state")
-    return LongColumns(name, value, unit) if name and value else None
 
 
 class Table(Source):

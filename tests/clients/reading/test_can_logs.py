@@ -62,6 +62,9 @@ LOGS = {
     "candump of CAN FD": asc("({t:.6f}) can0 100##1{u:02X}{y:02X}", ""),
     "candump's screen": asc(" ({t:010.6f})  can0  100   [2]  {u:02X} {y:02X}", ""),
     "BUSMASTER in decimal": asc("0:0:0:{u}000 Rx 1 256 s 2 {u} {y}", "***BUSMASTER Ver 3***\n***DEC***\n"),
+    "SavvyCAN by way of a spreadsheet": asc(
+        '100;{u}.0E+05;FALSE;2;{u:X};"{y:X}"', "ID;Time Stamp;Extended;LEN;D1;D2\n"
+    ),
     "SavvyCAN": asc("{u}00000,100,false,Rx,0,2,{u:02X},{y:02X},", "Time Stamp,ID,Extended,Dir,Bus,LEN,D1,D2\n"),
 }
 

@@ -1,5 +1,6 @@
 """The lines of CAN logs. python-can's readers of these formats drop some frames unannounced, and misread others."""
 
+import math
 import re
 from collections.abc import Mapping
 from itertools import pairwise
@@ -140,26 +141,39 @@ class Busmaster(LineParser):
 
 
 class Gvret(LineParser):
-    """SavvyCAN's own CSV. Its times are microseconds, unless they have a fraction."""
+    """SavvyCAN's own CSV, perhaps by way of a spreadsheet. Its times are microseconds, unless they have fractions."""
 
-    marks = re.compile(r"(?i)\ATime ?Stamp, ?ID, ?Extended,.*LEN, ?D1")
+    marks = re.compile(r"(?im)^(?=.*\bExtended\b)(?=.*\bTime ?Stamp\b)(?=.*\bID\b)(?=.*\bLEN\b).*\bD1\b.*")
 
     def __init__(self, head: str) -> None:
         super().__init__(head)
-        columns = [column.strip().lower() for column in head.partition("\n")[0].split(",")]
-        self._length = columns.index("len")
-        self._bus = columns.index("bus") if "bus" in columns else None
+        header = self.marks.search(head)
+        assert header
+        self._separator = max(",;\t", key=header[0].count)
+        self._places = {name.lower().replace(" ", ""): place for place, name in enumerate(self._cells(header[0]))}
+        self._data = [self._places[f"d{k}"] for k in range(1, 65) if f"d{k}" in self._places]
+        place = self._places.get("timestamp", 0)
+        stamps = [
+            cell for line in head[header.end() :].split("\n")[:1000] for cell in self._cells(line)[place : place + 1]
+        ]
+        self._ticks = 1 if any(re.fullmatch(r"-?\d+\.\d*[1-9]\d*", stamp) for stamp in stamps) else 1e6
+
+    def _cells(self, line: str) -> list[str]:
+        return [cell.strip('" \n') for cell in line.split(self._separator)]
 
     def parse(self, line: str) -> Frame | str | None:
-        if self.marks.match(line):
+        cells = self._cells(line)
+        named = {name: cells[place] for name, place in self._places.items() if place < len(cells)}
+        if not {"timestamp", "id", "extended", "len"} <= named.keys():
+            return NO_FRAME if line.endswith("\n") else CUT_SHORT
+        if named["id"].lower() == "id":
             return None
-        cells = line.rstrip("\n").split(",")
-        if len(cells) <= self._length:
-            return CUT_SHORT
-        t, identifier = float(cells[0]) if "." in cells[0] else int(cells[0]) / 1e6, int(cells[1], 16)
-        data = _payload([cell for cell in cells[self._length + 1 :] if cell], int(cells[self._length]), 16, line)
-        extended = cells[2].strip().lower() in ("true", "1") or identifier > _LAST_STANDARD
-        return CUT_SHORT if data is None else Frame(t, identifier, extended, data, self._bus and cells[self._bus])
+        t, identifier = float(named["timestamp"]) / self._ticks, int(named["id"], 16)
+        data = _payload([cells[k] for k in self._data if k < len(cells) and cells[k]], int(named["len"]), 16, line)
+        if not math.isfinite(t):
+            return NO_FRAME
+        extended = named["extended"].lower() in ("true", "1") or identifier > _LAST_STANDARD
+        return CUT_SHORT if data is None else Frame(t, identifier, extended, data, named.get("bus"))
 
 
 def line_parser(head: str) -> LineParser | None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from thetahat.clients.reading.formats.mqtt.time_keys import time_keys
 from thetahat.clients.reading.tables.json_records import decode, flattened
-from thetahat.clients.reading.tables.table import long_columns
+from thetahat.clients.reading.tables.long_form import long_columns
 
 Record = dict[str, Any]
 #: In SenML a smaller time counts from now (RFC 8428, section 4.5.3).
