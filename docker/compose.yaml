@@ -18,7 +18,7 @@ services:
     ports: ["127.0.0.1:8000:8000"]
     volumes: ["data:/data"]
     restart: unless-stopped
-    stop_grace_period: 90s
+    stop_grace_period: 15s
 
   demo:
     <<: *thetahat
@@ -28,6 +28,7 @@ services:
     volumes: ["data:/server:ro"]
     environment:
       THETAHAT_CACHE_DIR: /tmp/kernels
+      TMPDIR: /tmp
     healthcheck:
       disable: true
     init: true

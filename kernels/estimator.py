@@ -298,8 +298,8 @@ class Estimator:
         return snapshot.pack(self.spec, self._engine.stored())
 
     @classmethod
-    def from_bytes(cls, data: bytes) -> Self:
-        spec, arrays = snapshot.unpack(bytes(data))
+    def from_bytes(cls, data: bytes | memoryview) -> Self:
+        spec, arrays = snapshot.unpack(memoryview(data).cast("B"))
         estimator = cls(spec)
         estimator._engine.restore(arrays)
         return estimator

@@ -4,13 +4,15 @@ import asyncio
 import logging
 import os
 import time
-from collections.abc import Coroutine, Generator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Coroutine, Generator
+from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
 SLICE_SECONDS = 0.002
+LIGHT_ROUNDS = 24
+WORKER = "thetahat-worker"
 
 
 def settle(future: asyncio.Future[Any], outcome: Any) -> None:
@@ -24,28 +26,57 @@ def settle(future: asyncio.Future[Any], outcome: Any) -> None:
 
 
 class Threads:
-    """Pieces of learning are short and take turns. Errands, such as a replay or a forecast, may be long."""
+    """Each kind of work has threads of its own, so that nothing short waits behind something long."""
 
     def __init__(self) -> None:
-        self.learning = ThreadPoolExecutor(os.cpu_count() or 1, "learn")
+        cores = os.cpu_count() or 1
+        self.learning = ThreadPoolExecutor(cores, f"{WORKER}-learn")
         # Pieces wait here and not in the pool, so that none starts while the loop is busy: a thread that runs Python
         # would take the GIL from it at every sample.
-        self.turn = asyncio.Semaphore(os.cpu_count() or 1)
-        self.errands = ThreadPoolExecutor(4 + (os.cpu_count() or 1), "errand")
+        self.turn = asyncio.Semaphore(cores)
+        self.errands = ThreadPoolExecutor(4 + cores, f"{WORKER}-errand")
+        self.large_learning = ThreadPoolExecutor(max(1, cores // 2), f"{WORKER}-learn-large")
+        # Each of these may hold several copies of a large model.
+        self.large_errands = ThreadPoolExecutor(max(1, cores // 4), f"{WORKER}-errand-large")
+        self.forecasts = ThreadPoolExecutor(max(1, cores // 2), f"{WORKER}-forecast")
+
+    def for_errand(self, *, large: bool) -> Executor:
+        return self.large_errands if large else self.errands
+
+    async def run(self, work: Callable[..., T], *arguments: Any, large: bool = False) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self.for_errand(large=large), work, *arguments)
 
     def shutdown(self) -> None:
-        for pool in (self.learning, self.errands):
-            pool.shutdown(cancel_futures=True)
+        """Waits for none. What a thread is still working out is no longer wanted."""
+        for pool in (self.learning, self.errands, self.large_learning, self.large_errands, self.forecasts):
+            pool.shutdown(wait=False, cancel_futures=True)
+
+
+async def give_way() -> None:
+    """Lets light work run to its end. A message to another node and back takes many rounds of the event loop."""
+    for _ in range(LIGHT_ROUNDS):
+        await asyncio.sleep(0)
 
 
 async def by_turns(steps: Generator[None, None, T]) -> T:
-    """Runs a generator to its result, and lets others run at each of its yields."""
+    """Runs a generator to its result, and lets others run at its yields."""
+    until = time.perf_counter() + SLICE_SECONDS
     while True:
         try:
             next(steps)
         except StopIteration as end:
             return end.value
-        await asyncio.sleep(0)
+        if time.perf_counter() > until:
+            await give_way()
+            until = time.perf_counter() + SLICE_SECONDS
+
+
+def at_once(steps: Generator[None, None, T]) -> T:
+    while True:
+        try:
+            next(steps)
+        except StopIteration as end:
+            return end.value
 
 
 class Pacer:

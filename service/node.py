@@ -1,7 +1,7 @@
 """One server's view of all shards: it sends each request to the right one, and joins their answers."""
 
 import asyncio
-from collections import defaultdict
+from collections import deque
 from collections.abc import Sequence
 from itertools import chain
 from operator import itemgetter
@@ -10,10 +10,11 @@ from typing import Any
 from msgspec import Raw
 from prometheus_client import generate_latest
 
-from thetahat.service.background import Threads
+from thetahat.service.background import Threads, at_once, by_turns
 from thetahat.service.errors import ServiceError
 from thetahat.service.metrics import Metrics
-from thetahat.service.protocol.fleet import Batch, read_batch
+from thetahat.service.protocol.fleet import LONG_BYTES, split_message
+from thetahat.service.protocol.long_texts import Steps
 from thetahat.service.protocol.messages import encode
 from thetahat.service.receivers import Receiver
 from thetahat.service.settings import Settings
@@ -97,39 +98,52 @@ class FleetSplitter:
         self._node, self._opening, self._outlet = node, opening, outlet
         self._inlets: dict[int, Inlet] = {}
         self._pausing: set[_Branch] = set()
+        self._own = _Branch(outlet, self._pausing)
+        self._waiting: deque[Frame] = deque()
+        self._working: asyncio.Task[None] | None = None
+        self._peer_gone = False
 
     def receive(self, frames: Sequence[Frame]) -> None:
-        for binary, payload in frames:
+        self._waiting.extend(frames)
+        if self._working is not None:
+            return
+        if sum(len(payload) for _, payload in frames) > LONG_BYTES:
+            self._own.pause()
+            self._working = asyncio.create_task(self._work())
+        else:
+            at_once(self._pass_on())
+
+    async def _work(self) -> None:
+        await by_turns(self._pass_on())
+        self._working = None
+        self._own.resume()
+        if self._peer_gone:
+            self.close()
+
+    def _pass_on(self) -> Steps[None]:
+        while self._waiting:
+            binary, payload = self._waiting.popleft()
             try:
-                parts = self._split(read_batch(binary, payload))
+                messages = yield from split_message(binary, payload, self._node.index_of)
             except ServiceError as error:
                 self._outlet.send(encode(error.body()))
                 continue
             try:
-                for index, part in parts.items():
+                for index, message in messages:
                     if index not in self._inlets:
                         branch = _Branch(self._outlet, self._pausing)
                         self._inlets[index] = self._node.port(index).open(self._opening, branch)
-                    self._inlets[index].receive([(binary, part.payload())])
+                    self._inlets[index].receive([(binary, message)])
+                    yield
             except ServiceError as error:
                 hang_up(self._outlet, error)
-                return
-
-    def _split(self, batch: Batch) -> dict[int, Batch]:
-        parts: dict[int, Any] = defaultdict(lambda: Batch(batch.binary, parts=[], timed=batch.timed, rows=batch.rows))
-        for name in batch.open:
-            parts[self._node.index_of(name)].open.append(name)
-        for name in batch.resume:
-            parts[self._node.index_of(name)].resume.append(name)
-        for name, samples in zip(batch.sessions, batch.parts, strict=True):
-            part = parts[self._node.index_of(name)]
-            part.sessions.append(name)
-            part.parts.append(samples)
-        return parts
+                self._waiting.clear()
 
     def close(self) -> None:
-        for inlet in self._inlets.values():
-            inlet.close()
+        self._peer_gone = True
+        if self._working is None:
+            for inlet in self._inlets.values():
+                inlet.close()
 
 
 class _Branch:

@@ -9,6 +9,7 @@ import signal
 import socket
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 
@@ -18,6 +19,7 @@ from thetahat.kernels import compile_kernels
 from thetahat.service import limits
 from thetahat.service.api.channel import ChannelProtocol
 from thetahat.service.app import create_app
+from thetahat.service.background import WORKER
 from thetahat.service.logs import configure_logging
 from thetahat.service.node import Node
 from thetahat.service.settings import Settings
@@ -28,6 +30,8 @@ from thetahat.service.tokens import REREAD_SECONDS, Keyring, create_token
 
 logger = logging.getLogger(__name__)
 FIRST_TOKEN_FILE = "admin-token"
+# With the shards' drain, this stays within the ten seconds that `docker stop` allows.
+GRACE_SECONDS = 2
 
 
 def make_node(settings: Settings) -> Node:
@@ -86,7 +90,7 @@ class Server(uvicorn.Server):
             access_log=False,
             server_header=False,
             proxy_headers=False,
-            timeout_graceful_shutdown=5,
+            timeout_graceful_shutdown=GRACE_SECONDS,
             ssl_certfile=settings.ssl_certfile,
             ssl_keyfile=settings.ssl_keyfile,
         )
@@ -148,6 +152,17 @@ def serve(
     server = Server(settings, ready, node)
     server.run([listener] if listener else None)
     logger.info("Stopped")
+    _leave_workers_behind()
+
+
+def _leave_workers_behind() -> None:
+    """Python would wait at its exit for a report that nobody will read. The store is closed by now."""
+    deadline = time.monotonic() + 0.2
+    for thread in threading.enumerate():
+        if thread.name.startswith(WORKER):
+            thread.join(deadline - time.monotonic())
+            if thread.is_alive():
+                os._exit(0)
 
 
 def _allow_many_sockets() -> None:

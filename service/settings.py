@@ -60,6 +60,12 @@ class Settings(BaseSettings):
     lease_seconds: float = Field(default=4.0, ge=1, le=600)
     workers: int = Field(default=1, ge=1, le=1024)
 
+    @field_validator("port", mode="before")
+    @classmethod
+    def _not_a_service_link(cls, value: Any) -> Any:
+        """Kubernetes sets THETAHAT_PORT=tcp://… in every pod beside a Service named thetahat. That is not for us."""
+        return cls.model_fields["port"].default if isinstance(value, str) and "://" in value else value
+
     @field_validator("nats", mode="before")
     @classmethod
     def _read_urls(cls, value: Any) -> list[str]:

@@ -34,7 +34,7 @@ x-node: &node
   tmpfs: [/tmp]
   networks: [store, front]
   depends_on: [nats-1, nats-2, nats-3]
-  stop_grace_period: 90s
+  stop_grace_period: 15s
 
 services:
   nats-1:
@@ -50,7 +50,7 @@ services:
     environment: {<<: *nats-password, NATS_NAME: nats-3}
     volumes: ["./nats.conf:/etc/nats/cluster.conf:ro", "nats-3:/data"]
 
-  # A node's volume holds only its compiled kernels.
+  # A node's volume holds only its compiled kernels, and uploads while they are read.
   node-1:
     <<: *node
     volumes: ["node-1:/data"]

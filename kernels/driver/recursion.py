@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from thetahat.kernels.driver.slicing import slices
 from thetahat.kernels.driver.warm_start import warm_start
 from thetahat.kernels.engine import snapshot
 from thetahat.kernels.engine.assembly import assembly_for
@@ -132,7 +133,8 @@ class Recursion:
         # have not moved, it knows nothing.
         spans = (s.signals.high - s.signals.low)[s.inputs :][: s.outputs * with_std]
         out[:, s.outputs :] = np.where(spans > 0, spans, SOUND**0.5)
-        run(s.handle, rows, out)
+        for part in slices(len(rows)):
+            run(s.handle, rows[part], out[part])
         return out
 
     def at_latest_reading(self, s: State) -> State:

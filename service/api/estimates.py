@@ -7,8 +7,9 @@ from fastapi.responses import PlainTextResponse
 
 from thetahat.kernels import reports
 from thetahat.kernels.presets import preset_names, preset_text
+from thetahat.service import limits
 from thetahat.service.api.access import READ, SessionId
-from thetahat.service.api.bodies import json_response, read_body
+from thetahat.service.api.bodies import json_response, read_body, response, unless_abandoned
 from thetahat.service.api.schemas import gives, takes
 from thetahat.service.api.sessions import Tags, answer, node_of
 from thetahat.service.errors import ServiceError
@@ -64,7 +65,7 @@ async def history(
     """θ̂ and its error bars from sample `since` on, thinned with age."""
     csv = format == "csv" or (format is None and request.headers.get("accept", "").startswith("text/csv"))
     body = await node_of(request).call("history", id, since=since, parameters=parameter, csv=csv)
-    return Response(body, media_type="text/csv") if csv else json_response(body)
+    return response(body, "text/csv") if csv else json_response(body)
 
 
 @router.post(
@@ -74,7 +75,8 @@ async def history(
 )
 async def forecast(request: Request, id: SessionId) -> Response:
     """The outputs to come, from the present state. It changes nothing."""
-    return await answer(request, "forecast", id, body=await read_body(request))
+    body = await read_body(request)
+    return await unless_abandoned(request, answer(request, "forecast", id, body=body))
 
 
 @router.post(
@@ -84,7 +86,7 @@ async def forecast(request: Request, id: SessionId) -> Response:
 )
 async def linearization(request: Request, id: SessionId) -> Response:
     """A, B, C and D at an operating point, by default the present one. It changes nothing."""
-    return await answer(request, "linearize", id, body=await read_body(request))
+    return await answer(request, "linearize", id, body=await read_body(request, limits.SPEC_BYTES))
 
 
 @router.get("/parameters/{name:path}", responses=gives(responses.FleetParameter))

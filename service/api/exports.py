@@ -12,12 +12,14 @@ from thetahat import kernels
 from thetahat.kernels import reports
 from thetahat.kernels.reports import Measure
 from thetahat.service import limits
+from thetahat.service.api import bodies
 from thetahat.service.api.access import READ, SessionId
 from thetahat.service.api.bodies import json_response
 from thetahat.service.api.schemas import BINARY
 from thetahat.service.api.sessions import answer, node_of
 from thetahat.service.errors import ServiceError
 from thetahat.service.protocol.messages import encode
+from thetahat.service.sessions.session import LARGE_BYTES
 from thetahat.service.shards.operations import refusing
 
 T = TypeVar("T")
@@ -61,7 +63,8 @@ async def _on_copy(request: Request, session: str, work: Callable[["kernels.Esti
         saved = await node.call("saved", session)
         with refusing():
             return await asyncio.get_running_loop().run_in_executor(
-                node.threads.errands, lambda: work(kernels.Estimator.from_bytes(saved))
+                node.threads.forecasts if len(saved) > LARGE_BYTES else node.threads.errands,
+                lambda: work(kernels.Estimator.from_bytes(saved)),
             )
 
 
@@ -133,4 +136,9 @@ async def export(
     headers = {"Content-Disposition": f'attachment; filename="{id}.{suffix}"'}
     if warnings:
         headers["Thetahat-Warning"] = " ".join(quote(text[:300], safe=" ,.:;`()") for text in warnings).strip()
-    return Response(content, 200, headers, "application/zip" if format == "c" else "application/octet-stream")
+    return bodies.response(
+        content,
+        status=200,
+        headers=headers,
+        media_type="application/zip" if format == "c" else "application/octet-stream",
+    )

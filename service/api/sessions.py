@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query, Request, Response
 from thetahat.kernels.spec import Spec
 from thetahat.service import limits
 from thetahat.service.api.access import ADMIN, FEED, READ, SessionId
-from thetahat.service.api.bodies import json_response, read_body
+from thetahat.service.api.bodies import json_response, read_body, response
 from thetahat.service.api.schemas import BINARY, gives, takes
 from thetahat.service.errors import ServiceError
 from thetahat.service.node import Node
@@ -153,7 +153,7 @@ async def rollback(request: Request, id: SessionId) -> Response:
 async def download(request: Request, id: SessionId) -> Response:
     """The whole session as a file, to upload to another server."""
     headers = {"Content-Disposition": f'attachment; filename="{id}.thetahat"'}
-    return Response(await node_of(request).call("download", id), 200, headers, "application/octet-stream")
+    return response(await node_of(request).call("download", id), "application/octet-stream", 200, headers)
 
 
 @router.put(

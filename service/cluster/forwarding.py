@@ -9,7 +9,7 @@ import msgspec
 
 from thetahat.service.background import settle
 from thetahat.service.cluster import messages
-from thetahat.service.cluster.links import Link
+from thetahat.service.cluster.links import Link, is_long
 from thetahat.service.errors import ServiceError
 from thetahat.service.shards.ports import Frame, Inlet, NotHere, Opening, Outlet, hang_up
 
@@ -32,11 +32,17 @@ class Forwarder(Link):
         self.held: set[Forwarded] = set()
 
     async def call(self, shard: int, operation: str, arguments: dict[str, Any]) -> Any:
-        call = messages.Call(next(self._ids), shard, operation, arguments)
+        long = next((name for name, value in arguments.items() if is_long(value)), "")
+        short = {name: value for name, value in arguments.items() if name != long}
+        call = messages.Call(next(self._ids), shard, operation, short, long)
         self._calls[call.id] = answer = asyncio.get_running_loop().create_future()
         try:
-            self.send(call)
-            return await answer
+            self.send(call, arguments.get(long, b""))
+            result, pieces = await answer
+            return await asyncio.to_thread(b"".join, pieces) if pieces else result
+        except asyncio.CancelledError:
+            self.send(messages.Gone(call.id))
+            raise
         finally:
             del self._calls[call.id]
 
@@ -46,18 +52,21 @@ class Forwarder(Link):
         self.send(messages.Open(number, shard, opening))
         return conversation
 
-    def deliver(self, message: messages.FromOwner) -> None:
+    def deliver(self, message: messages.FromOwner, pieces: list[bytes]) -> None:
         if conversation := self.conversations.get(message.id):
+            if pieces and isinstance(message, messages.Send):
+                message.payload = b"".join(pieces)
             conversation.deliver(message)
         elif answer := self._calls.get(message.id):
             if isinstance(message, messages.Answer):
-                settle(answer, ServiceError.from_body(message.error) if message.error else message.result)
+                settle(answer, ServiceError.from_body(message.error) if message.error else (message.result, pieces))
             else:
                 settle(answer, NotHere("The session has moved to another node. Try again"))
 
     def relieved(self) -> None:
-        while self.held:
-            self.held.pop().pace()
+        for conversation in [one for one in self.held if not self.held_back(one.id)]:
+            self.held.remove(conversation)
+            conversation.pace()
 
     def abandon(self) -> None:
         for answer in self._calls.values():
@@ -70,13 +79,18 @@ class Forwarded:
     """A socket whose shard is elsewhere. It is not read from while either the shard or the link is behind."""
 
     def __init__(self, link: Forwarder, number: int, outlet: Outlet) -> None:
-        self._link, self._id, self.outlet = link, number, outlet
+        self._link, self.id, self.outlet = link, number, outlet
         self._paused_by_shard = False
         self._unsent = 0
 
     def receive(self, frames: Sequence[Frame]) -> None:
-        self._link.send(messages.Frames(self._id, list(frames)))
-        if self._link.waiting:
+        for long, run in itertools.groupby(frames, lambda frame: is_long(frame[1])):
+            if long:
+                for binary, payload in run:
+                    self._link.send(messages.Frames(self.id, [(binary, b"")]), payload)
+            else:
+                self._link.send(messages.Frames(self.id, list(run)))
+        if self._link.waiting or self._link.held_back(self.id):
             self._link.held.add(self)
             self.pace()
 
@@ -98,14 +112,14 @@ class Forwarded:
             self.outlet.close(message.code)
 
     def _report_backlog(self) -> None:
-        if self._id in self._link.conversations:
+        if self.id in self._link.conversations:
             if self._unsent != self.outlet.unsent:
                 self._unsent = self.outlet.unsent
-                self._link.send(messages.Backlog(self._id, self._unsent))
+                self._link.send(messages.Backlog(self.id, self._unsent))
             if self._unsent:
                 asyncio.get_running_loop().call_later(BACKLOG_SECONDS, self._report_backlog)
 
     def close(self) -> None:
         self._link.held.discard(self)
-        if self._link.conversations.pop(self._id, None):
-            self._link.send(messages.Gone(self._id))
+        if self._link.conversations.pop(self.id, None):
+            self._link.send(messages.Gone(self.id))

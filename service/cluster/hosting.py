@@ -1,5 +1,6 @@
 """The end of a link at the node that runs the shard."""
 
+import asyncio
 import logging
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +9,7 @@ import msgspec
 
 from thetahat.service.background import Tasks
 from thetahat.service.cluster import messages
-from thetahat.service.cluster.links import Link
+from thetahat.service.cluster.links import Link, is_long
 from thetahat.service.errors import ServiceError
 from thetahat.service.shards.ports import Inlet, NotHere, ShardPort, hang_up
 
@@ -23,28 +24,39 @@ class Host(Link):
         super().__init__(*arguments)
         self._shard, self._tasks = shard, tasks
         self._conversations: dict[int, tuple[Inlet, RemoteOutlet]] = {}
+        self._calls: dict[int, asyncio.Task[None]] = {}
 
-    def deliver(self, message: messages.ToOwner) -> None:
+    def deliver(self, message: messages.ToOwner, pieces: list[bytes]) -> None:
         if isinstance(message, messages.Call):
-            self._tasks.start(self._answer(message))
+            self._calls[message.id] = task = self._tasks.start(self._answer(message, pieces))
+            task.add_done_callback(lambda _: self._calls.pop(message.id))
+        elif message.id in self._calls:
+            self._calls[message.id].cancel()
         elif isinstance(message, messages.Open):
             self._open(message)
         elif message.id in self._conversations:
             inlet, outlet = self._conversations[message.id]
             if isinstance(message, messages.Frames):
-                inlet.receive(message.frames)
+                inlet.receive([(message.frames[0][0], b"".join(pieces))] if pieces else message.frames)
             elif isinstance(message, messages.Backlog):
                 outlet.backlog = message.unsent
             else:
                 self._end(message.id)
 
-    async def _answer(self, call: messages.Call) -> None:
+    async def _answer(self, call: messages.Call, pieces: list[bytes]) -> None:
+        if pieces:
+            call.arguments[call.long] = await asyncio.to_thread(b"".join, pieces)
+            pieces.clear()
         shard = self._shard(call.shard)
         if shard is None:
             self.send(messages.Moved(call.id))
             return
         try:
-            self.send(messages.Answer(call.id, await shard.call(call.operation, call.arguments)))
+            result = await shard.call(call.operation, call.arguments)
+            if is_long(result):
+                self.send(messages.Answer(call.id), result)
+            else:
+                self.send(messages.Answer(call.id, result))
         except NotHere:
             self.send(messages.Moved(call.id))
         except ServiceError as error:
@@ -71,6 +83,8 @@ class Host(Link):
     def abandon(self) -> None:
         for number in list(self._conversations):
             self._end(number)
+        for task in self._calls.values():
+            task.cancel()
 
 
 class RemoteOutlet:
@@ -81,10 +95,13 @@ class RemoteOutlet:
 
     @property
     def unsent(self) -> int:
-        return 0 if self._link.broken else self.backlog + self._link.waiting
+        return 0 if self._link.broken else self.backlog + self._link.waiting + self._link.held_back(self._id)
 
     def send(self, payload: bytes, binary: bool = False) -> None:
-        self._link.send(messages.Send(self._id, payload, binary))
+        if is_long(payload):
+            self._link.send(messages.Send(self._id, b"", binary), payload)
+        else:
+            self._link.send(messages.Send(self._id, payload, binary))
 
     def pause(self) -> None:
         if not self._paused:

@@ -11,10 +11,17 @@ class Message(Struct, tag=True, array_like=True):
     id: int
 
 
+class Piece(Message):
+    """Of a long value that belongs to the next message with this id: its result, payload or only frame."""
+
+    data: bytes
+
+
 class Call(Message):
     shard: int
     operation: str
     arguments: dict[str, Any]
+    long: str = ""  # the argument that came in pieces
 
 
 class Open(Message):
@@ -33,7 +40,7 @@ class Backlog(Message):
 
 
 class Gone(Message):
-    pass
+    """The peer or the caller has left."""
 
 
 class Answer(Message):
@@ -58,5 +65,5 @@ class Close(Message):
     code: int
 
 
-ToOwner = Call | Open | Frames | Backlog | Gone
-FromOwner = Answer | Moved | Send | Pause | Close
+ToOwner = Piece | Call | Open | Frames | Backlog | Gone
+FromOwner = Piece | Answer | Moved | Send | Pause | Close

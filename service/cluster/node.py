@@ -25,7 +25,7 @@ from thetahat.service.shards.ports import ShardPort
 from thetahat.service.shards.shard import Shard
 from thetahat.service.stores.base import StoreError
 from thetahat.service.stores.nats import NatsStore
-from thetahat.service.stores.nats_connection import Misconfigured
+from thetahat.service.stores.nats_connection import Connection, Misconfigured
 from thetahat.service.stores.nats_log import Log, Taken
 
 logger = logging.getLogger(__name__)
@@ -45,7 +45,9 @@ class ClusterNode(Node):
         super().__init__(NatsStore(settings), settings)
         self.id, self.group = secrets.token_hex(6), group
         self._subject = f"{settings.nats_name}.nodes"
-        self.exchange = Exchange(self.store.connection, self._subject, self.id, self.hosted)
+        # NATS works through a connection's messages in order, and a write to a stream may take it a second.
+        self._forwarding = Connection(settings)
+        self.exchange = Exchange(self._forwarding, self._subject, self.id, self.hosted)
         self._stirred = asyncio.Event()
         self.members = Members(self.id, self._stirred.set, self.exchange.cut)
         self.store.connection.listen(self._subject, self.members.hear)
@@ -76,6 +78,7 @@ class ClusterNode(Node):
     async def _open(self, *passing: type[Exception]) -> None:
         try:
             await self.store.open()
+            await self._forwarding.open()
             self._not_open = None
         except passing as error:
             if self._not_open != str(error):
@@ -94,11 +97,12 @@ class ClusterNode(Node):
         await self._announce()
         await self._tasks.cancel()
         await self.exchange.close()
+        await self._forwarding.close()
         await super().stop()
 
     @property
     def problem(self) -> str | None:
-        if problem := self._not_open or self.store.connection.problem or super().problem:
+        if problem := self._not_open or self.store.connection.problem or self._forwarding.problem or super().problem:
             return problem
         # One shard without an owner is no reason for a load balancer to drop every node.
         if self._unserved() == self.store.shards:
@@ -124,7 +128,11 @@ class ClusterNode(Node):
 
     def link_to_owner(self, index: int) -> Forwarder | None:
         owner = self.members.owner(index)
-        return None if owner is None or self.store.connection.problem else self.exchange.to(owner)
+        return (
+            None
+            if owner is None or self.store.connection.problem or self._forwarding.problem
+            else self.exchange.to(owner)
+        )
 
     def _served(self) -> list[int]:
         return [index for index in sorted(self._logs) if self.serving(index)]

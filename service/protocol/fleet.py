@@ -1,31 +1,47 @@
 """Messages of the fleet socket, read into one form and cut up."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import accumulate, chain, compress
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 import numpy as np
-from msgspec import Struct
+from msgspec import Raw, Struct
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
+from thetahat.kernels.rows import TIME
 from thetahat.service import limits
 from thetahat.service.errors import ServiceError
 from thetahat.service.protocol import frames
+from thetahat.service.protocol.long_texts import (
+    SAMPLE_READERS,
+    SLICE_BYTES,
+    Reader,
+    Steps,
+    edges_of,
+    read_fields,
+    runs_of,
+)
 from thetahat.service.protocol.messages import (
     FleetMessage,
     FleetSamples,
     PlainFleetMessage,
     PlainFleetSample,
-    check_size,
+    Seq,
+    check_size_by_turns,
     decode,
     encode,
     encode_cursor,
 )
-from thetahat.service.protocol.rows import Layout, Rows
+from thetahat.service.protocol.rows import Allowance, Layout, Rows
 
+# A message of this length takes a few milliseconds to read at a stretch.
+LONG_BYTES = 1 << 18
+PARTS_PER_SPLIT = 2048
 _decode_plain = msgspec.json.Decoder(PlainFleetMessage).decode
 
 
@@ -52,37 +68,104 @@ class Batch(Struct):
     opened: bool = False
     timed: bool = True
     rows: Rows = np.empty((0, 0))
+    allowance: Allowance = msgspec.field(default_factory=Allowance)
+    text: memoryview | None = None  # of its only part, if that was long
 
-    def split(self, size: int) -> list["Batch"]:
-        def cuts(items: Sequence[Any]) -> list[slice]:
-            return [slice(start, start + size) for start in range(0, len(items), size)]
+    def only(self, places: list[int]) -> "Batch":
+        sessions, parts = [self.sessions[k] for k in places], [self.parts[k] for k in places]
+        return replace(self, sessions=sessions, parts=parts, opened=False)
 
-        return [
-            *(Batch(False, open=self.open[cut]) for cut in cuts(self.open)),
-            *(Batch(False, resume=self.resume[cut]) for cut in cuts(self.resume)),
-            *(
-                Batch(self.binary, self.sessions[cut], self.parts[cut], timed=self.timed, rows=self.rows)
-                for cut in cuts(self.sessions)
-            ),
-        ]
-
-    def payload(self) -> bytes:
-        if not self.binary:
-            return encode({"open": self.open, "resume": self.resume, "samples": self.parts})
+    def frame(self) -> bytes:
         seqs, cursors, firsts, counts = map(list, zip(*map(msgspec.structs.astuple, self.parts), strict=True))
         header = frames.FleetHeader(
             sessions=self.sessions, rows=counts, seq=seqs, cursors=cursors, t=self.timed, learn=True
         )
         rows = self.rows[np.repeat(firsts - (np.cumsum(counts) - counts), counts) + np.arange(sum(counts))]
-        return frames.pack(header, (rows if self.timed else np.delete(rows, -2, axis=1)).tobytes())
+        return frames.pack(header, (rows if self.timed else np.delete(rows, TIME, axis=1)).tobytes())
 
 
-def read_batch(binary: bool, payload: bytes) -> Batch:
-    if not binary:
-        batch = _read_json(payload)
-        _check_count(len(batch.parts) + len(batch.open) + len(batch.resume))
-        return batch
-    header, values = frames.unpack(payload, frames.FleetHeader)
+def read_batches(binary: bool, payload: bytes, size: int) -> Steps[list[Batch]]:
+    """A message in batches of at most `size` parts. Only the reading of a long one yields."""
+    if binary:
+        return (yield from _read_frame(payload, size))
+    allowance = Allowance()
+    if len(payload) <= LONG_BYTES:
+        message = _decode_json(payload)
+        runs = [(message.samples[cut], None) for cut in _cuts(message.samples, size)]
+    else:
+        yield from check_size_by_turns(payload)
+        readers = {"samples": partial(_read_parts, size=size), "open": _read_names, "resume": _read_names}
+        message = yield from read_fields(memoryview(payload), FleetMessage, readers)
+        given: Any = message.samples
+        runs = given if given and isinstance(given[0], tuple) else [(given[cut], None) for cut in _cuts(given, size)]
+    _check_count(sum(len(parts) for parts, _ in runs) + len(message.open) + len(message.resume))
+    return [
+        *(Batch(False, open=message.open[cut]) for cut in _cuts(message.open, size)),
+        *(Batch(False, resume=message.resume[cut]) for cut in _cuts(message.resume, size)),
+        *(Batch(False, [part.session for part in run], run, allowance=allowance, text=text) for run, text in runs),
+    ]
+
+
+def _cuts(items: Sequence[Any], size: int) -> list[slice]:
+    return [slice(start, start + size) for start in range(0, len(items), size)]
+
+
+def _decode_json(text: bytes) -> FleetMessage:
+    with contextlib.suppress(ValueError, RecursionError):
+        return FleetMessage(cast(Any, _decode_plain(text).samples))
+    return decode(text, FleetMessage)
+
+
+def _runs(text: memoryview, size: int) -> Steps[Iterator[memoryview]]:
+    too_many = ServiceError("too_large", f"A message has at most {limits.FLEET_PARTS} parts")
+    return runs_of(text, (yield from edges_of(text, b"[]", limits.FLEET_PARTS, too_many)), size)
+
+
+def _read_parts(text: memoryview, size: int) -> Steps[list[tuple[list[FleetSamples], memoryview | None]]]:
+    """Runs of parts. A part that is long comes alone, and with its text."""
+    runs: list[tuple[list[FleetSamples], memoryview | None]] = []
+    for run in (yield from _runs(text, size)):
+        if len(run) > 2 * SLICE_BYTES:
+            runs.append(([(yield from read_fields(run, FleetSamples, SAMPLE_READERS))], run))
+        elif parts := _decode_json(b'{"samples":[%b]}' % bytes(run)).samples:
+            runs.append((parts, None))
+            for part in parts:
+                part.cursor = _compact(part.cursor)
+        yield
+    return runs
+
+
+def _compact(cursor: Any) -> Any:
+    """As objects, the cursors of one message could take thirty times its size."""
+    return Raw(encode(cursor)) if isinstance(cursor, dict | list) else cursor
+
+
+def _read_items(text: memoryview, item: Any) -> Steps[list[Any]]:
+    items: list[Any] = []
+    for run in (yield from _runs(text, limits.FLEET_PARTS)):
+        if len(run) > 2 * SLICE_BYTES:
+            raise ServiceError("too_large", f"A cursor holds at most {limits.CURSOR_BYTES} bytes, and an id 128")
+        found = decode(b"[%b]" % bytes(run), list[item])
+        items += map(_compact, found) if item is Any else found
+        yield
+    return items
+
+
+_read_names = partial(_read_items, item=str)
+_HEADER_READERS: dict[str, Reader] = {
+    "sessions": _read_names,
+    "rows": partial(_read_items, item=frames.Count),
+    "seq": partial(_read_items, item=Seq | None),
+    "cursors": partial(_read_items, item=Any),
+}
+
+
+def _read_frame(payload: bytes, size: int) -> Steps[list[Batch]]:
+    text, values = frames.split(payload)
+    if len(text) <= LONG_BYTES:
+        header = decode(bytes(text), frames.FleetHeader)
+    else:
+        header = yield from read_fields(text, frames.FleetHeader, _HEADER_READERS)
     count = len(header.sessions)
     _check_count(count)
     if any(len(column) != count for column in (header.rows, header.seq, header.cursors) if column is not None):
@@ -93,9 +176,33 @@ def read_batch(binary: bool, payload: bytes) -> Batch:
     if left_over or width <= header.t + header.learn:
         raise ServiceError("bad_message", f"{len(values)} values do not make {edges[-1]} rows of one width")
     rows = frames.widen(values, header, width - header.t - header.learn)
-    nothing = [None] * count
-    parts = list(map(Block, header.seq or nothing, header.cursors or nothing, edges, counts))
-    return Batch(True, header.sessions, parts, timed=header.t, rows=rows)
+    seqs, cursors, batches = header.seq or [None] * count, header.cursors or [None] * count, []
+    for cut in _cuts(counts, size):
+        parts = list(map(Block, seqs[cut], cursors[cut], edges[cut], counts[cut]))
+        batches.append(Batch(True, header.sessions[cut], parts, timed=header.t, rows=rows))
+        if len(text) > LONG_BYTES:
+            yield
+    return batches
+
+
+def split_message(binary: bool, payload: bytes, index_of: Callable[[str], int]) -> Steps[list[tuple[int, bytes]]]:
+    """The same as messages for each of the places that `index_of` gives its sessions."""
+    messages, texts = [], defaultdict[int, dict[str, list[Any]]](lambda: defaultdict(list))
+    for batch in (yield from read_batches(binary, payload, PARTS_PER_SPLIT)):
+        for key, names in (("open", batch.open), ("resume", batch.resume)):
+            for name in names:
+                texts[index_of(name)][key].append(name)
+        places = defaultdict(list)
+        for k, name in enumerate(batch.sessions):
+            places[index_of(name)].append(k)
+        for index, some in places.items():
+            if binary:
+                messages.append((index, batch.only(some).frame()))
+            else:
+                texts[index]["samples"].append(Raw(batch.text or encode([batch.parts[k] for k in some])[1:-1]))
+        if len(payload) > LONG_BYTES:
+            yield
+    return messages + [(index, encode(fields)) for index, fields in texts.items()]
 
 
 def single_rows(
@@ -125,15 +232,6 @@ def single_rows(
         return fit, rows, list(map(encode_cursor, cursors)) if cursors.count(None) < len(cursors) else []
     except ServiceError:
         return None
-
-
-def _read_json(payload: bytes) -> Batch:
-    check_size(payload)
-    with contextlib.suppress(ValueError, RecursionError):
-        samples = _decode_plain(payload).samples
-        return Batch(False, [part.session for part in samples], samples)
-    message = decode(payload, FleetMessage)
-    return Batch(False, [part.session for part in message.samples], message.samples, message.open, message.resume)
 
 
 def _check_count(count: int) -> None:

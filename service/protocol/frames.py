@@ -5,11 +5,14 @@ from typing import Annotated, Any, TypeVar
 import numpy as np
 from msgspec import Meta, Struct
 
+from thetahat.kernels.rows import EXTRAS, LEARN, TIME
+from thetahat.service import limits
 from thetahat.service.errors import ServiceError
 from thetahat.service.protocol.messages import Seq, decode, encode
 from thetahat.service.protocol.rows import Rows
 
 T = TypeVar("T")
+Count = Annotated[int, Meta(ge=1)]
 
 
 class Columns(Struct, forbid_unknown_fields=True, omit_defaults=True):
@@ -28,7 +31,7 @@ class FleetHeader(Columns, kw_only=True):
     """Blocks of one width, for several sessions, follow one another. Without `rows`, each is one sample."""
 
     sessions: list[str]
-    rows: list[Annotated[int, Meta(ge=1)]] | None = None
+    rows: list[Count] | None = None
     seq: list[Seq | None] | None = None
     cursors: list[Any] | None = None
 
@@ -39,14 +42,21 @@ def pack(header: Any, *payload: Any) -> bytes:
     return b"".join((len(text).to_bytes(4, "little"), text, *payload))
 
 
-def unpack(frame: bytes, kind: type[T]) -> tuple[T, Rows]:
-    """The header, and a flat read-only view of the numbers."""
+def split(frame: bytes) -> tuple[memoryview, Rows]:
+    """The header's text, and a flat read-only view of the numbers."""
     start = 4 + int.from_bytes(frame[:4], "little")
     if start > len(frame) or (len(frame) - start) % 8:
         raise ServiceError(
             "bad_message", "A binary frame is a uint32 length, a JSON header of that length, and float64 values"
         )
-    return decode(frame[4:start], kind), np.frombuffer(frame, "<f8", offset=start)
+    return memoryview(frame)[4:start], np.frombuffer(frame, "<f8", offset=start)
+
+
+def unpack(frame: bytes, kind: type[T]) -> tuple[T, Rows]:
+    header, values = split(frame)
+    if kind is BlockHeader and len(header) > 32 * limits.CURSOR_BYTES:
+        raise ServiceError("too_large", f"A cursor holds at most {limits.CURSOR_BYTES} bytes of JSON")
+    return decode(bytes(header), kind), values
 
 
 def widen(values: Rows, columns: Columns, signals: int) -> Rows:
@@ -55,13 +65,13 @@ def widen(values: Rows, columns: Columns, signals: int) -> Rows:
     if len(values) % width:
         raise ServiceError("bad_message", f"Expected rows of {width} values, but the frame holds {len(values)}")
     given = values.reshape(-1, width)
-    if width == signals + 2:
+    if width == signals + EXTRAS:
         rows = given.copy()
     else:
-        rows = np.empty((len(given), signals + 2))
-        rows[:, -2] = np.nan
-        rows[:, -1] = given[:, -1] if columns.learn else 1.0
+        rows = np.empty((len(given), signals + EXTRAS))
+        rows[:, TIME] = np.nan
+        rows[:, LEARN] = given[:, -1] if columns.learn else 1.0
         rows[:, : width - columns.learn] = given[:, : width - columns.learn]
-    if columns.learn and not ((rows[:, -1] == 1.0) | (rows[:, -1] == 0.0)).all():
+    if columns.learn and not ((rows[:, LEARN] == 1.0) | (rows[:, LEARN] == 0.0)).all():
         raise ServiceError("bad_message", "The learn column holds 1.0 or 0.0")
     return rows

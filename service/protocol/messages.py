@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Annotated, Any, TypeVar
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Meta, Raw, Struct
 
 from thetahat.service import limits
 from thetahat.service.errors import ServiceError
@@ -141,6 +141,9 @@ def check_session_id(session: str) -> str:
 def encode_cursor(cursor: Any) -> bytes | None:
     if cursor is None:
         return None
+    if type(cursor) is Raw:
+        _check_cursor_size(cursor)
+        cursor = msgspec.json.decode(cursor)
     level = [cursor]
     for _ in range(limits.CURSOR_DEPTH + 1):
         nested = [item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list)]
@@ -149,10 +152,13 @@ def encode_cursor(cursor: Any) -> bytes | None:
         level = [item for items in nested for item in items]
     else:
         raise ServiceError("too_large", f"A cursor is nested at most {limits.CURSOR_DEPTH} deep")
-    text = encode(cursor)
+    _check_cursor_size(text := encode(cursor))
+    return text
+
+
+def _check_cursor_size(text: bytes | Raw) -> None:
     if len(text) > limits.CURSOR_BYTES:
         raise ServiceError("too_large", f"A cursor holds at most {limits.CURSOR_BYTES} bytes of JSON, not {len(text)}")
-    return text
 
 
 def duplicates(seq: int | None, next_seq: int) -> int:

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -10,11 +11,27 @@ import numpy as np
 from numpy.typing import NDArray
 
 from thetahat.kernels import arrays
+from thetahat.kernels.rows import EXTRAS, LEARN, TIME
 from thetahat.service import limits
 from thetahat.service.errors import ServiceError
 
 Rows = NDArray[np.float64]
 check_seconds = partial(arrays.check_seconds, error=partial(ServiceError, "bad_message"))
+
+
+class Allowance:
+    """How many more values the parts of one message may stand for. A named column stands for whole rows."""
+
+    def __init__(self) -> None:
+        self._left = limits.BLOCK_VALUES
+
+    def take(self, values: int) -> None:
+        if values > self._left:
+            raise ServiceError(
+                "too_large",
+                f"A message stands for at most {limits.BLOCK_VALUES} values, counting those that its parts leave out",
+            )
+        self._left -= values
 
 
 class Layout:
@@ -24,7 +41,7 @@ class Layout:
         self.needs_time = needs_time
         self.inputs, self.outputs = list(inputs), list(outputs)
         self.n_inputs, self.n_outputs = len(inputs), len(outputs)
-        self.width = self.n_inputs + self.n_outputs + 2
+        self.width = self.n_inputs + self.n_outputs + EXTRAS
         self._input_names, self._output_names = frozenset(inputs), frozenset(outputs)
 
     @property
@@ -45,7 +62,7 @@ class Layout:
         self.check_length(len(rows))
         if rows.shape[1] != self.width:
             raise ServiceError(
-                "bad_message", f"Expected the signals {self.inputs + self.outputs}, not {rows.shape[1] - 2} values"
+                "bad_message", f"Expected the signals {self.inputs + self.outputs}, not {rows.shape[1] - EXTRAS} values"
             )
 
     def plain_row(
@@ -67,6 +84,9 @@ class Layout:
         return [*inputs, *map(y.get, self.outputs, itertools.repeat(math.nan)), t, learn]
 
     def rows(self, u: Any, y: Any, t: Any, learn: Any, held: Any, *, on_wire: bool = True) -> Rows:
+        return self.columns(u, y, t, learn, held, on_wire=on_wire).rows()
+
+    def columns(self, u: Any, y: Any, t: Any, learn: Any, held: Any, *, on_wire: bool = True) -> "GivenColumns":
         """An input that is left out keeps its value in `held`; an output that is left out is not measured.
 
         Off the wire a block may have any length, and that of a lone signal may be flat.
@@ -82,18 +102,37 @@ class Layout:
             self.check_length(count)
         self.check_time(t is not None)
         if t is not None:
-            parts.append(("t", self.width - 2, _column("t", t)))
+            parts.append(("t", self.width + TIME, _column("t", t)))
         flags = _column("learn", learn)
         if len(flags) != 1:
-            parts.append(("learn", self.width - 1, flags != 0))
+            parts.append(("learn", self.width + LEARN, flags != 0))
         for label, _, values in parts:
             if len(values) != count:
                 raise ServiceError("bad_message", f"{parts[0][0]} has {count} samples, but {label} has {len(values)}")
-        rows = np.empty((count, self.width))
-        rows[:, : self.n_inputs] = held
-        rows[:, self.n_inputs : -1] = np.nan
-        rows[:, -1] = flags.any()
-        for _, first, values in parts:
+        return GivenColumns(self, count, held, flags.any(), [part[1:] for part in parts])
+
+
+@dataclass(slots=True)
+class GivenColumns:
+    """A block as it was given. Its rows may be a thousand times as large, so those of a long one are made in parts."""
+
+    layout: Layout
+    count: int
+    held: Any
+    learn: Any
+    given: list[tuple[int, Rows]]  # with the first column of each
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __getitem__(self, span: slice) -> "GivenColumns":
+        given = [(first, values[span]) for first, values in self.given]
+        return GivenColumns(self.layout, len(given[0][1]), self.held, self.learn, given)
+
+    def rows(self) -> Rows:
+        rows, inputs = np.empty((self.count, self.layout.width)), self.layout.n_inputs
+        rows[:, :inputs], rows[:, inputs:LEARN], rows[:, LEARN] = self.held, np.nan, self.learn
+        for first, values in self.given:
             rows[:, first : first + values.shape[1]] = values
         return rows
 
@@ -117,10 +156,11 @@ def _columns(label: str, signals: Any, names: list[str], first: int, on_wire: bo
     if signals is None:
         return []
     if isinstance(signals, Mapping):
+        places = {name: first + k for k, name in enumerate(names)}
         for name in signals:
-            if name not in names:
+            if name not in places:
                 raise ServiceError("bad_message", f"{label} has no signal {str(name)[:100]!r}; it has {names}")
-        return [(name, first + names.index(name), _column(name, values)) for name, values in signals.items()]
+        return [(name, places[name], _column(name, values)) for name, values in signals.items()]
     values = _numbers(label, signals, names)
     if not names and not values.size:
         return []

@@ -4,6 +4,7 @@ Visiting a session's objects costs several times what its sample costs to learn.
 counters and latest samples are kept here, in its slot. Whatever else touches it takes them back first, unawares.
 """
 
+import time
 from collections.abc import Callable
 from itertools import repeat
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ from thetahat.service.sessions.stored import EPOCH, Singles
 
 Slots = NDArray[np.int64]
 _WAITING_BYTES = 2560
+SLOW_CALL_SECONDS = 0.025
 _NOBODY = 0  # the slot of sessions that are not in these arrays; it is never parked
 
 
@@ -105,7 +107,8 @@ class SessionArrays:
         slots = np.fromiter(map(self._slots.get, names, repeat(_NOBODY)), np.int64, len(names)) * fit
         for k in np.flatnonzero(~self._parked[slots] & (slots != _NOBODY)).tolist():
             session = self._sessions[slot := slots.item(k)]
-            if session.is_quick and not abs(seqs.item(k) - session.next_seq) > 0:
+            quick = session.is_quick and session.learned + 1 < session.estimator.next_work
+            if quick and not abs(seqs.item(k) - session.next_seq) > 0:
                 self._park(slot, session)
         chosen = np.flatnonzero(self._parked[slots] & ~(np.abs(seqs - self._next_seq[slots]) > 0))
         return chosen, slots[chosen]
@@ -114,7 +117,8 @@ class SessionArrays:
         self._next_seq[slot], self._step[slot] = session.next_seq, session.step
         self._acked[slot], self._told[slot] = session.acked, session.told
         # Sessions that are fed in step must not all run out of room in the same tick.
-        self._parked[slot], self._count[slot], self._room[slot] = True, 0, self._depth - slot % (self._depth // 2)
+        room = min(self._depth - slot % (self._depth // 2), session.estimator.next_work - session.learned - 1)
+        self._parked[slot], self._count[slot], self._room[slot] = True, 0, room
         self._bank.put(slot, session.estimator)
         session.parked_in, session.__class__ = self, _Parked
 
@@ -135,7 +139,9 @@ class SessionArrays:
 
     def learn(self, slots: Slots, rows: Rows, cursors: list[bytes | None], now: float) -> "Learned":
         """Row k is for `slots[k]`, as `choose` has just given them."""
-        yhat, failures = self._bank.update(slots, rows)
+        started = time.thread_time()
+        yhat, unfinished = self._bank.update(slots, rows)
+        too_slow = time.thread_time() - started > SLOW_CALL_SECONDS
         count, reached = self._count[slots], self._next_seq[slots] + 1
         self._waiting[slots, count] = np.concatenate((rows, yhat), axis=1)
         self._first_seen[slots[count == 0]] = self._last_seen[slots] = now
@@ -146,9 +152,11 @@ class SessionArrays:
             if cursor is not None:
                 object.__setattr__(self._sessions[slot], "cursor", cursor)
                 object.__setattr__(self._sessions[slot], "cursor_seq", next_seq)
-        for slot in slots[count + 1 == self._room[slots]].tolist():
-            unpark(self._sessions[slot])
-        return Learned(yhat, reached, acked, [(self._sessions[slot], error) for slot, error in failures.items()])
+        for slot in slots[too_slow | (count + 1 == self._room[slots])].tolist():
+            unpark(session := self._sessions[slot])
+            if too_slow and session.cost.may_jump:  # each is measured anew, alone
+                session.cost.measured = 0
+        return Learned(yhat, reached, acked, [(self._sessions[slot], work) for slot, work in unfinished.items()])
 
     def note_durable(self, slots: Slots, reached: Slots) -> None:
         away = ~self._parked[slots]
@@ -173,4 +181,4 @@ class Learned(NamedTuple):
     yhat: Rows
     reached: Slots  # next_seq afterwards
     acked: Slots
-    failures: list[tuple[Session, Exception]]
+    unfinished: list[tuple[Session, Callable[[], None]]]  # work that must be done before any other use

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from thetahat import kernels
+from thetahat.service import limits
 from thetahat.service.sessions.thinning import survives
 
 MOST_PINNED = 16
@@ -34,7 +35,10 @@ class Checkpoint(Struct):
 
 
 class Checkpoints(Struct):
-    """Automatic ones are thinned with age. Of those asked for, or made before a command, the newest are kept."""
+    """Automatic ones are thinned with age. Of those asked for, or made before a command, the newest are kept.
+
+    Past the budget the oldest go, automatic ones first, but never the newest of either kind.
+    """
 
     automatic: list[tuple[int, Checkpoint]] = []
     pinned: list[Checkpoint] = []
@@ -43,8 +47,8 @@ class Checkpoints(Struct):
     def listed(self) -> list[Checkpoint]:
         return sorted([*(checkpoint for _, checkpoint in self.automatic), *self.pinned], key=lambda kept: kept.id)
 
-    def add(self, samples: int, time: float, reason: str) -> tuple[Checkpoint, set[int]]:
-        """Returns the new checkpoint, and the ids of those that make way for it."""
+    def add(self, samples: int, time: float, reason: str, size: int = 1) -> tuple[Checkpoint, set[int]]:
+        """Returns the new checkpoint, and the ids of those that make way for it. Each takes about `size` bytes."""
         before = {checkpoint.id for checkpoint in self.listed()}
         checkpoint = Checkpoint(self.count, samples, time, reason)
         self.count += 1
@@ -53,6 +57,13 @@ class Checkpoints(Struct):
             self.automatic = [pair for pair in (*self.automatic, (newest, checkpoint)) if survives(pair[0], newest, 3)]
         else:
             self.pinned = [*self.pinned, checkpoint][-MOST_PINNED:]
+        while len(self.automatic) + len(self.pinned) > limits.CHECKPOINT_BYTES // size:
+            if len(self.automatic) > 1:
+                del self.automatic[0]
+            elif len(self.pinned) > 1:
+                del self.pinned[0]
+            else:
+                break
         return checkpoint, before - {kept.id for kept in self.listed()}
 
 

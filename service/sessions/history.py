@@ -14,6 +14,7 @@ from thetahat.service.sessions.thinning import survives
 
 _LEAD = struct.Struct("<4d")  # number, samples, time, t; then the values and the stds
 THIN_EVERY = 32
+MOST_KEPT_DENSELY = 4096  # parameters
 
 
 class ParameterSeries(TypedDict):
@@ -43,13 +44,19 @@ class ParameterHistory(Struct):
     count: int = 0
     samples: int = 0
 
+    @property
+    def nbytes(self) -> int:
+        return sum(len(stretch.points) for stretch in self.stretches)
+
     def add(self, samples: int, time: float, t: float, names: list[str], theta: Rows, std: Rows) -> None:
         if not self.stretches or self.stretches[-1].names != names:
             self.stretches.append(Stretch(names, bytearray()))
         self.stretches[-1].points += _LEAD.pack(self.count, samples, time, t) + theta.tobytes() + std.tobytes()
         self.samples = samples
         self.count += 1
-        if self.count % THIN_EVERY == 0:
+        if len(names) > MOST_KEPT_DENSELY:
+            self._thin(per_octave=1)
+        elif self.count % THIN_EVERY == 0:
             self._thin(per_octave=max(4, min(32, 1024 // max(1, len(names)))))
 
     def _thin(self, per_octave: int) -> None:

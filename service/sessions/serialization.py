@@ -31,6 +31,12 @@ def serialize(value: Any) -> bytes:
     return add_checksum(msgspec.msgpack.encode(value))
 
 
+def serialize_around(value: Any, estimator: bytes) -> bytes:
+    """For a value that starts with a snapshot whose `estimator` was left empty. The encoder would hold the GIL."""
+    before, _, after = msgspec.msgpack.encode(value).partition(b"estimator\xc4\x00")
+    return add_checksum(before, struct.pack(">9sBI", b"estimator", 0xC6, len(estimator)), estimator, after)
+
+
 def add_checksum(*parts: bytes) -> bytes:
     """Frames a body that is given in parts. Long ones are read and copied without holding the GIL."""
     checksum = 0

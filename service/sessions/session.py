@@ -13,11 +13,14 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from thetahat import kernels
+from thetahat.kernels.rows import TIME
 from thetahat.service.errors import ServiceError
+from thetahat.service.protocol.long_texts import write_in_slices
 from thetahat.service.protocol.messages import Hello
 from thetahat.service.protocol.rows import Layout, Rows
 from thetahat.service.sessions.amending import amended
 from thetahat.service.sessions.checkpoints import Checkpoint, Checkpoints, document_name
+from thetahat.service.sessions.cost import Cost
 from thetahat.service.sessions.events import EventLog
 from thetahat.service.sessions.history import ParameterHistory
 from thetahat.service.sessions.recorder import Recorder
@@ -28,16 +31,23 @@ CHECKPOINT_SECONDS = 300.0
 MARK_SAMPLES = 32
 # An estimator remembers its last 64 events, and an alert may have one in each of its windows.
 ALERT_SAMPLES = 2048
-# An estimator as slow as this may also stop now and then for a longer job of its own.
-SLOW_MICROSECONDS = 25
+# Hundreds of parked sessions learn in one call on the event loop.
+PARKED_SECONDS = 40e-6
+# From here on, a report or a snapshot takes more than a few milliseconds.
+LARGE_BYTES, LARGE_PARAMETERS = 1 << 20, 512
 _shared_layout = functools.lru_cache(256)(Layout)
+
+
+def is_large(estimator: "kernels.Estimator") -> bool:
+    return estimator.nbytes > LARGE_BYTES or len(estimator.parameter_names) > LARGE_PARAMETERS
 
 
 class Writer(Protocol):
     """The feed that has a session. `name` is what it calls itself, and may be empty."""
 
     name: str
-    keeps_in_memory: bool
+
+    def keeps_in_memory(self, session: "Session") -> bool: ...
 
     def acknowledge(self, sessions: list["Session"]) -> None: ...
 
@@ -53,11 +63,12 @@ class Parking(Protocol):
 class Session:
     # A tick visits thousands of sessions, and its time goes into fetching them from memory.
     __slots__ = (
-        "_last_t", "_mark_at", "_rate_from", "_reports", "acked", "amended", "applied", "checkpoints", "cost",
-        "created", "cursor", "cursor_seq", "ending", "epoch", "estimator", "events", "feed", "generation", "gone",
-        "history", "id", "in_thread", "jobs", "last_row", "last_seen", "layout", "learned", "next_seq", "parked_in",
-        "paused", "predicted", "recorder", "row_bytes", "source", "stale_snapshots", "steady", "step", "told",
-        "trace", "unsaved", "used", "waiting_for_rest", "watchers", "writer",
+        "_last_t", "_mark_at", "_rate_from", "_reports", "acked", "amended", "applied", "checkpoints", "chores",
+        "cost", "created", "cursor", "cursor_seq", "ending", "epoch", "estimator", "events", "feed", "generation",
+        "gone", "history", "id", "in_thread", "incoming", "is_large", "jobs", "last_row", "last_seen", "layout",
+        "learned", "next_seq", "parked_in", "paused", "predicted", "recorder", "row_bytes", "slow_until", "source",
+        "stale_snapshots", "step", "tend_after", "told", "trace", "unsaved", "used", "waiting_for_rest", "watchers",
+        "writer",
     )  # fmt: skip
 
     def __init__(
@@ -84,8 +95,9 @@ class Session:
 
         self.applied = snapshot.step
         self.learned = estimator.samples
-        self.cost = estimator.cost
-        self.steady = spec.model.kind != "auto"  # each sample takes about `cost`
+        self.cost = Cost(estimator.cost, may_jump=spec.model.kind == "equations")
+        self.is_large = is_large(estimator)
+        self.slow_until = self.tend_after = 0.0
         self.history = history
         self.recorder = Recorder(self.layout, self.learned, snapshot.unstored)
         self.trace = Trace(self.layout, self.learned, trace, self.recorder)
@@ -108,6 +120,8 @@ class Session:
         self.parked_in: Parking | None = None
         self.watchers = 0
         self.jobs: deque[Callable[[], Awaitable[None]]] | None = None
+        self.chores: list[Callable[[], Awaitable[None]]] = []  # these go ahead of the jobs
+        self.incoming: object = None  # a block that is being accepted in parts. Setting None drops its rest
         self.predicted = 0
         self.in_thread = False
         self.waiting_for_rest: list[Callable[[], None]] = []
@@ -119,7 +133,18 @@ class Session:
     @property
     def is_quick(self) -> bool:
         """Whether its next samples can be learned from on the spot, as they come."""
-        return self.jobs is None and self.steady and self.cost < SLOW_MICROSECONDS and not self.paused
+        busy = self.jobs is not None or self.paused or self.is_large
+        return not busy and self.cost.samples_in(PARKED_SECONDS * 16) >= 16
+
+    @property
+    def reads_slowly(self) -> bool:
+        return self.is_large or self.slow_until > time.monotonic()
+
+    @property
+    def nbytes(self) -> int:
+        """What it holds that grows, apart from its trace."""
+        texts = *self.unsaved.values(), *(text for _, text in (*self._reports.values(), *self.events.entries))
+        return self.estimator.nbytes + self.history.nbytes + sum(map(len, filter(None, texts)))
 
     @property
     def is_replaying(self) -> bool:
@@ -170,25 +195,30 @@ class Session:
         self.applied += count
         self.learned += count
         self.trace.add(rows, yhat, self.last_seen or 0.0)
-        if count > 1 and self.learned >= self._mark_at:  # single samples come slowly enough for the shard's round
-            self._mark_at = self.learned + max(MARK_SAMPLES, self.learned // 16)
-            self.mark(rows[-1, -2])
-            self.checkpoint_if_due()
-        elif count > 1:
+        if count > 1:
             self._take_events()
 
-    def apply(self, rows: Rows) -> Rows:
-        if len(rows) <= MARK_SAMPLES or len(rows) <= self.piece_length():
-            yhat = self.estimator.update_rows(rows)
-            self.note(rows, yhat)
-            return yhat
-        pieces, start = [], 0
-        while start < len(rows):
-            piece = rows[start : start + self.piece_length()]
-            pieces.append(self.estimator.update_rows(piece))
-            self.note(piece, pieces[-1])
-            start += len(piece)
-        return np.concatenate(pieces)
+    def update(self, rows: Rows) -> Rows:
+        started = time.thread_time()
+        yhat = self.estimator.update_rows(rows)
+        self.cost.note(len(rows), time.thread_time() - started)
+        return yhat
+
+    @property
+    def books_are_due(self) -> bool:
+        return self.learned >= self._mark_at
+
+    def keep_books(self, t: float) -> None:
+        self._mark_at = self.learned + max(MARK_SAMPLES, self.learned // 16)
+        self.mark(t)
+        self.checkpoint_if_due()
+
+    def apply(self, rows: Rows) -> None:
+        while len(rows):
+            piece, rows = rows[: self.piece_length()], rows[self.piece_length() :]
+            self.note(piece, self.update(piece))
+            if len(piece) > 1 and self.books_are_due:
+                self.keep_books(piece[-1, TIME])
 
     def apply_command(self, command: Command) -> None:
         """Raises ValueError, having changed nothing, if the estimator refuses. It then does so in a replay too."""
@@ -249,14 +279,13 @@ class Session:
     def mark(self, t: float | None = None) -> None:
         """Brings history and events up to date with the estimator."""
         if t is None and self.learned == self.next_seq:
-            t = np.frombuffer(self.last_row, "<f8")[-2]
+            t = np.frombuffer(self.last_row, "<f8")[TIME]
         if t is not None:
             self._last_t = t
         self._take_events()
         if self.learned <= self.history.samples:
             return
         self._add_to_history()
-        self.cost = self.estimator.cost
 
     def checkpoint_if_due(self, state: bytes | None = None) -> None:
         last = self.checkpoints.automatic[-1][1]
@@ -269,9 +298,10 @@ class Session:
         self.history.add(self.learned, when, self._last_t, *self.estimator.values_and_stds())
 
     def checkpoint(self, reason: str, state: bytes | None = None) -> Checkpoint:
-        checkpoint, dropped = self.checkpoints.add(self.learned, time.time(), reason)
+        state = state or self.estimator.to_bytes()
+        checkpoint, dropped = self.checkpoints.add(self.learned, time.time(), reason, len(state))
         checkpoint.describe(self.estimator)
-        self.unsaved[document_name(checkpoint.id)] = state or self.estimator.to_bytes()
+        self.unsaved[document_name(checkpoint.id)] = state
         self.unsaved.update(dict.fromkeys(map(document_name, dropped)))
         self.stale_snapshots = 2
         return checkpoint
@@ -280,7 +310,8 @@ class Session:
         """The JSON of the estimator's `estimate` or `diagnostics`, worked out once for each state."""
         step, text = self._reports.get(name, (-1, Raw()))
         if step != self.applied:
-            text = Raw(getattr(self.estimator, name)().model_dump_json().encode())
+            report = getattr(self.estimator, name)()
+            text = Raw(write_in_slices(report) if self.is_large else report.model_dump_json().encode())
             self._reports[name] = self.applied, text
         return text
 
@@ -329,9 +360,8 @@ class Session:
         return Hello(**self.position(), **signals, needs_time=layout.needs_time)
 
     def snapshot(self) -> Snapshot:
-        """What was accepted may be ahead of the estimator here; replaying the entries between sets it again."""
+        """Without the estimator. What was accepted may be ahead of that, and a replay then sets it again."""
         return Snapshot(
-            estimator=self.estimator.to_bytes(),
             epoch=self.epoch,
             created=self.created,
             generation=self.generation + 1,

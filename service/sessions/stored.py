@@ -78,7 +78,7 @@ class Record(Struct, array_like=True):
 
 
 class Snapshot(Struct, kw_only=True):
-    estimator: bytes
+    estimator: memoryview = memoryview(b"")  # it stays the first field, for `serialize_around`
     epoch: str
     created: float
     generation: int = 0

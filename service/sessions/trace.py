@@ -8,11 +8,14 @@ from typing import Any, TypedDict
 
 import numpy as np
 
+from thetahat.kernels.rows import EXTRAS, TIME
 from thetahat.service.protocol.rows import Layout, Rows
 from thetahat.service.sessions.recorder import Recorder
 
 SPAN_SECONDS = 600.0
 PENDING_BYTES = 1 << 15
+MOST_POINTS, FEWEST_POINTS = 2000, 8
+MOST_BYTES = 1 << 20
 
 
 class TraceColumns(TypedDict):
@@ -83,30 +86,41 @@ class Trace:
     Each sample goes on to the recorder. `gap` is the range of those that came after the trace was last saved.
     """
 
-    __slots__ = ("_layout", "_pending", "_recorder", "_seq", "_time", "capacity", "gap", "points")
+    __slots__ = ("_layout", "_pending", "_pending_bytes", "_recorder", "_seq", "_time", "capacity", "gap", "points")
 
     def __init__(self, layout: Layout, seq: int, saved: bytes = b"", recorder: Recorder | None = None) -> None:
         self._layout, self._recorder = layout, recorder
         self._seq = seq
         self._time = 0.0
         self._pending = bytearray()
-        self.capacity = 2000
         points = np.frombuffer(saved, "<f8").reshape(-1, layout.width + 1 + layout.n_outputs)
         self.points = points[points[:, 0] < seq]
         reached = int(self.points[-1, 0]) + 1 if len(self.points) else 0
         self.gap = (reached, seq) if reached < seq else None
+        self.limit(MOST_POINTS, MOST_BYTES)
+
+    @property
+    def nbytes(self) -> int:
+        return self.points.nbytes + len(self._pending)
+
+    def limit(self, points: int, size: int) -> None:
+        """Keeps it within that many points and bytes, from the next `fold` on."""
+        points, size = min(points, MOST_POINTS), min(size, MOST_BYTES)
+        self._pending_bytes = min(PENDING_BYTES, size // 4)
+        self.capacity = max(FEWEST_POINTS, min(points, (size - self._pending_bytes) // (8 * self.points.shape[1])))
 
     @property
     def is_due(self) -> bool:
         """Whether enough samples wait for `fold` to be worth its while."""
-        return len(self._pending) > 2 * self.points.shape[1] * self.capacity
+        waiting = min(self._pending_bytes, 2 * self.points.shape[1] * self.capacity)
+        return len(self._pending) > waiting or len(self.points) > self.capacity
 
     def add_packed(self, samples: bytes, since: float, now: float) -> None:
         """Each sample is its row and then its predictions. The first came at `since`."""
         if not self._pending:
             self._time = since
         self._pending += samples
-        if len(self._pending) > PENDING_BYTES:
+        if len(self._pending) > self._pending_bytes:
             self.fold(now)
 
     def add(self, rows: Rows, yhat: Rows, now: float) -> None:
@@ -118,6 +132,7 @@ class Trace:
             self.fold(now)
             self._time = now
             self._take(rows, yhat, now)
+            self._keep_recent(now)
 
     def fold(self, now: float) -> None:
         """Moves the waiting samples into `points`. `now` is when the last of them came."""
@@ -128,6 +143,7 @@ class Trace:
                 bytearray(),
             )
             self._take(waiting[:, :width], waiting[:, width:], now)
+        self._keep_recent(now)
 
     def _take(self, rows: Rows, yhat: Rows, now: float) -> None:
         if self._recorder is not None:
@@ -136,14 +152,13 @@ class Trace:
         count = len(rows)
         if count > self.capacity:
             starts = np.arange(0, count, -(-count // _stretches(self.capacity // 8, layout.n_outputs)))
-            index = extremes(rows[:, layout.n_inputs : -2], yhat, starts)
+            index = extremes(rows[:, layout.n_inputs : -EXTRAS], yhat, starts)
         else:
             index = np.arange(count)
         times = self._time + (now - self._time) * index / max(1, count - 1)
-        fresh = np.column_stack((self._seq + index, times, rows[index, -2], rows[index, :-2], yhat[index]))
+        fresh = np.column_stack((self._seq + index, times, rows[index, TIME], rows[index, :-EXTRAS], yhat[index]))
         self._seq += count
         self.points = np.concatenate((self.points, fresh))
-        self._keep_recent(now)
 
     def fill_gap(self, points: Rows, now: float) -> None:
         if self.gap is not None:

@@ -1,67 +1,40 @@
 """Which sessions a shard has, and which of them are in memory."""
 
 import asyncio
+import contextlib
 import logging
-import secrets
 import time
-from collections.abc import Callable
-from concurrent.futures import Executor
+from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager
 
-from msgspec.structs import replace
-
-from thetahat import kernels
-from thetahat.service.background import Tasks
+from thetahat.service.background import Tasks, Threads
 from thetahat.service.errors import ServiceError
-from thetahat.service.sessions.history import ParameterHistory
-from thetahat.service.sessions.replay import Replay
-from thetahat.service.sessions.serialization import Damaged, check_formats, deserialize, serialize, todays_formats
-from thetahat.service.sessions.session import Session
+from thetahat.service.sessions.serialization import Damaged, check_formats, deserialize, todays_formats
+from thetahat.service.sessions.session import LARGE_BYTES, Session
 from thetahat.service.sessions.stored import (
-    EPOCH_LENGTH,
     FORMAT,
-    HISTORY,
     LISTING,
-    PARAMETERS,
-    SNAPSHOTS,
-    TRACE,
     Listing,
-    Snapshot,
 )
 from thetahat.service.settings import Settings
 from thetahat.service.shards import recovery
+from thetahat.service.shards.documents import NewSession, new_listing
 from thetahat.service.stores.base import Document, ShardStore, StoreError
 
 logger = logging.getLogger(__name__)
-SESSION_OVERHEAD = 32 << 10
-
-
-def documents_of(session: Session, listing: Listing, *, history: bool, settled: bool) -> list[Document]:
-    """The next snapshot and what goes with it. `settled` adds what is needed while the session is out of memory."""
-    session.mark()
-    snapshot = session.snapshot()
-    session.trace.fold(session.last_seen or 0.0)
-    snapshot.unstored = session.recorder.for_snapshot()
-    session.checkpoint_if_due(snapshot.estimator)
-    bodies = {name: body for name, body in session.unsaved.items() if body is not None}
-    bodies[SNAPSHOTS[(session.generation + 1) % 2]] = serialize(snapshot)
-    if history or settled:
-        bodies[HISTORY] = serialize(session.history)
-    if settled:
-        session.describe(listing)
-        if session.trace.gap is None:  # or else the older one still shows where that starts
-            bodies[TRACE] = serialize(session.trace.points.tobytes())
-        bodies[PARAMETERS] = bytes(session.report("estimate"))
-        bodies[LISTING] = serialize(replace(listing, rate=0.0, connected=False))
-    removed = [Document(session.id, name, None) for name, body in session.unsaved.items() if body is None]
-    return [*(Document(session.id, name, body) for name, body in bodies.items()), *removed]
+# Python's objects, a place among a gateway's arrays, and the smallest trace.
+SESSION_OVERHEAD, SMALLEST_TRACE = 32 << 10, 8 << 10
+CROWDED = 0.8
+TRACE_POINTS = 2_000_000
+LONG_REPLAY_SAMPLES = 5000
 
 
 class Catalog:
-    def __init__(self, store: ShardStore, settings: Settings, threads: Executor, tasks: Tasks, share: float) -> None:
+    def __init__(self, store: ShardStore, settings: Settings, threads: Threads, tasks: Tasks, share: float) -> None:
         self._store, self._threads, self._tasks = store, threads, tasks
         self._most_sessions = max(1, round(settings.max_sessions * share))
         self._most_bytes = settings.max_memory_mb * share * 2**20
+        self._trace_points = int(TRACE_POINTS * share)
         self._keeps_samples = settings.samples_bytes > 0
         self._loading: dict[str, asyncio.Task[Exception | None]] = {}
         self._sizes: dict[str, int] = {}
@@ -70,8 +43,8 @@ class Catalog:
         self.loaded: dict[str, Session] = {}
         # Log entries from before this start, until their session has been loaded.
         self.tails: dict[str, recovery.Tail] = {}
-        # Orders the writing of documents: a snapshot must not land after its session was deleted.
-        self.filing = asyncio.Lock()
+        self._filing: dict[str, asyncio.Event] = {}
+        self._coming = 0
 
     async def read(self) -> int:
         """Learns what the store holds, and returns the position of the end of the log."""
@@ -95,9 +68,8 @@ class Catalog:
 
     async def _list_again(self, session_id: str) -> Listing:
         try:
-            return _new_listing(
-                recovery.rebuild(session_id, await self._store.load(session_id, recovery.DOCUMENTS), [])
-            )
+            documents = await self._store.load(session_id, recovery.DOCUMENTS)
+            return new_listing(await self._threads.run(recovery.rebuild, session_id, documents, []))
         except ValueError as error:
             return Listing(id=session_id, epoch="", failure=str(error))
 
@@ -120,9 +92,9 @@ class Catalog:
     async def _load(self, listing: Listing) -> Exception | None:
         try:
             documents = await self._store.load(listing.id, recovery.DOCUMENTS)
-            session = await asyncio.get_running_loop().run_in_executor(
-                self._threads, recovery.rebuild, listing.id, documents, self.tails.get(listing.id, [])
-            )
+            tail = self.tails.get(listing.id, [])
+            large = len(documents[0] or b"") > LARGE_BYTES or sum(one.count for _, one in tail) > LONG_REPLAY_SAMPLES
+            session = await self._threads.run(recovery.rebuild, listing.id, documents, tail, large=large)
             if self.listings.get(listing.id) is listing:
                 session.describe(listing)
                 self.tails.pop(listing.id, None)
@@ -144,48 +116,62 @@ class Catalog:
         self.weigh(session)
 
     def weigh(self, session: Session) -> None:
-        """Some estimators grow as they learn."""
-        size = session.estimator.nbytes + SESSION_OVERHEAD
+        """Counts what a session that is at rest holds now. Traces share what the rest leaves of the limit."""
+        size = session.nbytes + SESSION_OVERHEAD
         self.bytes += size - self._sizes.get(session.id, 0)
         self._sizes[session.id] = size
+        count = len(self.loaded)
+        room = int(CROWDED * self._most_bytes - self.bytes) // count
+        session.trace.limit(max(200, self._trace_points // count), max(SMALLEST_TRACE, room))
 
     @property
     def crowded(self) -> bool:
-        return self.bytes > 0.8 * self._most_bytes
+        return self.bytes > CROWDED * self._most_bytes
 
-    async def create(
-        self,
-        session_id: str,
-        estimator: "kernels.Estimator",
-        start: Snapshot | None,
-        history: ParameterHistory,
-        source: Replay | None = None,
-    ) -> bool:
-        """Returns False if the id is taken. `start` gives what is carried over from a downloaded session."""
-        fresh = Snapshot(estimator=b"", epoch=secrets.token_hex(EPOCH_LENGTH // 2), created=time.time())
-        if start is not None:
-            fresh = replace(start, epoch=fresh.epoch, generation=0, step=0, writer="", checkpoints=None, unstored=b"")
-        fresh.source = source
-        async with self.filing:
-            if session_id in self.listings:
-                return False
-            if len(self.listings) >= self._most_sessions:
-                raise ServiceError("limit_reached", "The server has as many sessions as --max-sessions allows")
-            if self.bytes + estimator.nbytes > self._most_bytes:
-                raise ServiceError("limit_reached", "The sessions in use take all that --max-memory-mb allows")
-            session = Session(session_id, estimator, fresh, history)
-            session.checkpoint("created")
-            listing = _new_listing(session)
-            documents = [Document(session_id, SNAPSHOTS[0], serialize(replace(session.snapshot(), generation=0)))]
-            # The listing comes last, and only with it does the session exist.
-            await self._store.save(documents + documents_of(session, listing, history=True, settled=True))
-            session.generation, session.stale_snapshots, session.unsaved = 1, 0, {}
-            self.listings[session_id] = listing
-            self._admit(session)
-            return True
+    @property
+    def full(self) -> bool:
+        return self.bytes > self._most_bytes
+
+    @contextlib.asynccontextmanager
+    async def filing(self, *session_ids: str) -> AsyncIterator[None]:
+        """Orders the writing of these sessions' documents: a snapshot must not land after its session was deleted."""
+        while earlier := next(filter(None, map(self._filing.get, session_ids)), None):
+            await earlier.wait()
+        self._filing |= dict.fromkeys(session_ids, done := asyncio.Event())
+        try:
+            yield
+        finally:
+            for session_id in session_ids:
+                self._filing.pop(session_id, None)
+            done.set()
+
+    def is_filing(self, session_id: str) -> bool:
+        return session_id in self._filing
+
+    def check_room(self, count: int, size: int) -> None:
+        """For that many more sessions, of so many bytes in all."""
+        if len(self.listings) + self._coming + count > self._most_sessions:
+            raise ServiceError("limit_reached", "The server has as many sessions as --max-sessions allows")
+        if self.bytes + size + count * SESSION_OVERHEAD > self._most_bytes:
+            raise ServiceError("limit_reached", "The sessions in use take all that --max-memory-mb allows")
+
+    async def add(self, offered: list[NewSession]) -> list[NewSession]:
+        """Stores and returns those whose ids are free."""
+        async with self.filing(*(new.session.id for new in offered)):
+            free = [new for new in offered if new.session.id not in self.listings]
+            self.check_room(len(free), size := sum(new.session.nbytes for new in free))
+            self._coming, self.bytes = self._coming + len(free), self.bytes + size
+            try:
+                await self._store.save([document for new in free for document in new.documents])
+            finally:
+                self._coming, self.bytes = self._coming - len(free), self.bytes - size
+            for session, listing, _ in free:
+                self.listings[session.id] = listing
+                self._admit(session)
+            return free
 
     async def delete(self, session_id: str, with_samples: Callable[[str], AbstractAsyncContextManager[None]]) -> None:
-        async with self.filing, with_samples(self.listing(session_id).epoch):
+        async with self.filing(session_id), with_samples(self.listing(session_id).epoch):
             await self._store.delete(session_id)
             del self.listings[session_id]
             self.tails.pop(session_id, None)
@@ -213,12 +199,3 @@ class Catalog:
 
 def _failure(listing: Listing) -> ServiceError:
     return ServiceError("session_failed", f"Session {listing.id!r} is out of service: {listing.failure}")
-
-
-def _new_listing(session: Session) -> Listing:
-    spec = session.estimator.spec
-    listing = Listing(
-        id=session.id, epoch=session.epoch, model=spec.model.kind, tags=dict(spec.tags), created=session.created
-    )
-    session.describe(listing)
-    return listing

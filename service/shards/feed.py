@@ -5,18 +5,22 @@ import logging
 import time
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Coroutine, Sequence
-from typing import Any
+from collections.abc import Callable, Coroutine, Sequence
+from typing import Any, TypeVar
 
 from thetahat.service import limits
+from thetahat.service.background import by_turns, give_way
 from thetahat.service.errors import ServiceError
+from thetahat.service.protocol.long_texts import Steps
 from thetahat.service.protocol.messages import encode
 from thetahat.service.sessions.session import Session
 from thetahat.service.shards.context import ShardContext
 from thetahat.service.shards.ports import Frame, Opening, Outlet, hang_up
 
 logger = logging.getLogger(__name__)
+T = TypeVar("T")
 TURN_SECONDS = 0.003
+MUCH_BYTES = 1 << 16
 
 
 def taken_over(session: Session) -> ServiceError:
@@ -24,13 +28,11 @@ def taken_over(session: Session) -> ServiceError:
 
 
 class Feed(ABC):
-    keeps_in_memory = True
-
     def __init__(self, shard: ShardContext, opening: Opening, outlet: Outlet) -> None:
         self.shard, self.opening, self.outlet = shard, opening, outlet
         self.name = opening.writer
         self.waiting: deque[Any] = deque()
-        self._held = False
+        self._held = self._sends_much = False
         self._peer_gone = False
         self.ended = False
         shard.conversations.add(self)
@@ -50,6 +52,9 @@ class Feed(ABC):
     def release(self) -> None:
         """Lets go of all sessions."""
 
+    def keeps_in_memory(self, session: Session) -> bool:
+        return True
+
     @abstractmethod
     def is_ahead(self) -> bool:
         """Whether learning lags too far behind what this feed has sent."""
@@ -64,7 +69,7 @@ class Feed(ABC):
                 session.feed.end(ServiceError("unavailable", "This feed has connected a second time"))
             else:
                 session.feed.lose(session, taken_over(session))
-        session.feed = self
+        session.feed, session.incoming = self, None
         self.shard.scheduler.name_writer(session, self.name)
 
     def receive(self, frames: Sequence[Frame]) -> None:
@@ -76,7 +81,12 @@ class Feed(ABC):
                 self._pump()
 
     def _must_wait(self) -> bool:
-        return self.shard.journal.overfull or self.is_ahead() or self.outlet.unsent > limits.UNSENT_BYTES
+        journal = self.shard.journal
+        return (
+            (journal.crowded if self._sends_much else journal.overfull)
+            or self.is_ahead()
+            or self.outlet.unsent > limits.UNSENT_BYTES
+        )
 
     def _pump(self) -> None:
         started = now = time.time()
@@ -85,8 +95,10 @@ class Feed(ABC):
                 self.outlet.pause()
                 self.hold(self._room())
                 return
+            added = self.shard.journal.added_bytes
             try:
                 self.step(now)
+                self._sends_much = self.shard.journal.added_bytes - added > MUCH_BYTES
             except ServiceError as error:
                 self.refuse(error)
             except Exception:
@@ -98,6 +110,7 @@ class Feed(ABC):
             self.end()
 
     async def _room(self) -> None:
+        await give_way()
         delay = 0.001
         while self._must_wait() and not self.ended:
             await asyncio.sleep(delay)
@@ -118,6 +131,21 @@ class Feed(ABC):
 
         self._held = True
         self.shard.tasks.start(then_go_on())
+
+    def read_by_turns(self, reading: Steps[T], as_waiting: Callable[[T], Sequence[Any]]) -> None:
+        """Leaves further frames waiting while a long one is read."""
+
+        async def read() -> None:
+            try:
+                message = await by_turns(reading)
+            except ServiceError as error:
+                self.refuse(error)
+                return
+            if not self.ended:
+                self.waiting.extendleft(reversed(as_waiting(message)))
+
+        self.outlet.pause()
+        self.hold(read())
 
     def refuse(self, error: ServiceError) -> None:
         self.shard.metrics.refusals.labels(error.code).inc()

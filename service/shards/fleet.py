@@ -4,20 +4,23 @@ A fault of the frame refuses all of it. A fault in one session's part refuses th
 """
 
 import asyncio
+import math
+import time
 from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from thetahat.service.background import at_once
 from thetahat.service.errors import ServiceError
-from thetahat.service.protocol.fleet import Batch, Block, read_batch, single_rows
+from thetahat.service.protocol.fleet import LONG_BYTES, Batch, Block, read_batches, single_rows
 from thetahat.service.protocol.messages import check_session_id, duplicates, encode, encode_cursor
-from thetahat.service.protocol.rows import Layout
+from thetahat.service.protocol.rows import GivenColumns, Layout, Rows
 from thetahat.service.sessions.arrays import SessionArrays
 from thetahat.service.sessions.session import Session
 from thetahat.service.shards.context import ShardContext
-from thetahat.service.shards.feed import Feed
+from thetahat.service.shards.feed import TURN_SECONDS, Feed
 from thetahat.service.shards.fleet_reply import Reply
 from thetahat.service.shards.ports import Opening, Outlet
 from thetahat.service.shards.scheduler import is_behind
@@ -29,8 +32,6 @@ LOADS_AT_ONCE = 32
 
 
 class Fleet(Feed):
-    keeps_in_memory = False
-
     def __init__(self, shard: ShardContext, opening: Opening, outlet: Outlet) -> None:
         super().__init__(shard, opening, outlet)
         self._sessions: dict[str, Session] = {}
@@ -40,16 +41,25 @@ class Fleet(Feed):
         self._slow: set[Session] = set()
         self._all_arrays: dict[Layout, SessionArrays] = {}
         self._ungreeted: set[str] = set()
+        self._opening: set[str] = set()
+
+    def keeps_in_memory(self, session: Session) -> bool:
+        return session.id in self._opening or session.told < session.next_seq
 
     def step(self, now: float) -> None:
         batch = self.waiting.popleft()
         if not isinstance(batch, Batch):
-            self.waiting.extendleft(reversed(read_batch(*batch).split(PARTS_PER_STEP)))
+            binary, payload = batch
+            if len(payload) > LONG_BYTES:
+                self.read_by_turns(read_batches(binary, payload, PARTS_PER_STEP), list)
+            else:
+                self.waiting.extendleft(reversed(at_once(read_batches(binary, payload, PARTS_PER_STEP))))
             return
         absent = [] if batch.opened else [name for name in batch.sessions if name not in self._sessions]
         if absent or batch.open or batch.resume:
             self.hold(self._open(batch, absent))
         else:
+            self._opening = set()
             self._learn(batch, now)
 
     async def _open(self, batch: Batch, absent: list[str]) -> None:
@@ -57,6 +67,7 @@ class Fleet(Feed):
         for name in batch.open:
             self._former.pop(name, None)
         names = list(dict.fromkeys(batch.open or batch.resume or absent))
+        self._opening = {*names, *batch.sessions}
         self._ungreeted = set() if batch.sessions else set(names)
         for start in range(0, len(names), LOADS_AT_ONCE):
             await asyncio.gather(*(self._take(name, bool(batch.resume)) for name in names[start:][:LOADS_AT_ONCE]))
@@ -67,6 +78,7 @@ class Fleet(Feed):
             self.waiting.appendleft(batch)
         else:
             await self._greet(names)
+            self._opening = set()
 
     async def _take(self, name: str, resume: bool) -> None:
         try:
@@ -116,7 +128,10 @@ class Fleet(Feed):
             some = map(self._sessions.get, batch.sessions[:: max(1, FEWEST_TOGETHER - 1)])
             for layout in dict.fromkeys(session.layout for session in some if session):
                 self._learn_singles(self._all_arrays[layout], batch, left, now, reply)
-        for k in np.flatnonzero(left).tolist():
+        for place, k in enumerate(rest := np.flatnonzero(left).tolist()):
+            if self._must_break_off(batch.sessions[k], now if place else math.inf):
+                self.waiting.appendleft(batch.only(rest[place:]))
+                break
             try:
                 self._learn_part(batch, k, now, reply, repeated)
             except ServiceError as error:
@@ -124,6 +139,12 @@ class Fleet(Feed):
         reply.send(self.outlet)
         if repeated:
             self.acknowledge(repeated)
+
+    def _must_break_off(self, name: str, started: float) -> bool:
+        if (session := self._sessions.get(name)) and session.jobs is not None and is_behind(session):
+            self._slow.add(session)
+            return True
+        return time.time() - started > TURN_SECONDS
 
     def _learn_singles(
         self, arrays: SessionArrays, batch: Batch, left: NDArray[np.bool_], now: float, reply: Reply
@@ -144,13 +165,14 @@ class Fleet(Feed):
         session, part = self._sessions.get(batch.sessions[k]), batch.parts[k]
         if session is None:
             raise self._missing(batch.sessions[k])
+        rows: Rows | GivenColumns
         if isinstance(part, Block):
             rows = batch.rows[part.first : part.first + part.count]
             session.layout.check_block(rows)
             session.layout.check_time(batch.timed)
             rows = rows[duplicates(part.seq, session.next_seq) :]
         else:
-            rows = fresh_rows(session, part)
+            rows = fresh_rows(session, part, batch.allowance)
         seq, cursor, later = session.next_seq, encode_cursor(part.cursor), partial(self._reply_later, batch.binary)
         if not len(rows):
             repeated.append(session)

@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 # A commit to a cluster costs several times as much, and a node makes them for many shards.
 GATHER_SECONDS, CLUSTER_GATHER_SECONDS = 0.007, 0.010
 RETRY_SECONDS = 0.2
-LARGE_BYTES = 1 << 18
+LARGE_BYTES, CROWDED_BYTES = 1 << 18, 4 << 20
 ENTRY_OVERHEAD = 100
 InArrays = list[tuple[SessionArrays, Slots]]
 
@@ -70,6 +70,11 @@ class Journal:
         while self.overfull:
             await self.flushed()
             await asyncio.sleep(0.01 if self.held_up else 0)
+
+    @property
+    def crowded(self) -> bool:
+        """Whether those who send much should wait, lest the next commit be a long one for everybody."""
+        return self.overfull or (self.problem is None and self.added_bytes - self.committed_bytes > CROWDED_BYTES)
 
     def check(self) -> None:
         if self.problem is not None:

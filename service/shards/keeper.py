@@ -129,11 +129,15 @@ class Keeper:
     async def deleting(self, epoch: str) -> AsyncIterator[None]:
         """Surrounds the deletion of a session. Its samples go first, so that a crash leaves none without an owner."""
         async with self._writing:
-            try:
+            with contextlib.suppress(StoreError):
                 await self._store.delete(epoch)
+                epoch = ""
+            yield
+            try:
+                if epoch:  # a full disk has room for it now
+                    await self._store.delete(epoch)
             except StoreError as error:
                 logger.error("A deleted session's samples stay until they are the oldest", extra={"error": str(error)})
-            yield
 
     async def extent(self, session: Session, until: int) -> tuple[int, int]:
         """The first sample that is kept, and the bytes that the stored ones take."""

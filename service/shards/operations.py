@@ -1,48 +1,52 @@
 """What can be asked of a shard. Bodies come and go as JSON bytes, unless a method says otherwise."""
 
-import asyncio
 import contextlib
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from functools import partial
 from typing import Any, TypeVar
 
 import msgspec
-import numpy as np
 from msgspec import Raw, Struct
 
 from thetahat import kernels
 from thetahat.kernels.spec import Spec
-from thetahat.service import limits
 from thetahat.service.background import Pacer, by_turns
 from thetahat.service.errors import ServiceError, explain
 from thetahat.service.protocol import requests
-from thetahat.service.protocol.long_blocks import LONG_BYTES, read_in_slices
-from thetahat.service.protocol.messages import Predictions, Samples, decode, encode, encode_cursor
-from thetahat.service.protocol.rows import Layout
+from thetahat.service.protocol.long_texts import read_in_slices, write_in_slices
+from thetahat.service.protocol.messages import Predictions, decode, encode, encode_cursor
 from thetahat.service.sessions.amending import AMENDABLE, amended
 from thetahat.service.sessions.checkpoints import document_name
-from thetahat.service.sessions.history import HistoryColumns, ParameterHistory, as_csv
-from thetahat.service.sessions.serialization import deserialize, serialize
-from thetahat.service.sessions.session import Session
+from thetahat.service.sessions.history import HistoryColumns, as_csv
+from thetahat.service.sessions.serialization import deserialize, serialize_around
+from thetahat.service.sessions.session import LARGE_BYTES, Session, is_large
 from thetahat.service.sessions.specs import read_spec
-from thetahat.service.sessions.stored import PARAMETERS, Command, Download, Listing
-from thetahat.service.shards import responses
+from thetahat.service.sessions.stored import PARAMETERS, SNAPSHOTS, Command, Download, Listing
+from thetahat.service.shards import forecasts, responses
 from thetahat.service.shards.context import ShardContext
+from thetahat.service.shards.documents import NewSession, new_session
 from thetahat.service.shards.feed import taken_over
 from thetahat.service.shards.past import Past
 from thetahat.service.shards.replays import plan_replay
-from thetahat.service.shards.scheduler import at_rest, is_behind
+from thetahat.service.shards.scheduler import at_rest, is_behind, is_cut_short, when_at_rest
 from thetahat.service.shards.stream import fresh_rows
 
 T = TypeVar("T")
 FRESH_LISTINGS = 1001
+LISTINGS_AT_ONCE = 1000
+LONG_SPEC_BYTES = 1 << 15
 
 
 class _Parameters(Struct):
     samples: int
     parameters: dict[str, Raw]
     quantities: dict[str, Raw] = {}
+
+
+def _is_whole(text: bytes | None) -> bool:
+    """This document has no checksum, but JSON has no zeros."""
+    return text is not None and text.endswith(b"}") and b"\0" not in text
 
 
 def _has_named(estimator: "kernels.Estimator", name: str) -> bool:
@@ -77,10 +81,11 @@ def _has_tags(listing: Listing, tags: list[str]) -> bool:
     return all(tag in listing.tags or tag in map(":".join, listing.tags.items()) for tag in tags)
 
 
+#: Those that are broken off when their caller leaves.
+READING = {"describe", "download", "listings", "parameter", "report", "events", "trace", "history", "kept", "page"}
+READING |= {"forecast", "export", "saved", "linearize"}
 #: Those that do no harm if they were broken off at an unknown point, and are made again.
-REPEATABLE = {"create", "describe", "download", "listings", "parameter", "checkpoints"}
-REPEATABLE |= {"report", "events", "trace", "history", "forecast", "export", "saved", "linearize"}
-REPEATABLE |= {"kept", "page"}
+REPEATABLE = READING | {"create", "checkpoints"}
 
 
 class Operations:
@@ -94,12 +99,9 @@ class Operations:
         past = Past(shard)
         self.kept, self.page, self.trace = past.kept, past.page, past.trace
 
-    async def _off_loop(self, work: Callable[..., T], *arguments: Any) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._shard.threads.errands, work, *arguments)
-
     async def _read(self, session_id: str, read: Callable[[Session], T]) -> T:
         session = await self._catalog.get(session_id)
-        return await at_rest(session, partial(read, session))
+        return await self._scheduler.read(session, partial(read, session))
 
     async def _compute(self, session_id: str, work: Callable[[Session], T]) -> T:
         session = await self._catalog.get(session_id)
@@ -118,22 +120,31 @@ class Operations:
 
         `start` is a download whose learning it takes over, and `replay` the further arguments of `plan_replay`.
         """
+        threads, created = self._shard.threads, False
         with refusing("bad_spec"):
-            wanted = await self._off_loop(read_spec, spec, toml)
-            created = session not in self._catalog.listings
-            if created:
-                estimator = await self._off_loop(kernels.Estimator, wanted)
-                if start is not None:
-                    estimator.adopt(kernels.Estimator.from_bytes(deserialize(start, Download).snapshot.estimator))
+            long = len(spec) > LONG_SPEC_BYTES
+            wanted = await threads.run(read_spec, spec, toml, large=long)
+            if session not in self._catalog.listings:
+                estimator = await threads.run(kernels.Estimator, wanted, large=long)
                 source = None if replay is None else plan_replay(wanted, estimator.needs_time, **replay)
-        if created:
-            self._journal.check()
-            created = await self._catalog.create(session, estimator, None, ParameterHistory(), source)
+
+                def prepare() -> NewSession:
+                    if start is not None:
+                        estimator.adopt(kernels.Estimator.from_bytes(deserialize(start, Download).snapshot.estimator))
+                    return new_session(session, estimator, source=source)
+
+                created = await self._add(estimator, prepare, len(start or b""))
         if created:
             self._shard.replays.start([self._catalog.listing(session)])
         else:
             _check_same(await self._catalog.get(session), wanted, replay["source"] if replay else None)
         return [created, await self.describe(session)]
+
+    async def _add(self, estimator: "kernels.Estimator", prepare: Callable[[], NewSession], given: int = 0) -> bool:
+        self._journal.check()
+        self._catalog.check_room(1, estimator.nbytes)
+        new = await self._shard.threads.run(prepare, large=is_large(estimator) or given > LARGE_BYTES)
+        return bool(await self._catalog.add([new]))
 
     async def amend(self, session: str, body: bytes) -> bytes:
         request = decode(body, requests.Amendment, "bad_request")
@@ -142,7 +153,7 @@ class Operations:
         if patch := {key: value for key in AMENDABLE if (value := getattr(request, key)) is not msgspec.UNSET}:
             spec = (await self._catalog.get(session)).estimator.spec
             with refusing("bad_spec"):  # here, so that what is refused is never logged
-                await self._off_loop(kernels.Estimator, spec.model_dump() | amended(spec, patch))
+                await self._shard.threads.run(lambda: kernels.Estimator(spec.model_dump() | amended(spec, patch)))
             await self._command(session, Command("amend", patch=patch))
         loaded = await self._catalog.get(session)
         if request.follow is False and loaded.source is not None and loaded.source.follow:
@@ -156,11 +167,17 @@ class Operations:
             spec = Raw(loaded.estimator.spec.model_dump_json())
             return encode(responses.SessionDetail(**msgspec.structs.asdict(listing) | loaded.position(), spec=spec))
 
-        return await self._read(session, read)
+        loaded = await self._catalog.get(session)
+        return await at_rest(loaded, partial(read, loaded))
 
     async def delete(self, session: str) -> None:
-        await self._catalog.delete(session, self._shard.keeper.deleting)
-        self._shard.webhooks.forget(session)
+        @contextlib.asynccontextmanager
+        async def with_the_rest(epoch: str) -> AsyncIterator[None]:
+            async with self._shard.keeper.deleting(epoch), self._shard.webhooks.saving:
+                yield
+                self._shard.webhooks.forget(session)
+
+        await self._catalog.delete(session, with_the_rest)
 
     async def download(self, session: str) -> bytes:
         """Returns a serialized `Download`."""
@@ -170,27 +187,29 @@ class Operations:
 
         def take() -> bytes:
             loaded.mark()
-            return serialize(Download(msgspec.structs.replace(loaded.snapshot(), **accepted), loaded.history))
+            snapshot = msgspec.structs.replace(loaded.snapshot(), **accepted)
+            return serialize_around(Download(snapshot, loaded.history), loaded.estimator.to_bytes())
 
-        return await self._scheduler.in_turn(loaded, take)
+        return await self._scheduler.in_turn(loaded, take, slow=loaded.reads_slowly)
 
     async def upload(self, session: str, download: bytes) -> bytes:
+        run = partial(self._shard.threads.run, large=len(download) > LARGE_BYTES)
         with refusing(lead="This is not a whole downloaded session: "):
-            content = deserialize(download, Download)
-            estimator = await self._off_loop(kernels.Estimator.from_bytes, content.snapshot.estimator)
-        self._journal.check()
-        if not await self._catalog.create(session, estimator, content.snapshot, content.history):
+            content: Any = await run(deserialize, download, Download)
+            estimator: Any = await run(kernels.Estimator.from_bytes, content.snapshot.estimator)
+        taken = session in self._catalog.listings
+        if taken or not await self._add(estimator, partial(new_session, session, estimator, download=content)):
             raise ServiceError("conflict", f"Session {session!r} exists. Delete it, or use another id")
         return await self.describe(session)
 
     async def samples(self, session: str, body: bytes) -> bytes:
-        message = await by_turns(read_in_slices(body)) if len(body) > LONG_BYTES else decode(body, Samples)
+        message = await by_turns(read_in_slices(body))
         loaded = await self._catalog.get(session)
         while is_behind(loaded) or self._journal.overfull:
             await self._scheduler.caught_up(loaded)
             await self._journal.room()
+            loaded = await self._catalog.get(session)
         self._journal.check()
-        loaded = await self._catalog.get(session)
         loaded.check_takes_feeds()
         rows, cursor = fresh_rows(loaded, message), encode_cursor(message.cursor)
         seq, blocks = loaded.next_seq, list[Any]()
@@ -202,7 +221,15 @@ class Operations:
             yhat = self._scheduler.submit(
                 loaded, rows, cursor, time.time(), lambda _, __, late: blocks.append(late), True
             )
-            await self._scheduler.caught_up(loaded)
+            block = loaded.incoming
+            await self._scheduler.done_with_block(loaded)
+            if is_cut_short(block):
+                raise ServiceError(
+                    "unavailable" if loaded.feed is None else "taken_over",
+                    f"Only the first samples were taken, since session {session!r} was taken over or is being moved. "
+                    "With `seq`, the request is safe to repeat",
+                    applied=True,
+                )
             blocks += [] if yhat is None else [yhat.tolist()]
         await self._durable()
         return encode(Predictions(seq, blocks[0] if blocks else [], loaded.acked))
@@ -229,26 +256,19 @@ class Operations:
         columns = await self._read(session, read)
         if unknown := [name for name in parameters if name not in columns["parameters"]]:
             raise ServiceError("not_found", f"Session {session!r} never had a parameter {unknown[0]!r}")
-        return as_csv(columns).encode() if csv else encode(columns)
+        write: Callable[[Any], bytes] = (lambda table: as_csv(table).encode()) if csv else write_in_slices
+        values = len(columns["samples"]) * len(columns["parameters"])
+        return (
+            await self._shard.threads.run(write, columns, large=values > 100_000) if values > 1000 else write(columns)
+        )
 
     async def forecast(self, session: str, body: bytes) -> bytes:
-        request = decode(body, requests.Forecast, "bad_request")
-
-        def work(loaded: Session) -> bytes:
-            layout, steps = Layout(loaded.layout.inputs, loaded.layout.outputs), len(request.u)
-            if layout.n_inputs:
-                u = layout.rows(request.u, None, None, True, loaded.held)[:, : layout.n_inputs]
-            else:
-                u = np.empty((steps, 0))
-            if len(u) > limits.FORECAST_ROWS:
-                raise ServiceError("too_large", f"A forecast has at most {limits.FORECAST_ROWS} steps, not {len(u)}")
-            forecast = loaded.estimator.forecast(np.ascontiguousarray(u))
-            return encode(responses.ForecastBands(layout.outputs, forecast.mean.tolist(), forecast.std.tolist()))
-
-        return await self._compute(session, work)
+        request = await by_turns(read_in_slices(body, requests.Forecast, "bad_request"))
+        with refusing():
+            return await forecasts.forecast(self._shard, await self._catalog.get(session), request)
 
     async def export(self, session: str) -> bytes:
-        return await self._compute(session, lambda loaded: loaded.estimator.export().model_dump_json().encode())
+        return await self._compute(session, lambda loaded: write_in_slices(loaded.estimator.export()))
 
     async def saved(self, session: str) -> bytes:
         return await self._compute(session, lambda loaded: loaded.estimator.to_bytes())
@@ -289,11 +309,14 @@ class Operations:
             state = loaded.unsaved.get(name) or (await self._shard.store.load(session, [name]))[0]
         if state is None:
             raise ServiceError("not_found", f"Session {session!r} has no checkpoint {wanted}")
-        return await self._command(session, Command("rollback", estimator=state, checkpoint=wanted))
+        answer = await self._command(session, Command("rollback", estimator=state, checkpoint=wanted))
+        for _ in SNAPSHOTS if loaded.is_large else ():  # the log does not hold its state
+            await self._shard.snapshotter.save([await self._catalog.get(session)])
+        return answer
 
     async def checkpoints(self, session: str) -> bytes:
         loaded = await self._catalog.get(session)
-        listed = loaded.checkpoints.listed()
+        listed = await at_rest(loaded, loaded.checkpoints.listed)
         if loaded.unsaved:  # an id that someone has seen must still mean the same after a crash
             await self._shard.snapshotter.save([loaded])
         return encode(responses.CheckpointList(listed))
@@ -301,39 +324,46 @@ class Operations:
     async def checkpoint(self, session: str) -> bytes:
         loaded = await self._catalog.get(session)
         self._journal.check()
-        checkpoint = await self._scheduler.in_turn(loaded, partial(loaded.checkpoint, "requested"))
+        checkpoint = await self._scheduler.in_turn(
+            loaded, partial(loaded.checkpoint, "requested"), slow=loaded.reads_slowly
+        )
         await self._shard.snapshotter.save([loaded])
         return encode(checkpoint)
 
-    def _matching(self, prefix: str, tags: list[str]) -> list[Listing]:
-        found = [listing for name, listing in self._catalog.listings.items() if name.startswith(prefix)]
-        return [listing for listing in found if _has_tags(listing, tags)] if tags else found
+    async def _matching(self, prefix: str, tags: list[str]) -> AsyncIterator[list[Listing]]:
+        listings, pacer = list(self._catalog.listings.values()), Pacer(share=0.8)
+        for start in range(0, len(listings), LISTINGS_AT_ONCE):
+            found = [listing for listing in listings[start : start + LISTINGS_AT_ONCE] if listing.id.startswith(prefix)]
+            yield [listing for listing in found if _has_tags(listing, tags)] if tags else found
+            await pacer.breathe()
 
     async def listings(self, prefix: str, tags: list[str], after: str, limit: int) -> list[Any]:
         """Returns how many match, and the first `limit` after `after` as (id, JSON)."""
-        matching = self._matching(prefix, tags)
-        names = sorted(listing.id for listing in matching if listing.id > after)[:limit]
+        total, names = 0, list[str]()
+        async for some in self._matching(prefix, tags):
+            total += len(some)
+            names = sorted(names + [listing.id for listing in some if listing.id > after])[:limit]
         page, pacer = [], Pacer(share=0.8)
         for index, name in enumerate(names):
             if listing := self._catalog.listings.get(name):
                 # A longer page shows what the shard's round last noted, which is a second or so old.
                 if len(names) <= FRESH_LISTINGS and (loaded := self._catalog.loaded.get(name)):
-                    self._scheduler.attend(loaded, partial(loaded.describe, listing))
+                    when_at_rest(loaded, partial(self._scheduler.guard, loaded, partial(loaded.describe, listing)))
                 page.append((name, encode(listing)))
             if index % 100 == 99:
                 await pacer.breathe()
-        return [len(matching), page]
+        return [total, page]
 
     async def parameter(self, name: str, prefix: str, tags: list[str]) -> list[tuple[str, bytes]]:
         """Returns (id, JSON) for each session that has a parameter or a quantity of that name."""
-        matching = self._matching(prefix, tags)
+        matching = [listing async for some in self._matching(prefix, tags) for listing in some]
         all_loaded = all(listing.id in self._catalog.loaded for listing in matching)
         stored = {} if all_loaded else await self._shard.store.scan(PARAMETERS)
         found, pacer = [], Pacer(share=0.5)
         for listing in matching:
             loaded = self._catalog.loaded.get(listing.id)
             with contextlib.suppress(ServiceError, msgspec.DecodeError):
-                if loaded is None and listing.id in stored and listing.id not in self._catalog.tails:
+                if loaded is None and _is_whole(stored.get(listing.id)) and listing.id not in self._catalog.tails:
                     text = stored[listing.id]
                 elif loaded is not None and not loaded.in_thread and not _has_named(loaded.estimator, name):
                     continue

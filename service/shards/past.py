@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from thetahat.service.errors import ServiceError
-from thetahat.service.protocol.messages import encode
+from thetahat.service.protocol.long_texts import write_in_slices
 from thetahat.service.protocol.rows import Rows
 from thetahat.service.sessions.session import Session
 from thetahat.service.sessions.trace import SPAN_SECONDS, as_columns, points_of, thinned
@@ -63,7 +63,11 @@ class Past:
             stop = loaded.recorder.stop if until is None else min(until, loaded.recorder.stop)
             kept = await self._thinned(loaded, since, stop, points)
             chosen = kept if len(kept) else chosen
-        return encode(as_columns(loaded.layout, thinned(chosen, points, loaded.layout.n_outputs)))
+
+        def write() -> bytes:
+            return write_in_slices(as_columns(loaded.layout, thinned(chosen, points, loaded.layout.n_outputs)))
+
+        return await self._shard.threads.run(write) if chosen.size > 1 << 14 else write()
 
     async def _thinned(self, session: Session, since: int, until: int, most: int) -> Rows:
         parts, start = [session.trace.points[:0]], None

@@ -8,6 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from thetahat import kernels
+from thetahat.kernels.rows import EXTRAS
 from thetahat.service.protocol.frames import Columns, widen
 from thetahat.service.sessions.history import ParameterHistory
 from thetahat.service.sessions.serialization import Damaged, deserialize
@@ -96,5 +97,5 @@ def _unless_damaged(session_id: str, name: str, data: bytes | None, kind: type[T
 def _widened(entry: Entry, session: Session) -> Entry:
     if not entry.bare:
         return entry
-    rows = widen(np.frombuffer(entry.rows, "<f8"), Columns(), session.layout.width - 2)
+    rows = widen(np.frombuffer(entry.rows, "<f8"), Columns(), session.layout.width - EXTRAS)
     return replace(entry, rows=rows.tobytes(), bare=False)

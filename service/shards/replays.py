@@ -21,7 +21,7 @@ from thetahat.service.shards.scheduler import Scheduler
 #: Runs an operation at the shard of a session, as `Node.call` does.
 Call = Callable[..., Awaitable[Any]]
 AT_ONCE = 4
-TURN_MICROSECONDS = 250_000
+TURN_SECONDS = 0.25
 FOLLOW_SECONDS, RETRY_SECONDS = 0.2, 1.0
 POLLS_A_SECOND = 500
 
@@ -77,7 +77,7 @@ class Replays:
         replay, samples = session.source, session.next_seq
         assert replay is not None
         since = replay.first + replay.skipped + samples
-        until = since + max(1, min(session.layout.longest_block, int(TURN_MICROSECONDS / max(session.cost, 0.01))))
+        until = since + min(session.layout.longest_block, session.cost.samples_in(TURN_SECONDS))
         until = until if replay.follow else min(until, replay.first + replay.total)
         try:
             first, body = await self._call(
@@ -99,5 +99,5 @@ class Replays:
             self._scheduler.command(session, Command("replay", source=outcome)).cancel()
         if len(rows):
             self._scheduler.submit(session, rows, None, time.time(), lambda *_: None, False)
-            await self._scheduler.caught_up(session)
+            await self._scheduler.done_with_block(session)
         return first + len(rows) >= until or len(rows) > 100

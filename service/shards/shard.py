@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Callable
 from functools import partial
@@ -20,7 +21,7 @@ from thetahat.service.shards.context import Conversation
 from thetahat.service.shards.fleet import Fleet
 from thetahat.service.shards.journal import CLUSTER_GATHER_SECONDS, InArrays, Journal
 from thetahat.service.shards.keeper import Keeper
-from thetahat.service.shards.operations import REPEATABLE, Operations
+from thetahat.service.shards.operations import READING, REPEATABLE, Operations
 from thetahat.service.shards.ports import Inlet, NotHere, Opening, Outlet
 from thetahat.service.shards.publisher import Publisher
 from thetahat.service.shards.replays import Call, Replays
@@ -35,8 +36,7 @@ from thetahat.service.stores.base import ShardStore, StoreError
 logger = logging.getLogger(__name__)
 ACK_SECONDS = 0.007
 TEND_SECONDS = 1.0
-TRACE_POINTS = 2_000_000
-DRAIN_SECONDS = 20.0
+DRAIN_SECONDS = 6.0
 LEAVING = "The server is handing over or shutting down. Try again"
 CONVERSATIONS: dict[str, Callable[..., Inlet]] = {"stream": Stream, "fleet": Fleet, "watch": Watch}
 
@@ -54,10 +54,10 @@ class Shard:
         call: Call,
         share: float = 1.0,
     ) -> None:
-        self.store, self.metrics, self.threads, self._share = store, metrics, threads, share
+        self.store, self.metrics, self.threads = store, metrics, threads
         self.tasks = Tasks()
         self.conversations: set[Conversation] = set()
-        self.catalog = Catalog(store, settings, threads.errands, self.tasks, share)
+        self.catalog = Catalog(store, settings, threads, self.tasks, share)
         self.journal = Journal(store, metrics, self._committed)
         if settings.nats:
             self.journal.gather_seconds = CLUSTER_GATHER_SECONDS
@@ -84,21 +84,22 @@ class Shard:
         self._sweeping.start(self.snapshotter.run())
 
     async def stop(self, *, drain: bool = True) -> None:
-        """Draining commits all that was accepted and snapshots every session, which leaves the log empty."""
+        """Draining commits all that was accepted and snapshots every session, as far as that is done in time."""
         self._stopping = True
         self.replays.stop()
         for conversation in list(self.conversations):
             conversation.end(self._leaving())
+        for session in self.catalog.loaded.values():
+            if session.incoming is not None:
+                session.incoming = None
         try:
             if drain:
-                async with asyncio.timeout(DRAIN_SECONDS + len(self.catalog.loaded) / 200):
+                async with asyncio.timeout(DRAIN_SECONDS):
                     await self.journal.flushed()
-                    async with self.catalog.filing:
-                        await self._sweeping.cancel()
+                    await self._sweeping.cancel()
                     await self.snapshotter.sweep(share=1.0)
                     await self.snapshotter.sweep(share=1.0)
-                    async with self.catalog.filing:
-                        await self.webhooks.save()
+                    await self.webhooks.save()
                     await self.store.erase()
         except (StoreError, ServiceError, TimeoutError) as error:
             logger.warning("Not all was snapshotted; the next start replays the log", extra={"error": repr(error)})
@@ -118,13 +119,17 @@ class Shard:
         if self._stopping:
             raise NotHere(LEAVING)
         session = self.catalog.loaded.get(arguments["session"]) if operation == "report" else None
-        if session is not None and not session.in_thread:
+        if session is not None and not (session.in_thread or session.reads_slowly):
             # This never waits, and a task would cost three turns of a busy loop.
             outcome = await self._answer(operation, arguments)
         else:
             # In a task of the shard's, so that a caller who gives up leaves nothing half done.
             task = self.tasks.start(self._answer(operation, arguments))
-            await asyncio.wait([task])
+            try:
+                await asyncio.wait([task])
+            finally:
+                if operation in READING:
+                    task.cancel()
             if task.cancelled():
                 raise NotHere(LEAVING) if operation in REPEATABLE else self._leaving()
             outcome = task.result()
@@ -164,17 +169,26 @@ class Shard:
         while True:
             await asyncio.sleep(TEND_SECONDS)
             pacer = Pacer(share=0.1)
-            capacity = max(200, min(2000, int(TRACE_POINTS * self._share) // max(1, len(self.catalog.loaded))))
             for session in list(self.catalog.loaded.values()):
-                session.trace.capacity = capacity
-                self.scheduler.attend(session, partial(self._refresh, session))
+                if session.stale_snapshots and time.monotonic() >= session.tend_after:
+                    session.tend_after = math.inf
+                    self.scheduler.attend(session, partial(_mark, session), partial(self._refresh, session))
+                elif not (session.in_thread or session.gone):
+                    self.scheduler.guard(session, partial(self._refresh, session))
                 await pacer.breathe()
+            if self.catalog.crowded:
+                self.snapshotter.unload_idle()
 
-    def _refresh(self, session: Session) -> None:
-        if session.stale_snapshots:
-            session.mark()
-            self.catalog.weigh(session)
-            self.webhooks.take(session)
+    def _refresh(self, session: Session, _: None = None) -> None:
+        self.catalog.weigh(session)
+        self.webhooks.take(session)
         session.describe(self.catalog.listings[session.id])
         if session.trace.is_due:
             session.trace.fold(session.last_seen or time.time())
+
+
+def _mark(session: Session) -> None:
+    """The history of a large model gets fewer points, so that these take a tenth of its time at most."""
+    started = time.monotonic()
+    session.mark()
+    session.tend_after = started + 10 * (time.monotonic() - started)

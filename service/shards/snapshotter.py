@@ -16,11 +16,12 @@ from thetahat.service.sessions.serialization import deserialize, serialize
 from thetahat.service.sessions.session import Session
 from thetahat.service.sessions.stored import SET_ASIDE
 from thetahat.service.settings import Settings
-from thetahat.service.shards.catalog import Catalog, documents_of
+from thetahat.service.shards.catalog import Catalog
+from thetahat.service.shards.documents import documents_of
 from thetahat.service.shards.journal import Journal
 from thetahat.service.shards.keeper import Keeper
 from thetahat.service.shards.recovery import Tail, tails_by_epoch
-from thetahat.service.shards.scheduler import Scheduler, at_rest
+from thetahat.service.shards.scheduler import Scheduler
 from thetahat.service.shards.webhooks import Webhooks
 from thetahat.service.stores.base import Document, ShardStore, StoreError
 
@@ -65,7 +66,7 @@ class Snapshotter:
             full = self._journal.committed_bytes + max(self._log_bytes, 8 * self._saved_bytes)
             while time.monotonic() < due and self._journal.committed_bytes < full:
                 await asyncio.sleep(min(0.1, self._settings.snapshot_seconds))
-                if self._erased < self._catalog.deletions:
+                if self._erased < self._catalog.deletions or self._catalog.full:
                     due = min(due, soon)
             started = time.monotonic()
             try:
@@ -75,8 +76,11 @@ class Snapshotter:
                 if self.problem is None:
                     logger.error("Snapshots cannot be saved", extra={"error": str(error)})
                 self.problem = f"Snapshots cannot be saved: {error}"
+                if self._erased < self._catalog.deletions:  # the room that they took may be what is lacking
+                    with contextlib.suppress(StoreError):
+                        await self._store.erase()
             ended = time.monotonic()
-            self._unload_idle()
+            self.unload_idle()
 
     async def _recover(self) -> None:
         for session_id in list(self._catalog.tails):
@@ -101,8 +105,9 @@ class Snapshotter:
         # Histories are large beside snapshots, and less dear. In a big fleet they take turns.
         history_every = 1 + len(changed) // HISTORIES_PER_SWEEP
         self._saved_bytes, pacer = 0, Pacer(share)
-        for start in range(0, len(changed), BATCH_SESSIONS):
-            batch = changed[start : start + BATCH_SESSIONS]
+        small = [session for session in changed if not session.is_large]
+        batches = [small[start : start + BATCH_SESSIONS] for start in range(0, len(small), BATCH_SESSIONS)]
+        for batch in batches + [[session] for session in changed if session.is_large]:
             for session in batch:
                 with contextlib.suppress(ServiceError):
                     await self._scheduler.caught_up(session)
@@ -117,13 +122,13 @@ class Snapshotter:
         self._to_erase = deletions
 
     async def save(self, sessions: list[Session], history_every: int = 1, pacer: Pacer | None = None) -> None:
-        async with self._catalog.filing:
+        async with self._catalog.filing(*(session.id for session in sessions)):
             documents: list[Document] = []
             taken = []
             for session in sessions:
                 if not session.gone:
                     try:
-                        part, state = await at_rest(session, partial(self._take, session, history_every))
+                        part, state = await self._scheduler.read(session, partial(self._take, session, history_every))
                     except Exception as error:
                         self._catalog.fail(session, error)
                         continue
@@ -160,7 +165,7 @@ class Snapshotter:
             return
         await self._journal.flushed()
         tails = await asyncio.to_thread(tails_by_epoch, await self._store.records())
-        async with self._catalog.filing:
+        async with self._catalog.filing(*(listing.id for listing in failed)):
             for listing in failed:
                 if listing.epoch in tails and self._catalog.listings.get(listing.id) is listing:
                     (earlier,) = await self._store.load(listing.id, [SET_ASIDE])
@@ -171,13 +176,12 @@ class Snapshotter:
                 self._catalog.tails.pop(listing.id, None)
                 self._set_aside.add(listing.epoch)
 
-    def _unload_idle(self) -> None:
-        if self._catalog.filing.locked():
-            return
+    def unload_idle(self) -> None:
         idle = min(self._settings.idle_seconds, 1.0) if self._catalog.crowded else self._settings.idle_seconds
         for session in list(self._catalog.loaded.values()):
-            in_use = session.jobs is not None or session.watchers or (session.feed and session.feed.keeps_in_memory)
-            if session.stale_snapshots or in_use:
+            if session.stale_snapshots or session.jobs is not None or session.watchers:
+                continue
+            if self._catalog.is_filing(session.id) or (session.feed and session.feed.keeps_in_memory(session)):
                 continue
             if min(time.monotonic() - session.used, time.time() - (session.last_seen or 0.0)) >= idle:
                 self._catalog.unload(session)

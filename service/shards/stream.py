@@ -6,10 +6,10 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from thetahat.service.background import by_turns
+from thetahat.kernels.rows import EXTRAS
 from thetahat.service.errors import ServiceError
 from thetahat.service.protocol import frames
-from thetahat.service.protocol.long_blocks import LONG_BYTES, read_in_slices
+from thetahat.service.protocol.long_texts import LONG_BYTES, read_in_slices
 from thetahat.service.protocol.messages import (
     Ack,
     PlainSample,
@@ -20,22 +20,28 @@ from thetahat.service.protocol.messages import (
     encode,
     encode_cursor,
 )
-from thetahat.service.protocol.rows import Rows
+from thetahat.service.protocol.rows import Allowance, GivenColumns, Rows
 from thetahat.service.sessions.session import Session
 from thetahat.service.shards.context import ShardContext
 from thetahat.service.shards.feed import Feed
 from thetahat.service.shards.ports import Opening, Outlet
 from thetahat.service.shards.publisher import Subscription
-from thetahat.service.shards.scheduler import is_behind
+from thetahat.service.shards.scheduler import PART_BYTES, is_behind
 
 MOST_JOINED = 1024
 _decode_plain = msgspec.json.Decoder(PlainSample).decode
 
 
-def fresh_rows(session: Session, message: Samples | PlainSample) -> Rows:
+def fresh_rows(
+    session: Session, message: Samples | PlainSample, allowance: Allowance | None = None
+) -> Rows | GivenColumns:
     """The message's rows that the session does not have yet."""
-    rows = session.layout.rows(message.u, message.y, message.t, message.learn, session.held)
-    return rows[duplicates(message.seq, session.next_seq) :]
+    given = session.layout.columns(message.u, message.y, message.t, message.learn, session.held)
+    known = duplicates(message.seq, session.next_seq)
+    if allowance is not None:
+        allowance.take(len(given) * session.layout.width)
+    given = given[known:] if known else given
+    return given if len(given) * session.row_bytes > PART_BYTES else given.rows()
 
 
 class Stream(Feed):
@@ -73,10 +79,11 @@ class Stream(Feed):
         assert session is not None
         binary, payload = self.waiting[0]
         cursor = bare = None
+        rows: Rows | GivenColumns
         if binary:
             self.waiting.popleft()
             header, values = frames.unpack(payload, frames.BlockHeader)
-            rows = frames.widen(values, header, session.layout.width - 2)
+            rows = frames.widen(values, header, session.layout.width - EXTRAS)
             session.layout.check_length(len(rows))
             session.layout.check_time(header.t)
             known, cursor = duplicates(header.seq, session.next_seq), encode_cursor(header.cursor)
@@ -87,8 +94,7 @@ class Stream(Feed):
             self.waiting.popleft()
             rows, cursor = fresh_rows(session, payload), encode_cursor(payload.cursor)
         elif len(payload) > LONG_BYTES:
-            self.outlet.pause()
-            self.hold(self._read_long(self.waiting.popleft()[1]))
+            self.read_by_turns(read_in_slices(self.waiting.popleft()[1]), lambda message: [(False, message)])
             return
         elif joined := self._join_plain_samples(session):
             rows = np.array(joined, np.float64)
@@ -102,15 +108,6 @@ class Stream(Feed):
         yhat = self.shard.scheduler.submit(session, rows, cursor, now, reply, not binary, bare)
         if yhat is not None:
             reply(session, seq, yhat if binary else yhat.tolist())
-
-    async def _read_long(self, payload: bytes) -> None:
-        try:
-            message = await by_turns(read_in_slices(payload))
-        except ServiceError as error:
-            self.refuse(error)
-            return
-        if not self.ended:
-            self.waiting.appendleft((False, message))
 
     def _join_plain_samples(self, session: Session) -> list[list[float]]:
         """Takes the run of flawless single samples at the front, so that they cost one update and one reply."""

@@ -64,6 +64,7 @@ class Webhooks:
         self._unsaved: set[str] = set()
         self._sending: dict[str, dict[str, asyncio.Task[None]]] = {}
         self.waiting = 0
+        self.saving = asyncio.Lock()  # an outbox must not land after its session was deleted
 
     async def start(self) -> None:
         if not self._receivers:
@@ -113,11 +114,14 @@ class Webhooks:
             task.cancel()
 
     async def save(self, sessions: Iterable[Session] = ()) -> None:
-        """Makes these sessions' news durable. The caller holds the catalog's `filing`."""
+        """Makes these sessions' news durable."""
         for session in sessions:
             self.take(session)
-        if not self._unsaved:
-            return
+        async with self.saving:
+            if self._unsaved:
+                await self._save()
+
+    async def _save(self) -> None:
         names, self._unsaved = self._unsaved, set()
         try:
             documents = [Document(name, OUTBOX, serialize(self._outboxes[name])) for name in names]
@@ -132,8 +136,7 @@ class Webhooks:
             await asyncio.sleep(SAVE_SECONDS)
             if self._unsaved:
                 with contextlib.suppress(StoreError, ServiceError):
-                    async with self._catalog.filing:
-                        await self.save()
+                    await self.save()
 
     def _send(self, session_id: str) -> None:
         for key in self._receivers if self._outboxes[session_id].waiting else ():

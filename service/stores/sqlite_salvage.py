@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
 TABLE_LEAF, INDEX_LEAF, INDEX_BRANCH = 13, 10, 2
+_FREE, _MAP_OF_ROOT = 2, bytes([1, 0, 0, 0, 0])
 _NUMBER_BYTES = (0, 1, 2, 3, 4, 6, 8, 8, 0, 0, 0, 0)  # by serial type
 
 
@@ -64,6 +65,9 @@ class Pages:
         for number, page in self._chain(int.from_bytes(self._read(1)[32:36])):
             listed = min(int.from_bytes(page[4:8]), self._size // 4 - 2)
             free |= {number, *struct.unpack_from(f">{listed}I", page, 8)}
+        # A file that can shrink says so a second time, in pages with five bytes for each of those that follow.
+        for number in range(2, self._count, self._size // 5 + 1) if self._read(2).startswith(_MAP_OF_ROOT) else ():
+            free |= {number + 1 + k for k, kind in enumerate(self._read(number)[:-4:5]) if kind == _FREE}
         return free
 
     def cells(self) -> Iterator[Cell]:

@@ -214,24 +214,25 @@ class SqliteShard:
         return [name for (name,) in await self._fetch(query, session)]
 
     async def delete(self, session: str) -> None:
-        def delete() -> None:
-            statement = "DELETE FROM documents WHERE session = ?"
-            try:
-                self._remove(statement, session)
-            except sqlite3.OperationalError:
-                # All at a stretch, or the log would take the room first.
-                self._reserve.unlink(missing_ok=True)
-                with contextlib.suppress(sqlite3.OperationalError):
-                    self._empty_wal()
-                self._remove(statement, session)
-                with contextlib.suppress(sqlite3.OperationalError):
-                    while self._shrink():
-                        self._empty_wal()
-                    self._keep_reserve()
-
-        await self._run(delete, writes=True)
+        delete = partial(self._remove, "DELETE FROM documents WHERE session = ?", session)
+        await self._run(partial(self._even_if_full, delete), writes=True)
         for key in [key for key in self._pieces if key[0] == session]:
             del self._pieces[key]
+
+    def _even_if_full(self, work: Callable[[], int]) -> int:
+        try:
+            return work()
+        except sqlite3.OperationalError:
+            # All at a stretch, or the log would take the room first.
+            self._reserve.unlink(missing_ok=True)
+            with contextlib.suppress(sqlite3.OperationalError):
+                self._empty_wal()
+            result = work()
+            with contextlib.suppress(sqlite3.OperationalError):
+                while self._shrink():
+                    self._empty_wal()
+            self._keep_reserve()
+            return result
 
     def _shrink(self) -> int:
         (free,) = self._db.execute("PRAGMA freelist_count").fetchone()
@@ -244,11 +245,11 @@ class SqliteShard:
         return not self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
 
     async def erase(self) -> bool:
-        while await self._run(self._shrink, writes=True):
+        while await self._run(partial(self._even_if_full, self._shrink), writes=True):
             pass
-        emptied = await self._run(self._empty_wal)
+        emptied = await self._run(partial(self._even_if_full, self._empty_wal))
         await self._run(self._keep_reserve)
-        return emptied
+        return bool(emptied)
 
     async def close(self) -> None:
         await self.samples.close()

@@ -12,6 +12,7 @@ from tests.servers import ForkedServer, wait_until
 from tests.service.endurance import kill_repeatedly, soak
 from tests.service.stores.memory import MemoryStore
 from tests.service.support import SPEC, assert_same_state, binary_frame, drive, open_stream, reference
+from thetahat import kernels
 from thetahat.clients import Client, ServiceError
 from thetahat.kernels import Estimator
 from thetahat.service.node import Node
@@ -130,16 +131,20 @@ def test_damage_costs_nothing_until_both_snapshots_have_it_and_then_only_that_se
 
 @pytest.mark.parametrize("count", [1, 20_000], ids=["on the loop", "on a thread"])
 def test_a_session_that_raises_harms_no_other_and_is_whole_after_a_restart(monkeypatch, count):
-    store, update_rows = MemoryStore(), Estimator.update_rows
+    store = MemoryStore()
     u, y = drive(count)
 
-    def faulty(estimator, rows):
-        if estimator.spec.tags:
-            raise ArithmeticError("a fault in a kernel")
-        return update_rows(estimator, rows)
+    def faulty(update):
+        def instead(estimator, rows):
+            if estimator.spec.tags:
+                raise ArithmeticError("a fault in a kernel")
+            return update(estimator, rows)
+
+        return instead
 
     with monkeypatch.context() as patch, serving(store, snapshot_seconds=0.02) as (client, _):
-        patch.setattr(Estimator, "update_rows", faulty)
+        patch.setattr(Estimator, "update_rows", faulty(Estimator.update_rows))
+        patch.setattr(kernels, "update_until_work", faulty(kernels.update_until_work))
         client.create("bad", SPEC | {"tags": {"fault": "yes"}})
         with client.stream("good", SPEC) as good, open_stream(client.url, "bad") as bad:
             bad.send(u=u.tolist(), y=y.tolist())

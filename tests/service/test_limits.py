@@ -12,6 +12,7 @@ import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from tests.servers import Server, wait_until
+from tests.service import heavy
 from tests.service.stores.memory import MemoryStore
 from tests.service.support import SLOW_SPEC, SPEC, Socket, binary_frame, drive, open_stream
 from thetahat.clients import Client, ServiceError
@@ -45,6 +46,10 @@ TOO_MUCH = {
     "nesting": (lambda: '{"u": [1, 2], "cursor": ' + "[" * 100_000 + "]" * 100_000 + "}", "nested"),
     "cursor nesting": (lambda: '{"u": [1, 2], "cursor": ' + "[" * 17 + "]" * 17 + "}", "16 deep"),
     "cursor size": (lambda: json.dumps({"u": [1, 2], "cursor": "x" * limits.CURSOR_BYTES}), "4096 bytes"),
+    "cursor objects": (lambda: f'{{"u": [1, 2], "cursor": {heavy.empty_objects()}}}', "4096 bytes"),
+    "cursor objects and NaN": (lambda: f'{{"u": [1, NaN], "cursor": {heavy.empty_objects()}}}', "4096 bytes"),
+    "objects for numbers": (lambda: f'{{"u": [1, NaN, {heavy.empty_objects()[1:]}}}', "object"),
+    "keys": (lambda: json.dumps({"u": {f"{k:x}": 1 for k in range(1_000_000)}}), "2048 keys"),
     "digits": (lambda: '{"u": [1, 2], "seq": ' + "9" * 1_000_000 + "}", "range"),
 }
 
@@ -60,6 +65,50 @@ def test_a_message_past_a_limit_is_refused_by_socket_and_by_post(url, http, car,
         assert socket.expect("error") == response.json()
         socket.send(u=[1, 2], y=[3])
         assert socket.expect("predictions")["seq"] == 0
+
+
+def fleet_text(car, cursor):
+    return f'{{"samples": [{{"session": "{car}", "u": [1, 2], "y": [3], "cursor": {cursor}}}]}}'
+
+
+def frame_with_header(text):
+    return len(text).to_bytes(4, "little") + text.encode() + bytes(24)
+
+
+def test_a_cursor_of_millions_of_objects_is_refused_unparsed_in_every_form(url, car):
+    cursor = heavy.empty_objects()
+    with open_stream(url, car) as socket:
+        socket.send(frame_with_header(f'{{"cursor": {cursor}}}'))
+        assert socket.expect("error")["code"] == "too_large"
+    with Socket(url, "/v1/fleet") as socket:
+        for message in (
+            fleet_text(car, cursor),
+            f'{{"samples": {cursor}}}',
+            frame_with_header(f'{{"sessions": ["{car}"], "cursors": [{cursor}]}}'),
+            frame_with_header(f'{{"sessions": ["{car}"], "cursors": {cursor}}}'),
+        ):
+            socket.send(message)
+            assert socket.expect("error")["code"] == "too_large"
+
+
+def test_a_fleet_message_counts_for_the_rows_that_its_columns_stand_for(url, client):
+    client.create("wide", heavy.wide_spec(1000, 1) | {"learner": {"kind": "gradient"}, "diagnostics": False})
+    with Socket(url, "/v1/fleet") as socket:
+        socket.send(heavy.named_columns("wide"))
+        (part,) = socket.expect("predictions")["predictions"]
+        errors = [socket.expect("error") for _ in range(9)]
+    assert {(error["code"], error["session"]) for error in errors} == {("too_large", "wide")}
+    assert len(part["yhat"]) == client.session("wide")["next_seq"] == limits.BLOCK_VALUES // 1003
+
+
+def test_a_fleet_message_of_the_most_parts_is_learned_whole(url, client):
+    names = [client.create(f"part-{k}", heavy.wide_spec(1, 1) | {"inputs": ["u"]})["id"] for k in range(256)]
+    with Socket(url, "/v1/fleet") as socket:
+        socket.send(heavy.most_parts(names))
+        count = 0
+        while count < limits.FLEET_PARTS:
+            count += len(socket.expect("predictions")["predictions"])
+    assert sum(one["samples"] for one in client.sessions(prefix="part-")["sessions"]) == limits.FLEET_PARTS
 
 
 def test_the_longest_block_is_accepted_and_one_more_row_is_not(url, client):

@@ -82,7 +82,7 @@ class Protocol(RuleBasedStateMachine):
     def tell(self, *sent):
         async def receive():
             if self.slow and CAR in self.shard.catalog.loaded:
-                self.shard.catalog.loaded[CAR].cost = 1000.0  # sends the samples by way of a thread
+                self.shard.catalog.loaded[CAR].cost.seconds = 0.01  # sends samples by way of a thread, and in parts
             self.inlet.receive(sent)
 
         self.run(receive())
@@ -174,7 +174,9 @@ class Protocol(RuleBasedStateMachine):
         """Lets the server read what it was sent, and returns how many samples it has accepted."""
 
         async def read():
-            while any(getattr(feed, "waiting", None) for feed in self.shard.conversations):
+            while any(getattr(feed, "waiting", None) for feed in self.shard.conversations) or any(
+                session.incoming for session in self.shard.catalog.loaded.values()
+            ):
                 await asyncio.sleep(0.001)
 
         self.run(read())

@@ -13,8 +13,10 @@ from websockets.asyncio.client import connect
 from tests.commands import thetahat
 from tests.nats_servers import NatsServer
 from tests.servers import wait_until
+from tests.service import heavy
 from tests.service.cluster.harness import SHARDS, get, metric, one_per_shard
 from tests.service.endurance import QUICK_SPEC
+from tests.service.heavy import assert_forecast_is_dropped
 from tests.service.support import Socket, assert_same_state, binary_frame, drive, open_stream, reference
 from thetahat.clients import Client, ServiceError
 from thetahat.service import limits
@@ -200,3 +202,40 @@ def test_a_token_holds_and_is_revoked_on_every_node(nats, nodes, far):
         watches = [stack.enter_context(Socket(url, f"/v1/watch?session={far[1]}", **options)) for url in nodes]
         assert "Revoked" in thetahat("token", "revoke", "reader", THETAHAT_NATS=nats.url).stdout
         assert [watch.expect("error")["code"] for watch in watches] == ["unauthorized"] * 2
+
+
+def test_a_large_session_moves_through_any_node(far, clients):
+    client, spec, (u, y) = clients[0], heavy.wide_spec(200, 1), heavy.wide_samples(400, 200, 1)
+    client.delete(far[1])
+    client.create(far[1], spec)
+    with open_stream(far[0], far[1]) as socket:
+        socket.send(u=[1] * 200, y=[1], learn=False)
+        socket.send(binary_frame({}, np.c_[u, y]))
+        socket.send(u=[2] * 200, y=[1], learn=False)
+        socket.wait_for_ack(402)
+    download, theta = client.download(far[1]), client.theta(far[1])
+    assert len(download) > 1 << 20
+    client.delete(far[1])
+    client.upload(far[1], download)
+    assert client.theta(far[1]) == theta
+    assert client.session(far[1])["next_seq"] == 402
+
+
+def test_a_forecast_on_another_node_is_dropped_when_its_caller_leaves(far, clients, monkeypatch):
+    clients[0].delete(far[1])
+    assert_forecast_is_dropped(clients[0], far[1], monkeypatch, lambda caller: caller.close())
+
+
+def test_nothing_of_a_deleted_session_stays_in_the_streams(far, nats, clients):
+    marker, (u, y) = os.urandom(8).hex(), drive(5)
+
+    def is_stored():
+        return any(marker.encode() in path.read_bytes() for path in nats.folder.rglob("*.blk"))
+
+    clients[0].delete(far[1])
+    clients[0].create(far[1], GAIN | {"tags": {"owner": marker}})
+    clients[0].post_samples(far[1], u, y, cursor=marker)
+    clients[0].checkpoint(far[1])
+    wait_until(is_stored)
+    clients[0].delete(far[1])
+    wait_until(lambda: not is_stored(), seconds=25, every=0.2)
