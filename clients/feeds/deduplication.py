@@ -91,7 +91,7 @@ class Cursor(msgspec.Struct, omit_defaults=True):
     def written(self) -> Any:
         """Where room is short, the oldest files keep only what recognises their samples."""
         written = msgspec.to_builtins(self)
-        for place, fed in enumerate(written["files"]):
+        for place, fed in enumerate(written.get("files", ())):
             if len(msgspec.json.encode(written)) <= CURSOR_BYTES:
                 break
             written["files"][place] = fed[: Fed.__struct_fields__.index("end")]
