@@ -37,6 +37,37 @@ def test_quantities_states_and_responses_are_those_of_the_api(visit, client, ser
     assert plotted(page, "Phase")["data"][1]["y"] == phase.tolist()
 
 
+def test_an_alert_is_added_edited_and_removed_and_is_unknown_until_its_parameter_is_trusted(visit, client, car):
+    page = visit(f"sessions/{car}", refusals=["status of 422"])
+    panel, dialog = region(page, "Alerts"), page.get_by_role("dialog")
+    press(page, "Edit alerts and tags")
+    press(dialog, "Add alert")
+    dialog.get_by_label("Name").fill("heavy")
+    dialog.get_by_label("Raised when").fill("weight > 1500")
+    press(dialog, "Add tag")
+    page.keyboard.type("depot")
+    dialog.get_by_label("Value").fill("east")
+    press(dialog, "Save")
+    expect(dialog.get_by_role("alert")).to_contain_text("weight")
+    dialog.get_by_label("Raised when").fill("mass > 1500")
+    press(dialog, "Save")
+    expect(panel.locator(".badge")).to_have_text("Unknown")
+    expect(panel).to_contain_text(client.session(car)["alert_states"]["heavy"]["reason"])
+    expect(page.locator(".heading")).to_contain_text("depot:east")
+
+    client.post_samples(car, *Car(0).drive(200))
+    expect(panel.locator(".badge")).to_have_text("Raised")
+    learned = client.theta(car)
+    press(page, "Edit alerts and tags")
+    expect(dialog.get_by_label("Raised when")).to_have_value("mass > 1500")
+    dialog.get_by_label("Name").fill("overload")
+    dialog.get_by_label("Raised when").fill("mass > 2500")
+    press(dialog, "Save")
+    expect(panel.get_by_role("listitem")).to_contain_text(["overloadClear"])
+    assert client.session(car)["spec"]["alerts"] == {"overload": {"when": "mass > 2500", "hold": 0}}
+    assert client.theta(car) == learned
+
+
 def test_another_model_learns_the_kept_samples_and_stands_beside_the_first(visit, client):
     u, y = lag(0, seconds=150)
     client.create("first", lag_spec(dt=0.1, tags={"depot": "west"}))

@@ -1,5 +1,7 @@
 """No plot runs across a time of which nothing is known."""
 
+import re
+
 import numpy as np
 import pytest
 from playwright.sync_api import expect
@@ -86,9 +88,10 @@ def test_a_kill_after_several_snapshots_draws_no_ramp(visit, tmp_path, kept_gb):
         expect(fact(region(page, "Verdict"), "Samples")).to_have_text("30,000")
         plot = plotted(page, OUTPUT, ends_at(2999.9))
         assert_drawn_from(plot, y)
-        kept = client.trace("car")["seq"]
-        assert spans(plot, 1000.05) == any(9000 < seq < 11_000 for seq in kept)
-        expect(page.get_by_text("are not kept")).to_have_count(int(max(np.diff(kept)) > 2000))
+        assert spans(plot, 1000.05) == any(9000 < seq < 11_000 for seq in client.trace("car")["seq"]) == bool(kept_gb)
+        expect(page.get_by_text(re.compile(r"The signals from 3:1\d.* are not kept"))).to_have_count(
+            0 if kept_gb else 1
+        )
 
 
 def test_any_range_of_the_past_is_shown_in_full(visit, client, car):
