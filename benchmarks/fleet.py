@@ -40,15 +40,10 @@ class Rest:
 
 
 def create_cars(url: str, count: int) -> list[str]:
-    names, spec = [f"car-{k:05}" for k in range(count)], msgspec.json.encode(car_spec())
-
-    def create(some: list[str]) -> None:
-        rest = Rest(url)
-        for name in some:
-            rest("PUT", f"/v1/sessions/{name}", spec)
-
-    with ThreadPoolExecutor(4) as pool:
-        list(pool.map(create, [names[k::4] for k in range(4)]))
+    names = [f"car-{k:05}" for k in range(count)]
+    answer = Rest(url)("POST", "/v1/sessions", msgspec.json.encode({"sessions": names, "spec": car_spec()}))
+    if refused := msgspec.json.decode(answer)["refused"]:
+        raise RuntimeError(refused[0]["message"])
     return names
 
 
@@ -142,7 +137,10 @@ def measure() -> Iterator[Row]:
                 rest("POST", "/v1/sessions/large/samples", body)
         yield latency_row("The same, with the blocks posted as JSON", taken, 20)
 
+        started = time.perf_counter()
         names, process = create_cars(server.url, SESSIONS), psutil.Process(server.process.pid)
+        seconds = time.perf_counter() - started
+        yield Row(f"Creating {SESSIONS:,} sessions in one call", f"{seconds:.1f} s", "", "5 s", seconds < 5)
         cpu = sum(process.cpu_times()[:2])
         with reading_theta(server.url, names) as taken:
             acks = drive_fleet(server.url, names, SECONDS)
@@ -153,3 +151,7 @@ def measure() -> Iterator[Row]:
             "The server under that load", f"{memory:.2f} GB, {cpu:.1f} µs of CPU a sample", "", "1 GB", memory < 1
         )
         yield latency_row("`GET …/theta` under that load", taken, 20)
+        started = time.perf_counter()
+        Rest(server.url)("GET", "/v1/parameters/mass")
+        seconds = time.perf_counter() - started
+        yield Row(f"One parameter of {SESSIONS:,} sessions", f"{seconds:.1f} s", "", "0.2 s", seconds < 0.2)

@@ -1,7 +1,8 @@
 """The REST calls, written once for both clients. Answers are the JSON bodies, as plain dicts."""
 
+import tomllib
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from urllib.parse import quote
 
@@ -89,6 +90,11 @@ class Calls(ABC, Generic[Answer]):
         """
         query = {"start_from": start_from, "replay_from": replay_from, "follow": follow or None}
         return self._call("PUT", session_path(session), spec, **query)
+
+    def create_many(self, sessions: Iterable[str], spec: Any) -> Answer:
+        """Creates up to 10,000 sessions of one spec. Gives the counts `created` and `existing`, and the `refused`."""
+        spec = tomllib.loads(spec) if isinstance(spec, str) else spec
+        return self._call("POST", "/v1/sessions", {"sessions": list(sessions), "spec": spec})
 
     def amend(
         self, session: str, *, tags: Mapping[str, Any] | None = None, alerts: Mapping[str, Any] | None = None

@@ -1,7 +1,7 @@
 """One server's view of all shards: it sends each request to the right one, and joins their answers."""
 
 import asyncio
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from itertools import chain
 from operator import itemgetter
@@ -21,7 +21,7 @@ from thetahat.service.settings import Settings
 from thetahat.service.shards.collector import ShardCollector
 from thetahat.service.shards.gauges import scrape_parameters
 from thetahat.service.shards.ports import Frame, Inlet, Opening, Outlet, ShardPort, hang_up
-from thetahat.service.shards.responses import FleetParameter, SessionPage
+from thetahat.service.shards.responses import CreatedSessions, FleetParameter, SessionPage
 from thetahat.service.shards.shard import Shard
 from thetahat.service.stores.base import Store, shard_of
 
@@ -73,6 +73,15 @@ class Node:
     async def gather(self, operation: str, **arguments: Any) -> list[Any]:
         ports = [self.port(index) for index in range(self.store.shards)]
         return await asyncio.gather(*(port.call(operation, arguments) for port in ports))
+
+    async def create_many(self, sessions: list[str], spec: bytes) -> CreatedSessions:
+        by_shard = defaultdict(list)
+        for session in sessions:
+            by_shard[self.index_of(session)].append(session)
+        calls = (self.port(k).call("create_many", {"sessions": some, "spec": spec}) for k, some in by_shard.items())
+        answers = await asyncio.gather(*calls)
+        created, refused = sum(count for count, _ in answers), [one for _, some in answers for one in some]
+        return CreatedSessions(created, len(sessions) - created - len(refused), refused)
 
     async def listings(self, prefix: str, tags: list[str], after: str, limit: int) -> SessionPage:
         answers = await self.gather("listings", prefix=prefix, tags=tags, after=after, limit=limit + 1)

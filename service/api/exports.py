@@ -20,7 +20,7 @@ from thetahat.service.api.sessions import answer, node_of
 from thetahat.service.errors import ServiceError
 from thetahat.service.protocol.messages import encode
 from thetahat.service.sessions.session import LARGE_BYTES
-from thetahat.service.shards.operations import refusing
+from thetahat.service.shards.refusals import refusing
 
 T = TypeVar("T")
 AT_ONCE = 2

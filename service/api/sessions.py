@@ -12,7 +12,7 @@ from thetahat.service.api.schemas import BINARY, gives, takes
 from thetahat.service.errors import ServiceError
 from thetahat.service.node import Node
 from thetahat.service.protocol import requests
-from thetahat.service.protocol.messages import Predictions, Samples, check_session_id, encode
+from thetahat.service.protocol.messages import Predictions, Samples, check_session_id, decode, encode
 from thetahat.service.sessions.checkpoints import Checkpoint
 from thetahat.service.shards import responses
 from thetahat.service.tokens import Grant
@@ -41,6 +41,21 @@ async def list_sessions(
 ) -> Response:
     """In the order of their ids."""
     return json_response(encode(await node_of(request).listings(grant.narrow(prefix), tag, after, limit)))
+
+
+@router.post(
+    "",
+    responses=gives(responses.CreatedSessions),
+    openapi_extra=takes(requests.NewSessions, {"sessions": ["car-1", "car-2"], "spec": EXAMPLE_SPEC}),
+)
+async def create_sessions(request: Request, grant: Annotated[Grant, FEED]) -> Response:
+    """Many sessions of one spec. It is safe to repeat."""
+    wanted = decode(await read_body(request, limits.NEW_SESSIONS_BYTES), requests.NewSessions, "bad_request")
+    for session in (sessions := list(dict.fromkeys(wanted.sessions))):
+        grant.check("feed", check_session_id(session))
+    if len(spec := encode(wanted.spec)) > limits.SPEC_BYTES:
+        raise ServiceError("too_large", f"A spec holds at most {limits.SPEC_BYTES >> 20} MiB")
+    return json_response(encode(await node_of(request).create_many(sessions, spec)))
 
 
 @router.put(

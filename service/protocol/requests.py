@@ -1,7 +1,10 @@
 """Bodies of the REST calls, other than samples and specs."""
 
-from msgspec import UNSET, Struct, UnsetType
+from typing import Annotated, Any
 
+from msgspec import UNSET, Meta, Struct, UnsetType
+
+from thetahat.service import limits
 from thetahat.service.protocol.messages import Value
 
 
@@ -36,3 +39,10 @@ class OperatingPoint(Struct, forbid_unknown_fields=True):
 
     u: list[float] | None = None
     x: list[float] | None = None
+
+
+class NewSessions(Struct, forbid_unknown_fields=True):
+    """A session of this spec for each of the ids."""
+
+    sessions: Annotated[list[str], Meta(max_length=limits.NEW_SESSIONS)]
+    spec: dict[str, Any]

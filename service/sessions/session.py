@@ -318,6 +318,9 @@ class Session:
     def _take_events(self) -> None:
         self.events.catch_up(self.estimator, self.last_seen or self.created)
 
+    def take_reports(self, twin: "Session") -> None:
+        self._reports["estimate"] = self.applied, twin.report("estimate")
+
     def events_since(self, index: int) -> list[Raw]:
         self._take_events()
         return self.events.since(index)

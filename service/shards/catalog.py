@@ -165,7 +165,7 @@ class Catalog:
                 await self._store.save([document for new in free for document in new.documents])
             finally:
                 self._coming, self.bytes = self._coming - len(free), self.bytes - size
-            for session, listing, _ in free:
+            for session, listing, *_ in free:
                 self.listings[session.id] = listing
                 self._admit(session)
             return free

@@ -29,6 +29,7 @@ class NewSession(NamedTuple):
     session: Session
     listing: Listing
     documents: list[Document]
+    state: bytes
 
 
 def documents_of(
@@ -56,22 +57,37 @@ def documents_of(
 
 
 def new_session(
-    session_id: str, estimator: "kernels.Estimator", *, download: Download | None = None, source: Replay | None = None
+    session_id: str,
+    estimator: "kernels.Estimator",
+    *,
+    download: Download | None = None,
+    source: Replay | None = None,
+    like: NewSession | None = None,
 ) -> NewSession:
-    epoch, state = secrets.token_hex(EPOCH_LENGTH // 2), estimator.to_bytes()
+    """`like` was made from an estimator in the same state, so what was worked out for it holds here too."""
+    epoch, state = secrets.token_hex(EPOCH_LENGTH // 2), like.state if like else estimator.to_bytes()
     if download is None:
         start, history = Snapshot(epoch=epoch, created=time.time()), ParameterHistory()
     else:
         start = replace(download.snapshot, epoch=epoch, generation=0, step=0, writer="", checkpoints=None, unstored=b"")
         history = download.history
     session = Session(session_id, estimator, replace(start, source=source), history)
+    if like:
+        session.take_reports(like.session)
     session.checkpoint("created", state)
     listing = new_listing(session)
     twin = Document(session_id, SNAPSHOTS[0], serialize_around(replace(session.snapshot(), generation=0), state))
     # The listing comes last, and only with it does the session exist.
     documents = [twin, *documents_of(session, listing, history=True, settled=True, state=state)]
     session.generation, session.stale_snapshots, session.unsaved = 1, 0, {}
-    return NewSession(session, listing, documents)
+    return NewSession(session, listing, documents, state)
+
+
+def new_sessions(session_ids: list[str], spec: "kernels.Spec") -> list[NewSession]:
+    made: list[NewSession] = []
+    for session_id in session_ids:
+        made.append(new_session(session_id, kernels.Estimator(spec), like=made[0] if made else None))
+    return made
 
 
 def new_listing(session: Session) -> Listing:

@@ -1,11 +1,12 @@
 """What the stream and the fleet socket have in common: frames in order, slowing down, and who writes to a session."""
 
 import asyncio
+import contextlib
 import logging
 import time
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Sequence
 from typing import Any, TypeVar
 
 from thetahat.service import limits
@@ -56,6 +57,10 @@ class Feed(ABC):
         return True
 
     @abstractmethod
+    def learning(self) -> Iterable[Session]:
+        """Those that may still owe it predictions."""
+
+    @abstractmethod
     def is_ahead(self) -> bool:
         """Whether learning lags too far behind what this feed has sent."""
 
@@ -100,7 +105,10 @@ class Feed(ABC):
                 self.step(now)
                 self._sends_much = self.shard.journal.added_bytes - added > MUCH_BYTES
             except ServiceError as error:
-                self.refuse(error)
+                if any(session.jobs is not None for session in self.learning()):
+                    self.hold(self._refuse_in_turn(error))
+                else:
+                    self.refuse(error)
             except Exception:
                 logger.exception("A feed has failed")
                 self.end(ServiceError("unavailable", "The server could not deal with a message"))
@@ -108,6 +116,13 @@ class Feed(ABC):
                 now = time.time()
         if self._peer_gone and not self._held:
             self.end()
+
+    async def _refuse_in_turn(self, error: ServiceError) -> None:
+        """An error does not say which message it is for, so it must not overtake the replies to earlier ones."""
+        for session in list(self.learning()):
+            with contextlib.suppress(ServiceError):
+                await self.shard.scheduler.caught_up(session)
+        self.refuse(error)
 
     async def _room(self) -> None:
         await give_way()
@@ -139,7 +154,7 @@ class Feed(ABC):
             try:
                 message = await by_turns(reading)
             except ServiceError as error:
-                self.refuse(error)
+                await self._refuse_in_turn(error)
                 return
             if not self.ended:
                 self.waiting.extendleft(reversed(as_waiting(message)))

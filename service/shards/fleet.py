@@ -198,6 +198,9 @@ class Fleet(Feed):
         if acked:
             self.outlet.send(encode({"type": "ack", "acked": acked}))
 
+    def learning(self) -> set[Session]:
+        return self._slow
+
     def is_ahead(self) -> bool:
         if not self._slow:
             return False

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable
 from functools import partial
 from typing import Any, TypeVar
 
@@ -10,32 +10,29 @@ import msgspec
 from msgspec import Raw, Struct
 
 from thetahat import kernels
-from thetahat.kernels.spec import Spec
 from thetahat.service.background import Pacer, by_turns
-from thetahat.service.errors import ServiceError, explain
+from thetahat.service.errors import ServiceError
 from thetahat.service.protocol import requests
 from thetahat.service.protocol.long_texts import read_in_slices, write_in_slices
 from thetahat.service.protocol.messages import Predictions, decode, encode, encode_cursor
 from thetahat.service.sessions.amending import AMENDABLE, amended
 from thetahat.service.sessions.checkpoints import document_name
 from thetahat.service.sessions.history import HistoryColumns, as_csv
-from thetahat.service.sessions.serialization import deserialize, serialize_around
-from thetahat.service.sessions.session import LARGE_BYTES, Session, is_large
-from thetahat.service.sessions.specs import read_spec
+from thetahat.service.sessions.serialization import serialize_around
+from thetahat.service.sessions.session import Session
 from thetahat.service.sessions.stored import PARAMETERS, SNAPSHOTS, Command, Download, Listing
 from thetahat.service.shards import forecasts, responses
 from thetahat.service.shards.context import ShardContext
-from thetahat.service.shards.documents import NewSession, new_session
+from thetahat.service.shards.creation import Creation
 from thetahat.service.shards.feed import taken_over
 from thetahat.service.shards.past import Past
-from thetahat.service.shards.replays import plan_replay
+from thetahat.service.shards.refusals import refusing
 from thetahat.service.shards.scheduler import at_rest, is_behind, is_cut_short, when_at_rest
 from thetahat.service.shards.stream import fresh_rows
 
 T = TypeVar("T")
 FRESH_LISTINGS = 1001
 LISTINGS_AT_ONCE = 1000
-LONG_SPEC_BYTES = 1 << 15
 
 
 class _Parameters(Struct):
@@ -53,30 +50,6 @@ def _has_named(estimator: "kernels.Estimator", name: str) -> bool:
     return name in estimator.parameter_names or name in estimator.quantity_names
 
 
-@contextlib.contextmanager
-def refusing(code: str = "bad_request", lead: str = "") -> Iterator[None]:
-    """The library's ValueErrors are meant for users."""
-    try:
-        yield
-    except kernels.NewerFormatError as error:
-        raise ServiceError(code, str(error)) from None
-    except ValueError as error:
-        raise ServiceError(code, lead + explain(error)) from None
-
-
-def _check_same(session: Session, wanted: Spec, source: str | None) -> None:
-    """A feed still has the tags and alerts that it started with, and must not be turned away after a PATCH."""
-    present, edited = session.estimator.spec, AMENDABLE if session.amended else ()
-    if keys := [key for key, value in wanted if value != getattr(present, key) and key not in edited]:
-        raise ServiceError(
-            "conflict",
-            f"Session {session.id!r} exists with another spec, which differs in {', '.join(keys)}. "
-            "Keep to its spec, use another id, or delete it",
-        )
-    if source is not None and (session.source is None or session.source.source != source):
-        raise ServiceError("conflict", f"Session {session.id!r} exists, and is no replay of {source!r}. Use another id")
-
-
 def _has_tags(listing: Listing, tags: list[str]) -> bool:
     return all(tag in listing.tags or tag in map(":".join, listing.tags.items()) for tag in tags)
 
@@ -85,7 +58,7 @@ def _has_tags(listing: Listing, tags: list[str]) -> bool:
 READING = {"describe", "download", "listings", "parameter", "report", "events", "trace", "history", "kept", "page"}
 READING |= {"forecast", "export", "saved", "linearize"}
 #: Those that do no harm if they were broken off at an unknown point, and are made again.
-REPEATABLE = READING | {"create", "checkpoints"}
+REPEATABLE = READING | {"create", "create_many", "checkpoints"}
 
 
 class Operations:
@@ -96,7 +69,8 @@ class Operations:
             shard.scheduler,
             shard.journal,
         )
-        past = Past(shard)
+        past, self._creation = Past(shard), Creation(shard)
+        self.create_many = self._creation.many
         self.kept, self.page, self.trace = past.kept, past.page, past.trace
 
     async def _read(self, session_id: str, read: Callable[[Session], T]) -> T:
@@ -120,31 +94,7 @@ class Operations:
 
         `start` is a download whose learning it takes over, and `replay` the further arguments of `plan_replay`.
         """
-        threads, created = self._shard.threads, False
-        with refusing("bad_spec"):
-            long = len(spec) > LONG_SPEC_BYTES
-            wanted = await threads.run(read_spec, spec, toml, large=long)
-            if session not in self._catalog.listings:
-                estimator = await threads.run(kernels.Estimator, wanted, large=long)
-                source = None if replay is None else plan_replay(wanted, estimator.needs_time, **replay)
-
-                def prepare() -> NewSession:
-                    if start is not None:
-                        estimator.adopt(kernels.Estimator.from_bytes(deserialize(start, Download).snapshot.estimator))
-                    return new_session(session, estimator, source=source)
-
-                created = await self._add(estimator, prepare, len(start or b""))
-        if created:
-            self._shard.replays.start([self._catalog.listing(session)])
-        else:
-            _check_same(await self._catalog.get(session), wanted, replay["source"] if replay else None)
-        return [created, await self.describe(session)]
-
-    async def _add(self, estimator: "kernels.Estimator", prepare: Callable[[], NewSession], given: int = 0) -> bool:
-        self._journal.check()
-        self._catalog.check_room(1, estimator.nbytes)
-        new = await self._shard.threads.run(prepare, large=is_large(estimator) or given > LARGE_BYTES)
-        return bool(await self._catalog.add([new]))
+        return [await self._creation.from_spec(session, spec, toml, start, replay), await self.describe(session)]
 
     async def amend(self, session: str, body: bytes) -> bytes:
         request = decode(body, requests.Amendment, "bad_request")
@@ -193,13 +143,7 @@ class Operations:
         return await self._scheduler.in_turn(loaded, take, slow=loaded.reads_slowly)
 
     async def upload(self, session: str, download: bytes) -> bytes:
-        run = partial(self._shard.threads.run, large=len(download) > LARGE_BYTES)
-        with refusing(lead="This is not a whole downloaded session: "):
-            content: Any = await run(deserialize, download, Download)
-            estimator: Any = await run(kernels.Estimator.from_bytes, content.snapshot.estimator)
-        taken = session in self._catalog.listings
-        if taken or not await self._add(estimator, partial(new_session, session, estimator, download=content)):
-            raise ServiceError("conflict", f"Session {session!r} exists. Delete it, or use another id")
+        await self._creation.from_download(session, download)
         return await self.describe(session)
 
     async def samples(self, session: str, body: bytes) -> bytes:
@@ -359,7 +303,7 @@ class Operations:
         matching = [listing async for some in self._matching(prefix, tags) for listing in some]
         all_loaded = all(listing.id in self._catalog.loaded for listing in matching)
         stored = {} if all_loaded else await self._shard.store.scan(PARAMETERS)
-        found, pacer = [], Pacer(share=0.5)
+        found, pacer = [], Pacer(share=0.8)
         for listing in matching:
             loaded = self._catalog.loaded.get(listing.id)
             with contextlib.suppress(ServiceError, msgspec.DecodeError):

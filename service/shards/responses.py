@@ -1,6 +1,6 @@
 """Bodies of the REST calls' answers. The same classes are written as JSON and described in /openapi.json."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, TypedDict
 
 from msgspec import Meta, Struct
 
@@ -51,3 +51,15 @@ class Kept(Struct):
     first: Annotated[int, Meta(description="The seq of the oldest sample that is kept")]
     next: Annotated[int, Meta(description="One more than that of the newest")]
     bytes: Annotated[int, Meta(description="What they take in the store, with their predictions")]
+
+
+class Refusal(TypedDict):
+    session: str
+    code: str
+    message: str
+
+
+class CreatedSessions(Struct):
+    created: int
+    existing: Annotated[int, Meta(description="Those that were there already, with this spec")]
+    refused: list[Refusal]

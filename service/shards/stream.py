@@ -138,6 +138,9 @@ class Stream(Feed):
             (session,) = sessions
             self.outlet.send(encode(Ack(session.tell())))
 
+    def learning(self) -> list[Session]:
+        return [self._session] if self._session else []
+
     def is_ahead(self) -> bool:
         return self._session is not None and self._session.jobs is not None and is_behind(self._session)
 

@@ -48,6 +48,7 @@ NEEDS = {
         "SOCKET /v1/watch",
     ],
     "feed": [
+        "POST /v1/sessions",
         "PUT /v1/sessions/{id}",
         "POST /v1/logs",
         "POST /v1/sessions/{id}/log",
@@ -123,6 +124,13 @@ def test_each_route_lets_in_its_scope_and_those_above(locked, held):
         for route in routes:
             status = status_of(http, route, headers)
             assert status == refusal if refusal else status not in (401, 403, 500), route
+
+
+def test_many_sessions_are_created_only_within_the_tokens_prefix(locked):
+    http, tokens, _ = locked
+    body = {"sessions": ["a-many", "b-many"], "spec": SPEC}
+    assert http.post("/v1/sessions", json=body, headers=bearer(tokens["a only"])).status_code == 403
+    assert status_of(http, "GET /v1/sessions/{id}", bearer(tokens["admin"]), "a-many") == 404
 
 
 def test_a_wrong_token_and_a_token_in_the_url_are_refused(locked):

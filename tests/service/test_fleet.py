@@ -15,7 +15,7 @@ from tests.service.support import (
     open_stream,
     reference,
 )
-from thetahat.clients import Client
+from thetahat.clients import Client, ServiceError
 from thetahat.service.node import Node
 from thetahat.service.server import running
 from thetahat.service.settings import Settings
@@ -234,3 +234,23 @@ def test_cursors_count_towards_what_may_wait_for_the_disk(count):
             socket.send(samples=[part | {"session": name} for name in NAMES[:count]])
             socket.expect("predictions")
             assert node.local[0].journal.added_bytes > 4000 * count
+
+
+def test_one_call_creates_many_sessions_that_learn_apart_and_names_those_it_cannot():
+    store, settings, (u, y) = MemoryStore(shards=2), Settings(port=0, max_sessions=400), drive(100)
+    names = [f"many-{k}" for k in range(300)]
+    with running(settings, Node(store.again(), settings)) as url, Client(url) as client:
+        client.create(names[0], SPEC)
+        client.create(names[1], SPEC | {"dt": 1.0})
+        answer = client.create_many([*names, names[5]], SPEC)
+        assert (answer["created"], answer["existing"]) == (298, 1)
+        assert [(one["session"], one["code"]) for one in answer["refused"]] == [(names[1], "conflict")]
+        client.post_samples(names[2], u, y)
+        answer = client.create_many([f"more-{k}" for k in range(500)], SPEC)
+        assert {one["code"] for one in answer["refused"]} == {"limit_reached"}
+        assert answer["created"] == 500 - len(answer["refused"]) == client.sessions()["total"] - 300 <= 100
+        with pytest.raises(ServiceError, match="inputs"):
+            client.create_many(["bad"], {})
+    with running(settings, Node(store.again(), settings)) as url, Client(url) as client:
+        assert_same_state(client, names[2], reference(u, y)[0])
+        assert_same_state(client, names[3], reference(u[:0], y[:0])[0])
