@@ -19,7 +19,7 @@ def about(export: Export) -> list[str]:
 
 
 def unit_of(export: Export, signal: str) -> str | None:
-    return getattr(export.spec, "units", {}).get(signal)
+    return export.spec.units.get(signal)
 
 
 def signal_note(export: Export, name: str) -> str:
