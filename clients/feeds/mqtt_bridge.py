@@ -72,6 +72,7 @@ class MqttBridge(MqttTopic):
         super().__init__(url, reading, notice)
         self._clocks: dict[tuple[str, str, bool], Clock] = {}
         self._needs_arrival: dict[str, bool] = {}
+        self._first_devices: dict[tuple[str, str, tuple[str | None, ...]], Any] = {}
 
     def bridge(
         self, binding: Binding, template: str | None, needs_time: bool, intake: Intake, stop: threading.Event
@@ -144,6 +145,7 @@ class MqttBridge(MqttTopic):
         by_arrival = self._needs_arrival.setdefault(session, needs_time or not all(messages[0].shape.signals))
         for (key, ticks), group in groupby(messages, lambda message: message.clock):
             run = list(group)
+            self._check_one_device(session, run)
             columns = [self._column(place, run) for place in range(len(self._wanted))]
             t: Floats | None
             if key is not None:
@@ -155,6 +157,16 @@ class MqttBridge(MqttTopic):
             self.tally.skip("no readable time", len(run) - batch.size)
             if batch.size:
                 yield batch
+
+    def _check_one_device(self, session: str, run: list[Message]) -> None:
+        """A device may be replaced, so its successor's readings are not held back."""
+        for shape, record, _ in run:
+            for key in shape.devices:
+                first = self._first_devices.setdefault((session, key, shape.signals), record[key])
+                if record[key] != first and f"{session} {key}" not in self.tally.notes:
+                    note = f"{session} is fed by several devices: {key!r} was {first!r}, and is now {record[key]!r}."
+                    self.tally.notes[f"{session} {key}"] = note
+                    self._notice(f"{note} Their readings are mixed, unless each has a topic of its own.")
 
     def _column(self, place: int, run: list[Message]) -> Floats:
         name, keys = self._binding.names[place], [item.shape.signals[place] or "" for item in run]

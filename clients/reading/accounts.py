@@ -62,5 +62,7 @@ class Account(BaseModel):
             lines.append(f"{self.samples:,} samples" + (f", resampled to {self.step:g} s" if self.resampled else ""))
         lines += [f"  {count:,} not learned from: {reason}" for reason, count in self.not_learned.items()]
         if self.repeated:
-            lines.append(f"  {self.repeated:,} not sent: the session has them already")
+            lines.append(
+                f"  {self.repeated:,} not sent: the session has them already. To learn them twice, give --again"
+            )
         return lines

@@ -121,7 +121,12 @@ class Binding:
             except ValueError:
                 return False
 
-        return cls(channels, source.signals(enough), (), source.holds_text)
+        signals = source.signals(enough)
+        try:
+            return cls(channels, signals, (), source.holds_text)
+        except ValueError as error:
+            # How the source was read may be why a signal is missing, or is there twice.
+            raise ValueError(" ".join([str(error), *list(source.tally.notes.values())[:3]])) from None
 
     def plain_signals(self) -> list[Signal | None]:
         """The signal that each output and then each input is, or None where it is computed."""

@@ -3,13 +3,14 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from thetahat.clients.reading import names as signal_names
 from thetahat.clients.reading.comparison import Comparison
-from thetahat.clients.reading.source import CALENDAR_TIME, Batch, Enough, ReadOptions, Signal, Source, joined
+from thetahat.clients.reading.source import CALENDAR_TIME, Batch, Enough, ReadOptions, Signal, Source, elsewhere, joined
 from thetahat.clients.reading.tables.table import Table
 
 #: A logger that serves several buses writes their frames a little out of order.
@@ -76,7 +77,16 @@ class Merged(Source):
         listed = {}
         for title, part in self._parts.items():
             part.surveyed = self.surveyed
-            listed[title] = part.signals(lambda _: False)
+            try:
+                listed[title] = part.signals(lambda _: False)
+            except ValueError as error:
+                if self._files:
+                    raise ValueError(f"{title}: {error}") from None
+                # A sheet of settings must not keep the sheet of readings from being read.
+                part.tally.notes[title] = f"{title!r} is left out: {error}"
+            self.tally.notes |= part.tally.notes
+        if not listed:
+            raise ValueError(next(iter(self.tally.notes.values())))
         repeats = Counter(signal.name for signals in listed.values() for signal in signals)
         found = []
         for title, signals in listed.items():
@@ -116,8 +126,8 @@ class Merged(Source):
     def _one_by_one(self, wanted: dict[str, dict[int, str]], width: int) -> Iterator[Batch]:
         for title, own in wanted.items():
             for batch in self._parts[title].batches(list(own.values())):
-                columns, absent = dict(zip(own, batch.columns, strict=True)), np.broadcast_to(np.nan, batch.size)
-                yield Batch(batch.t, [columns.get(place, absent) for place in range(width)])
+                columns, others = dict(zip(own, batch.columns, strict=True)), elsewhere(batch.size)
+                yield Batch(batch.t, [columns.get(place, others) for place in range(width)])
 
     def _by_time(self, feeders: list[_Feeder], width: int) -> Iterator[Batch]:
         feeders = [feeder for feeder in feeders if feeder.rows is not None]
@@ -146,7 +156,10 @@ def one_or_merged(label: str, reading: ReadOptions, parts: dict[str, Source]) ->
     """The parts of one file. A table whose signals have time columns of their own falls into several."""
     split: dict[str, Source] = {}
     for title, part in parts.items():
-        tables = part.by_own_clocks() if isinstance(part, Table) and reading.time is None else [part]
+        tables: Sequence[Source] = [part]
+        if isinstance(part, Table) and reading.time is None and not part.live:
+            with suppress(ValueError):  # it comes again when the part's signals are listed
+                tables = part.by_own_clocks()
         split |= {title if len(tables) == 1 else f"{title}{k + 1}": table for k, table in enumerate(tables)}
     return next(iter(split.values())) if len(split) == 1 else Merged(label, reading, split)
 

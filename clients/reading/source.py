@@ -47,6 +47,15 @@ def quiet(signals: int) -> Batch:
     return Batch(None, [np.empty(0)] * signals)
 
 
+def elsewhere(rows: int) -> Floats:
+    """The column of a signal that belongs to other rows of the source. It takes no memory."""
+    return np.broadcast_to(np.nan, rows)
+
+
+def is_elsewhere(column: Floats) -> bool:
+    return len(column) > 0 and column.strides == (0,) and bool(np.isnan(column[0]))
+
+
 def joined(batches: Sequence[Batch]) -> Batch:
     if len(batches) == 1:
         return batches[0]

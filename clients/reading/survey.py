@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from thetahat.clients.reading.accounts import Account
 from thetahat.clients.reading.formats import blamed_on, extra, is_mqtt, open_source
 from thetahat.clients.reading.rounding import significant
-from thetahat.clients.reading.source import Batch, Floats, ReadOptions, Source
+from thetahat.clients.reading.source import Batch, Floats, ReadOptions, Source, is_elsewhere
 
 #: A signal's rate is judged from its first intervals.
 INTERVALS = 2000
@@ -42,8 +42,7 @@ class _Extent:
     times: Floats = field(default_factory=lambda: np.empty(0))
 
     def add(self, values: Floats, t: Floats | None) -> None:
-        known = np.isfinite(values)
-        if known.any():
+        if not is_elsewhere(values) and (known := np.isfinite(values)).any():
             values = values if known.all() else values[known]
             self.readings += len(values)
             self.low, self.high = min(self.low, values.min()), max(self.high, values.max())

@@ -2,6 +2,7 @@
 
 import copy
 import re
+import shlex
 import time
 from abc import abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -108,12 +109,6 @@ class Table(Source):
     def by_own_clocks(self) -> "list[Table]":
         """The table itself, or where its signals have time columns of their own, a table for each of those."""
         groups = own_clocks(self)
-        if groups and self.live:
-            first, second, *_ = groups
-            raise ValueError(
-                f"the time columns {first!r} and {second!r} differ, which only a finished file may have. "
-                "Name the column that the chosen signals share with --time."
-            )
         parts = [copy.copy(self) for _ in groups]
         for part, (clock, columns) in zip(parts, groups.items(), strict=True):
             part.reading, part.time_column = replace(self.reading, time=clock), clock
@@ -152,11 +147,20 @@ class Table(Source):
         return Clock(Signal(column, self.unit(column)), self.numbers(column), self.reading, date, self.details.duration)
 
     def signals(self, enough: Enough) -> list[Signal]:
+        if self.live and not self.surveyed and (groups := own_clocks(self)):
+            first, second, *_ = groups
+            raise ValueError(
+                f"the time columns {first!r} and {second!r} differ, which only a finished file may have. "
+                "Name the column that the chosen signals share with --time."
+            )
         if self.time_column is not None:
             self.clock_columns = self.new_clock(self.time_column).columns
             self.clock = f"column {self.time_column!r}"
         elif self._step:
             self.clock = f"rows are {self._step:g} s apart, as the file says"
+        if self._devices:
+            told, option = " and ".join(map(repr, self._devices)), f"--ignore {shlex.quote(self._devices[0])}"
+            self.tally.notes["devices"] = f"{told} tells devices apart. To take them for one, give {option}."
         found = self._signals_in(self.first_rows)
         every_device = bool(self._devices) and not self.live
         if not every_device and ((self._long is None and not self.grows_columns) or enough(list(found.values()))):
@@ -248,9 +252,6 @@ class Table(Source):
             columns += clock.columns
             numeric = [*numeric, clock.name] if clock.numeric else [name for name in numeric if name != clock.name]
         self.tally, done = Tally(notes=dict(self.tally.notes)), 0
-        if self._devices:
-            told = " and ".join(map(repr, self._devices))
-            self.tally.notes["devices"] = f"{told} tells devices apart, so each signal is named DEVICE.SIGNAL"
         for frame in self.frames(list(dict.fromkeys(columns)), numeric, last_pass=True):
             if not frame:
                 yield quiet(len(wanted))

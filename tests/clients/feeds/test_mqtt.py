@@ -349,3 +349,9 @@ def test_a_vehicle_that_cannot_be_fed_waits_while_the_others_go_on(client, port,
         wait_until(lambda: all(samples_in(client, car) == 300 for car in cars))
     for car in cars:
         assert_learned_exactly(client, car, table)
+
+
+def test_two_devices_on_one_topic_are_pointed_out(client, port, publish, tmp_path):
+    with bridging(client, port, "crowd", "crowd", tmp_path) as account:
+        publish(("crowd", json.dumps({"t": 1, "deviceId": device, "u": 1, "y": 2})) for device in "ab")
+        wait_until(lambda: told(account.notices, "'deviceId' was 'a', and is now 'b'"))

@@ -128,6 +128,9 @@ def test_a_workbook_with_a_cover_a_title_dates_and_a_sheet_for_each_signal(tmp_p
     with xlsxwriter.Workbook(tmp_path / "log.xlsx", {"default_date_format": "yyyy-mm-dd hh:mm:ss.000"}) as book:
         book.add_worksheet("Cover").write(2, 2, "Test report")
         book.add_worksheet("Empty")
+        settings = book.add_worksheet("Settings")
+        for number, row in enumerate([["Time", "Gain"], ["morning", 1], ["noon", 2]]):
+            settings.write_row(number, 0, row)
         for name in "uy":
             sheet = book.add_worksheet(name.upper())
             sheet.write(0, 1, "Rig 4")

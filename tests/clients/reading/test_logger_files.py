@@ -97,7 +97,7 @@ def test_a_column_that_tells_devices_apart_is_never_ignored(
     (frame.sort("t", maintain_order=True) if interleaved else frame).write_csv(path := tmp_path / "log.csv")
     for prefix, table in zip(prefixes, tables, strict=True):
         assert_array_equal(aligned(path, [f"{prefix}.u"], [f"{prefix}.y"])[0][:, [2, 0, 1]], table)
-    with pytest.raises(ValueError, match="fits several signals"):
+    with pytest.raises(ValueError, match=f"fits several signals.*--ignore {column}"):
         aligned(path)
     assert aligned(path, needs=Needs(static=True), ignore=[column])[1].tally.used == len(frame)
 

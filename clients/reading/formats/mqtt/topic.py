@@ -10,6 +10,7 @@ from thetahat.clients.reading.formats.mqtt.payloads import records_in
 from thetahat.clients.reading.formats.mqtt.subscription import Address, Subscription
 from thetahat.clients.reading.formats.mqtt.time_keys import time_keys
 from thetahat.clients.reading.source import ReadOptions, Signal
+from thetahat.clients.reading.tables.devices import names_a_device
 from thetahat.clients.reading.tables.json_records import as_frame
 from thetahat.clients.reading.tables.table import Frame, Table
 
@@ -22,6 +23,8 @@ class Shape(NamedTuple):
 
     time: str | None
     signals: tuple[str | None, ...]
+    #: Its keys that name a device.
+    devices: tuple[str, ...]
 
 
 class MqttTopic(Table):
@@ -83,4 +86,8 @@ class MqttTopic(Table):
                 self._notice(f"The time is taken from {clock!r}, not {keys[1]!r}. --time names another key.")
         else:
             clock = None if self.reading.time == "none" else only(self.reading.time)
-        return Shape(clock, tuple(map(only, self._wanted)))
+        # A bare `id` is often the message's own.
+        named = (key for key in record if key != "id" and names_a_device(key, isinstance(record[key], str)))
+        return Shape(
+            clock, tuple(map(only, self._wanted)), tuple(key for key in named if key not in self.reading.ignore)
+        )
