@@ -145,7 +145,7 @@ class MqttBridge(MqttTopic):
         by_arrival = self._needs_arrival.setdefault(session, needs_time or not all(messages[0].shape.signals))
         for (key, ticks), group in groupby(messages, lambda message: message.clock):
             run = list(group)
-            self._check_one_device(session, run)
+            self._point_out_devices(session, run)
             columns = [self._column(place, run) for place in range(len(self._wanted))]
             t: Floats | None
             if key is not None:
@@ -158,7 +158,7 @@ class MqttBridge(MqttTopic):
             if batch.size:
                 yield batch
 
-    def _check_one_device(self, session: str, run: list[Message]) -> None:
+    def _point_out_devices(self, session: str, run: list[Message]) -> None:
         """A device may be replaced, so its successor's readings are not held back."""
         for shape, record, _ in run:
             for key in shape.devices:
