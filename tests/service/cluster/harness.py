@@ -88,7 +88,7 @@ class Cluster:
         """As an operator has to see before taking down the next NATS server."""
         led = [stream["cluster"] for server in self.nats for stream in server.streams_led()]
         current = [one for one in led if sum(replica["current"] for replica in one.get("replicas", ())) == 2]
-        return len(current) == 2 * self.shards + 1
+        return len(current) == 2 * self.shards + 2
 
     def busiest_nats(self):
         """The server that leads the most logs, whose death therefore has to be felt."""
