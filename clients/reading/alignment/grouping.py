@@ -47,24 +47,30 @@ class Grouping(msgspec.Struct):
 
 
 class SameTime(Grouping):
-    """Neighbouring rows with one timestamp are one sample, unless they report the same signal."""
-
-    last_reported: list[bool] = []
+    """Neighbouring rows with one timestamp are one sample, until a signal is reported again."""
 
     def push(self, batch: Batch) -> Batch:
         if batch.t is None or not batch.size:
             return batch
-        carried = bool(self.pending)
-        if carried:
+        if self.pending:
             batch = joined([self.finish(len(batch.columns)), batch])
         assert batch.t is not None
-        reported = ~np.isnan(batch.columns)
-        if carried:
-            reported[:, 0] = self.last_reported
-        opens = (batch.t[1:] != batch.t[:-1]) | (reported[:, 1:] & reported[:, :-1]).any(axis=0)
-        self.last_reported = reported[:, -1].tolist()
-        groups = _reduced(batch, batch.t, opens)
-        return groups if all(self.last_reported) else self._hold_back(groups)
+        groups = _reduced(batch, batch.t, _openings(batch.t, ~np.isnan(batch.columns)))
+        return self._hold_back(groups) if any(np.isnan(column[-1]) for column in groups.columns) else groups
+
+
+def _openings(t: Floats, reported: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    opens = (t[1:] != t[:-1]) | (reported[:, 1:] & reported[:, :-1]).any(axis=0)
+    if (opens[1:] | opens[:-1]).all():
+        return opens
+    # In a longer run, such as u, y, u, y, each opening decides where the next one is.
+    starts = np.maximum(last_reports(np.append(True, opens)), 0)
+    earlier = np.max([np.where(own[1:], last_reports(own)[:-1], -1) for own in reported], axis=0)
+    opened = 0
+    for row in np.flatnonzero(earlier >= starts[1:]).tolist():
+        if earlier[row] >= opened:
+            opens[row], opened = True, row + 1
+    return opens
 
 
 class Grid(Grouping, kw_only=True):

@@ -39,7 +39,9 @@ class Mcap(Topics):
 
     def messages(self, topics: Collection[str]) -> Iterator[tuple[str, int, Any]]:
         with open(self.label, "rb") as file:
-            for _, link, message in make_reader(file).iter_messages(list(topics), log_time_order=False):
+            for _, link, message in make_reader(file, validate_crcs=True).iter_messages(
+                list(topics), log_time_order=False
+            ):
                 if decoder := self._decoders[link.id]:
                     yield link.topic, message.log_time, decoder(message.data)
 

@@ -105,3 +105,12 @@ def test_a_coarse_clock_serves_for_resampling_and_rows_written_twice_are_no_sign
     table[:, 0] //= 1
     rows, _ = aligned(write(tmp_path / "log.csv", csv_text(table)), needs=Needs(even=True))
     assert rows[:, [2, 0, 1]].tolist() == table[9::10].tolist()
+
+
+@pytest.mark.parametrize("piece_bytes", [1 << 20, 100])
+def test_no_reading_is_overwritten_by_a_later_one_of_the_same_time(tmp_path, monkeypatch, piece_bytes):
+    monkeypatch.setattr("thetahat.clients.reading.text.PIECE_BYTES", piece_bytes)
+    table = lag(dt=0.25)
+    log = "t,name,value\n" + "".join(f"{int(t)},u,{u}\n{int(t)},y,{y}\n" for t, u, y in table)
+    rows, _ = aligned(write(tmp_path / "log.csv", log), needs=Needs(static=True))
+    assert rows[:, :2].tolist() == table[:, 1:].tolist()
