@@ -18,7 +18,7 @@ from thetahat.service.protocol.long_texts import Steps
 from thetahat.service.protocol.messages import encode
 from thetahat.service.receivers import Receiver
 from thetahat.service.settings import Settings
-from thetahat.service.shards.collector import ShardCollector
+from thetahat.service.shards.collector import ShardCollector, scrape_alerts
 from thetahat.service.shards.gauges import scrape_parameters
 from thetahat.service.shards.ports import Frame, Inlet, Opening, Outlet, ShardPort, hang_up
 from thetahat.service.shards.responses import CreatedSessions, FleetParameter, SessionPage
@@ -59,7 +59,8 @@ class Node:
 
     async def scrape(self) -> bytes:
         parameters = await scrape_parameters(self.local.values(), self.settings.max_gauges)
-        return generate_latest(self.metrics.registry) + parameters
+        listings = [listing for shard in self.local.values() for listing in shard.catalog.listings.values()]
+        return generate_latest(self.metrics.registry) + await self.threads.run(scrape_alerts, listings) + parameters
 
     def port(self, index: int) -> ShardPort:
         return self.local[index]

@@ -53,7 +53,7 @@ async def create_sessions(request: Request, grant: Annotated[Grant, FEED]) -> Re
     wanted = decode(await read_body(request, limits.NEW_SESSIONS_BYTES), requests.NewSessions, "bad_request")
     for session in (sessions := list(dict.fromkeys(wanted.sessions))):
         grant.check("feed", check_session_id(session))
-    if len(spec := encode(wanted.spec)) > limits.SPEC_BYTES:
+    if len(spec := bytes(wanted.spec)) > limits.SPEC_BYTES:
         raise ServiceError("too_large", f"A spec holds at most {limits.SPEC_BYTES >> 20} MiB")
     return json_response(encode(await node_of(request).create_many(sessions, spec)))
 

@@ -1,8 +1,8 @@
 """Bodies of the REST calls, other than samples and specs."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
-from msgspec import UNSET, Meta, Struct, UnsetType
+from msgspec import UNSET, Meta, Raw, Struct, UnsetType
 
 from thetahat.service import limits
 from thetahat.service.protocol.messages import Value
@@ -45,4 +45,4 @@ class NewSessions(Struct, forbid_unknown_fields=True):
     """A session of this spec for each of the ids."""
 
     sessions: Annotated[list[str], Meta(max_length=limits.NEW_SESSIONS)]
-    spec: dict[str, Any]
+    spec: Annotated[Raw, Meta(extra_json_schema={"$ref": "#/components/schemas/Spec"})]

@@ -66,9 +66,9 @@ class Session:
         "_last_t", "_mark_at", "_rate_from", "_reports", "acked", "amended", "applied", "checkpoints", "chores",
         "cost", "created", "cursor", "cursor_seq", "ending", "epoch", "estimator", "events", "feed", "generation",
         "gone", "history", "id", "in_thread", "incoming", "is_large", "jobs", "last_row", "last_seen", "layout",
-        "learned", "next_seq", "parked_in", "paused", "predicted", "recorder", "row_bytes", "slow_until", "source",
-        "stale_snapshots", "step", "tend_after", "told", "trace", "unsaved", "used", "waiting_for_rest", "watchers",
-        "writer",
+        "learned", "next_seq", "parked_in", "paused", "predicted", "recorder", "row_bytes", "short_of_memory",
+        "slow_until", "source", "stale_snapshots", "step", "tend_after", "told", "trace", "unsaved", "used",
+        "waiting_for_rest", "watchers", "writer",
     )  # fmt: skip
 
     def __init__(
@@ -97,6 +97,7 @@ class Session:
         self.learned = estimator.samples
         self.cost = Cost(estimator.cost, may_jump=spec.model.kind == "equations")
         self.is_large = is_large(estimator)
+        self.short_of_memory = False
         self.slow_until = self.tend_after = 0.0
         self.history = history
         self.recorder = Recorder(self.layout, self.learned, snapshot.unstored)
@@ -211,7 +212,8 @@ class Session:
     def keep_books(self, t: float) -> None:
         self._mark_at = self.learned + max(MARK_SAMPLES, self.learned // 16)
         self.mark(t)
-        self.checkpoint_if_due()
+        if not self.short_of_memory:  # a checkpoint is held until the next snapshot, which can make it instead
+            self.checkpoint_if_due()
 
     def apply(self, rows: Rows) -> None:
         while len(rows):

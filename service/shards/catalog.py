@@ -122,6 +122,7 @@ class Catalog:
         self._sizes[session.id] = size
         count = len(self.loaded)
         room = int(CROWDED * self._most_bytes - self.bytes) // count
+        session.short_of_memory = room < 4 * size
         session.trace.limit(max(200, self._trace_points // count), max(SMALLEST_TRACE, room))
 
     @property

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
+from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from thetahat.service.sessions.stored import Listing
 from thetahat.service.shards.context import ShardContext
 
 
@@ -26,12 +28,26 @@ class ShardCollector(Collector):
         yield GaugeMetricFamily("thetahat_ready", "1 if the store works", self._ready())
         waiting = sum(shard.webhooks.waiting for shard in shards)
         yield GaugeMetricFamily("thetahat_webhooks_waiting", "Messages that a webhook has yet to take", waiting)
+
+
+def scrape_alerts(listings: list[Listing]) -> bytes:
+    """In Prometheus's text format. A fleet has thousands, so this is for a thread."""
+    registry = CollectorRegistry()
+    registry.register(_Alerts(listings))
+    return generate_latest(registry)
+
+
+class _Alerts(Collector):
+    def __init__(self, listings: list[Listing]) -> None:
+        self._listings = listings
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
         labels = ["session", "alert"]
         alerts = GaugeMetricFamily(
             "thetahat_alert", "1 while raised, 0 while clear, absent while unknown", labels=labels
         )
         states = GaugeMetricFamily("thetahat_alert_state", "1 for an alert's state", labels=[*labels, "state"])
-        for listing in listings:
+        for listing in self._listings:
             for name, raised in listing.alerts.items():
                 # A session that is out of service, or was listed by an earlier release, cannot say that all is well.
                 known = listing.alert_states.get(name) if listing.failure is None else None

@@ -66,8 +66,10 @@ class Snapshotter:
             full = self._journal.committed_bytes + max(self._log_bytes, 8 * self._saved_bytes)
             while time.monotonic() < due and self._journal.committed_bytes < full:
                 await asyncio.sleep(min(0.1, self._settings.snapshot_seconds))
-                if self._erased < self._catalog.deletions or self._catalog.full:
+                if self._erased < self._catalog.deletions:
                     due = min(due, soon)
+                elif self._catalog.full:  # only what is saved can leave memory
+                    due = min(due, soon + 1.0)
             started = time.monotonic()
             try:
                 await self.sweep(share=0.25)

@@ -78,7 +78,9 @@ def test_zeroing_any_page_loses_no_session(database, tmp_path, caplog, monkeypat
     logged, lost_log = as_json(reference(U, Y, SMALL)[0].estimate()), 0
     rows = np.c_[U, Y][200:]
     for start in range(0, len(database), block):
-        if not any(database[start : start + block]):
+        around = database[start - start % PAGE_BYTES :][:PAGE_BYTES]
+        # In the further pages of a long value, which start with a zero, all blocks are alike. Every fifth is tried.
+        if not any(database[start : start + block]) or (block < PAGE_BYTES and not around[0] and start // block % 5):
             continue
         (folder := tmp_path / str(start)).mkdir()
         (folder / "sessions.db").write_bytes(database[:start] + bytes(block) + database[start + block :])
@@ -87,7 +89,6 @@ def test_zeroing_any_page_loses_no_session(database, tmp_path, caplog, monkeypat
         if thetas != fed | {"logged": logged}:
             assert thetas == fed, start
             # Only if this page held the log's record, whose cell header may lie in the block before its samples.
-            around = database[start - start % PAGE_BYTES :][:PAGE_BYTES]
             assert any(row.tobytes() in around for row in rows), start
             assert "damaged" in caplog.text or "lost" in caplog.text
             lost_log += 1

@@ -1,6 +1,7 @@
 """No session's work, however heavy, holds up another's. `benchmarks/isolation.py` has the times."""
 
 import asyncio
+import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -13,7 +14,7 @@ from tests.servers import ForkedServer, wait_until
 from tests.service import heavy
 from tests.service.endurance import QUICK_SPEC
 from tests.service.stores.memory import MemoryStore
-from tests.service.support import Socket, assert_same_state, binary_frame, drive, open_stream, reference
+from tests.service.support import SPEC, Socket, assert_same_state, binary_frame, drive, open_stream, reference
 from thetahat.clients import Client, ServiceError
 from thetahat.kernels import Estimator
 from thetahat.kernels.driver.recursion import Recursion
@@ -255,3 +256,13 @@ def test_fed_sessions_stay_within_the_memory_limit():
 def test_a_port_that_kubernetes_sets_for_a_service_is_not_the_servers(monkeypatch):
     monkeypatch.setenv("THETAHAT_PORT", "tcp://10.96.0.7:80")
     assert Settings().port == 8000
+
+
+def test_the_longest_list_of_new_sessions_and_the_longest_spec_are_taken(http, client):
+    table = {"x": list(range(5000)), "y": [0] * 5000}
+    model = {"kind": "equations", "outputs": {"y": "gain*u"}, "parameters": {"gain": 1.0}}
+    spec = lag_spec() | {"model": model | {"tables": {f"table{k}": table for k in range(30)}}}
+    assert 0.95 * limits.SPEC_BYTES < len(json.dumps(spec, separators=",:")) < limits.SPEC_BYTES
+    assert client.create_many(["x" * 128] * limits.NEW_SESSIONS, spec)["created"] == 1
+    body = {"sessions": ["x"] * (limits.NEW_SESSIONS + 1), "spec": SPEC}
+    assert http.post("/v1/sessions", json=body).status_code == 422
