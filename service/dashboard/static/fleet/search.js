@@ -7,24 +7,21 @@ const wordsOf = (search) =>
   (search.toLowerCase().match(/(?:"[^"]*"?|\S)+/g) ?? []).map((word) => word.replaceAll('"', ""));
 
 /** A word may be any part of an id or of a raised alert's name. Everything else has to be named whole. */
-function matches(session, words) {
-  const lower = (texts) => texts.map((text) => text?.toLowerCase());
-  const alerts = raisedAlerts(session);
-  const labels = [
-    ...Object.entries(session.tags),
-    ...alerts.map((name) => ["alert", name]),
-    ...unknownAlerts(session).map((name) => ["unknown", name]),
-  ];
-  const whole = lower([
-    session.model,
-    session.failure ? "failed" : session.summary.status,
-    ...labels.flatMap(([key, value]) => [key, value, `${key}:`, `${key}:${value}`]),
-  ]);
-  const partly = lower([session.id, ...alerts]);
-  return words.every((word) => whole.includes(word) || partly.some((text) => text.includes(word)));
+function matches(session, word) {
+  const holds = (text) => text.toLowerCase().includes(word);
+  const is = (text) => text?.toLowerCase() === word;
+  const isLabel = (key, value) => [key, value, `${key}:`, `${key}:${value}`].some(is);
+  return (
+    holds(session.id) ||
+    is(session.model) ||
+    is(session.failure ? "failed" : session.summary.status) ||
+    Object.entries(session.tags).some(([key, value]) => isLabel(key, value)) ||
+    raisedAlerts(session).some((name) => holds(name) || isLabel("alert", name)) ||
+    unknownAlerts(session).some((name) => isLabel("unknown", name))
+  );
 }
 
 export function searched(sessions, search) {
   const words = wordsOf(search);
-  return words.length ? sessions.filter((session) => matches(session, words)) : sessions;
+  return sessions.filter((session) => words.every((word) => matches(session, word)));
 }

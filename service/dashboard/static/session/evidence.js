@@ -113,10 +113,11 @@ export const fitPanel = () =>
     ];
   });
 
-function flaw({ kind, signal, corrected, text }) {
-  const mark = corrected ? badge("trusted", "Allowed for") : badge("unexcited", "Not allowed for");
-  const title = h("span", h("b", sentence(kind.replaceAll("_", " "))), " ", signal && h("span.tag", signal));
-  return h("li", h("header", title, mark), h("p.reason", sentence(text)));
+const FLAWS = { smooth: "Smooth input", input_noise: "Noisy input" };
+
+function flaw({ kind, corrected, text }) {
+  const mark = corrected ? badge("trusted", "Allowed for") : badge("unexcited", "Remains");
+  return h("li", h("header", h("b", FLAWS[kind] ?? sentence(kind)), mark), h("p.reason", text));
 }
 
 export const flawsPanel = () =>
@@ -124,7 +125,7 @@ export const flawsPanel = () =>
     flaws?.length ? [null, h("ul.findings", flaws.map(flaw))] : null,
   );
 
-function withStd({ value, std, unit }) {
+export function withStd({ value, std, unit }) {
   const [digits, spread] = measurement(value, std);
   return [digits, h("small", `${spread} ${unit ?? ""}`)];
 }
@@ -134,30 +135,3 @@ export const statesPanel = () =>
     const rows = Object.entries(states).map(([name, state]) => [name, withStd(state)]);
     return rows.length && samples ? [h("small", "now, ± 1 std"), h("dl.facts", facts(rows))] : null;
   });
-
-const pole = ([real, imaginary]) => figure(denoised(real), 4) + (denoised(imaginary) ? ` ± ${figure(imaginary)}j` : "");
-const timeConstant = (seconds) => (seconds == null ? "∞" : `${figure(seconds)} s`);
-
-/** What a linear model's coefficients amount to. */
-export const dynamicsPanel = () =>
-  livePanel(
-    "Dynamics",
-    ({ estimate: { derived } }) =>
-      derived && [
-        null,
-        h(
-          "dl.facts",
-          facts([
-            ...Object.entries(derived.gain).map(([name, gain]) => [`Gain from ${name}`, figure(gain, 4)]),
-            derived.poles.length > 0 && ["Time constants", derived.time_constants.map(timeConstant).join(", ")],
-            derived.poles.length > 0 && [
-              "Poles",
-              derived.poles
-                .filter(([, imaginary]) => imaginary >= 0)
-                .map(pole)
-                .join(", "),
-            ],
-          ]),
-        ),
-      ],
-  );

@@ -6,11 +6,11 @@ import { band, between, edges, extent, key, line, median, nearest } from "../cha
 import { fill, h, panel } from "../dom.js";
 import { figure, measurement, sentence } from "../format.js";
 import { poll } from "../live.js";
+import { nearText } from "./dynamics.js";
 import { picker } from "./signals.js";
 
 const FRESH_MS = 5000;
 const POINTS = 200;
-const MOST_NAMED = 6;
 
 /** A band may be vast where nothing was excited, and then leaves the frame rather than flatten the curve. */
 function frameOf(y, low, high) {
@@ -24,14 +24,14 @@ function frameOf(y, low, high) {
 
 const readout = (x, label, text) => (at) => readoutRow(label(x[nearest(x, at)]), text(nearest(x, at)));
 
-function stepPlot(t, mean, std) {
+function stepPlot(t, mean, std, unit) {
   return {
     traces: [band(t, mean, std, "accent"), line(t, mean, "accent")],
-    x: { range: [0, t.at(-1)], ticksuffix: " s" },
+    x: { range: [0, t.at(-1)], ticksuffix: unit === "s" ? " s" : "" },
     y: { range: frameOf(mean, ...edges(mean, std)) },
     readout: readout(
       t,
-      (at) => `after ${figure(at)} s`,
+      (at) => `after ${figure(at)} ${unit}`,
       (index) => measurement(mean[index], std[index]).join(" "),
     ),
   };
@@ -44,7 +44,7 @@ function bodePlot(hz, y, [low, high], text, yAxis) {
     traces: [between(hz, low, high, "accent"), line(hz, y, "accent")],
     x: { type: "log", range: [decades[0], decades.at(-1)], dtick: Math.ceil((decades.at(-1) - decades[0]) / 4) },
     y: { range: frameOf(y, low, high), ...yAxis },
-    readout: readout(decades, (at) => `${figure(10 ** at)} Hz`, text),
+    readout: readout(decades, (at) => `at ${figure(10 ** at)}`, text),
   };
 }
 
@@ -62,24 +62,18 @@ const phasePlot = (hz, phase, std) =>
     ticksuffix: "°",
   });
 
-function pointText({ inputs, outputs, steady }) {
-  const values = Object.entries({ ...outputs, ...inputs }).slice(0, MOST_NAMED);
-  const near = values.map(([name, value]) => `${name} = ${figure(value)}`).join(", ");
-  return `For small changes near ${near}${steady ? "" : ", where the model does not come to rest"}.`;
-}
-
-export function responsePanel(recording, signal) {
+export function responsePanel(recording, timeline, signal) {
   const { id, inputs, outputs } = recording;
   const [input, output] = [
     picker("Input of the response", inputs, show),
     picker("Output of the response", outputs, show),
   ];
   const titles = ["Step response", "Gain", "Phase"];
-  const hints = ["to a rise of 1", "dB, against Hz", "against Hz"];
+  const hints = titles.map(() => h("small"));
   const charts = titles.map((title) => new Chart(title, "medium", signal));
   const plots = h(
     ".responses",
-    charts.map(({ element }, index) => h("div", h("h3", titles[index], " ", h("small", hints[index])), element)),
+    charts.map(({ element }, index) => h("div", h("h3", titles[index], " ", hints[index]), element)),
   );
   const note = h("p.reason");
   let [answer, answered, answeredAt] = [null, null, 0];
@@ -96,12 +90,17 @@ export function responsePanel(recording, signal) {
     if (from < 0) return refuse("This input only decides when to learn.");
     const { step, frequency, status } = answer;
     const pick = (values) => values.map((point) => point[to][from]);
+    // With neither dt nor timestamps, the model's time goes in samples.
+    const timed = timeline.dt || recording.trace.at(-1)?.t != null;
+    const [unit, cycles] = timed ? ["s", "Hz"] : ["samples", "cycles a sample"];
+    const axes = [`to a rise of 1${timed ? "" : ", against samples"}`, `dB, against ${cycles}`, `against ${cycles}`];
+    hints.forEach((hint, index) => fill(hint, axes[index]));
     plots.hidden = false;
-    charts[0].draw(() => stepPlot(step.t, pick(step.mean), pick(step.std)));
+    charts[0].draw(() => stepPlot(step.t, pick(step.mean), pick(step.std), unit));
     charts[1].draw(() => gainPlot(frequency.hz, pick(frequency.gain), pick(frequency.gain_std)));
     charts[2].draw(() => phasePlot(frequency.hz, pick(frequency.phase), pick(frequency.phase_std)));
     const doubt = " The bands cover noise and not a wrong model, and this one is not trusted.";
-    fill(note, pointText(answer.operating_point), status !== "trusted" && doubt);
+    fill(note, nearText(answer.operating_point), status !== "trusted" && doubt);
   }
 
   async function refresh() {

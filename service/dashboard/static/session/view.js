@@ -11,8 +11,9 @@ import { isSilent, tagList } from "../verdicts.js";
 import { actions } from "./actions.js";
 import { alertsPanel } from "./alerts.js";
 import { besidePanel, trialLinks } from "./beside.js";
+import { dynamicsPanel } from "./dynamics.js";
 import { eventsPanel } from "./events.js";
-import { dynamicsPanel, excitationPanel, fitPanel, flawsPanel, statesPanel } from "./evidence.js";
+import { excitationPanel, fitPanel, flawsPanel, statesPanel } from "./evidence.js";
 import { forecastPanel } from "./forecast.js";
 import { headline } from "./headline.js";
 import { cardSection } from "./parameters.js";
@@ -57,7 +58,7 @@ function build(root, message, query, signal, remove) {
     h("p.muted", "Drop a log file on this page, or connect a feed."),
     feedRecipes(id, recording),
   );
-  const response = model !== "regression" && recording.inputs.length > 0 && responsePanel(recording, signal);
+  const response = model !== "regression" && recording.inputs.length > 0 && responsePanel(recording, timeline, signal);
   const behaviour = [signalsPanel(recording, timeline, signal), forecast.element, response];
   const cards = [parameters.element, quantities.element];
   const parts = BLACK_BOXES.includes(model) ? [behaviour, cards] : [cards, behaviour];
