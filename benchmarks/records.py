@@ -1,4 +1,4 @@
-"""Six public records, split as their sources split them. The folder that holds them names each one's credit."""
+"""Public records, split as their sources split them. The folder that holds them names each one's credit."""
 
 from typing import NamedTuple
 
@@ -18,8 +18,13 @@ class Record(NamedTuple):
     def rmse(self, simulated: np.ndarray) -> float:
         return self.unit * float(np.sqrt(np.mean((simulated - self.test_y)[self.start :] ** 2)))
 
+    def share(self, simulated: np.ndarray) -> float:
+        """The same, as a share of each output's std."""
+        return float(np.sqrt(np.mean(((simulated - self.test_y)[self.start :] / self.test_y.std(axis=0)) ** 2)))
+
     def spec(self, seed: int = 0) -> dict:
-        return {"inputs": [f"u{i}" for i in range(self.u.shape[1])], "outputs": ["y"], "model": {"seed": seed}}
+        outputs = ["y"] if self.y.shape[1] == 1 else [f"y{j}" for j in range(self.y.shape[1])]
+        return {"inputs": [f"u{i}" for i in range(self.u.shape[1])], "outputs": outputs, "model": {"seed": seed}}
 
 
 def signals(name: str, *columns: str) -> tuple[np.ndarray, np.ndarray]:
@@ -47,4 +52,18 @@ RECORDS = {
     "Indy race car (rad/s)": lambda: _split(
         "vehicles/indy_racecar_putnam", ("steer_rad", "vx_mps", "yaw_rate_radps"), 2 / 3
     ),
+}
+
+
+def _rig(name: str, inputs: int) -> Record:
+    table = read_columns(f"rigs/{name}.csv")
+    values = np.column_stack([table[column] for column in table.dtype.names])
+    train, test = np.split(values, [int(0.7 * len(values))])
+    return Record(*np.hsplit(train, [inputs]), *np.hsplit(test, [inputs]), 50)
+
+
+# From DaISy, KU Leuven. Each with the `share` that the best of a grid of ARX and N4SID fits leaves.
+RIGS = {
+    "CD player arm": (lambda: _rig("daisy_cd_arm", 2), 0.249),
+    "Glass furnace": (lambda: _rig("daisy_glass_furnace", 3), 0.485),
 }

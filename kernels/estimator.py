@@ -56,12 +56,21 @@ def _as_block(values: ArrayLike, names: list[str], what: str) -> np.ndarray:
     return block
 
 
+def _engine_for(spec: Spec) -> Recursion:
+    if spec.model.kind == "process":
+        # It needs scipy.linalg, which would slow every start.
+        from thetahat.kernels.driver.process import Process
+
+        return Process(spec)
+    return Race(spec) if spec.model.kind in ("auto", "linear") else Recursion(spec)
+
+
 class Estimator:
     """A pure function of its spec and its samples: the same samples give the same bits, however they are chunked."""
 
     def __init__(self, spec: Spec | Mapping[str, Any]) -> None:
         spec = spec if isinstance(spec, Spec) else Spec.from_fields(spec)
-        self._engine = Race(spec) if spec.model.kind == "auto" else Recursion(spec)
+        self._engine = _engine_for(spec)
         self.spec = self._engine.spec
         self._inputs, self._outputs = len(self.spec.inputs), len(self.spec.outputs)
         self.needs_time = self._engine.model.needs_seconds and self.spec.dt is None

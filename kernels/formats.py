@@ -10,5 +10,8 @@ MIGRATIONS: dict[int, list[migration.Step]] = {
     2: [
         # In order: each step sees the names that the one before it left.
         migration.add("gram"),  # now also without `diagnostics`, where learning needs it
+        migration.add("state_space"),
+        migration.add("fit.trend"),
+        migration.add("fit.lags_behind"),
     ],
 }

@@ -62,11 +62,21 @@ class StateEstimate(BaseModel):
 
 
 class Derived(BaseModel):
-    """What the coefficients of a linear model amount to."""
+    """What a dynamic model amounts to. With several outputs, a gain's key is `output.input`."""
 
     poles: list[tuple[float, float]] = Field(description="Discrete-time poles, as (real, imaginary)")
     gain: dict[str, Measure] = Field(description="Steady-state gain from each input")
     time_constants: list[Measure] = Field(description="Seconds, slowest first; null for a pole that does not decay")
+    gain_std: dict[str, Measure] = {}
+    gain_status: dict[str, Status] = {}
+    gain_reason: dict[str, str] = {}
+    time_constant_std: list[Measure] = []
+    time_constant_status: list[Status] = []
+    delay: dict[str, Measure] = Field({}, description="Each input's dead time, beyond the hold of one sample")
+    delay_std: dict[str, Measure] = {}
+    delay_status: dict[str, Status] = {}
+    time_unit: Literal["s", "samples"] = Field("s", description="Samples, where there was neither a dt nor a timestamp")
+    operating_point: OperatingPoint | None = None
 
 
 class Estimate(BaseModel):

@@ -197,6 +197,21 @@ class BjSpec(TransferSpec):
     nf: Order | list[Order] = 1
 
 
+class LinearSpec(Section):
+    kind: Literal["linear"] = "linear"
+    order: int | None = Field(None, ge=1, le=40, description="The plant's states. Default: found, up to 12")
+    delay: Annotated[int, Field(ge=1, le=127)] | list[Annotated[int, Field(ge=1, le=127)]] | None = Field(
+        None, description="Samples before an input reaches the outputs through the states. Default: found"
+    )
+    curves: bool = Field(False, description="Allow a static curve on each input and output, where the data show one")
+
+
+class ProcessSpec(Section):
+    kind: Literal["process"] = "process"
+    order: Literal[1, 2] = 1
+    integrating: bool = Field(False, description="The gain is that of the output's rate of change")
+
+
 class AdamSpec(Section):
     kind: Literal["adam"] = "adam"
     alpha: Positive = 1e-3
@@ -264,7 +279,17 @@ class Alert(Section):
 
 
 ModelSpec = (
-    AutoSpec | NeuralSpec | PolynomialSpec | EquationsSpec | RegressionSpec | ArxSpec | ArmaxSpec | OeSpec | BjSpec
+    AutoSpec
+    | NeuralSpec
+    | PolynomialSpec
+    | EquationsSpec
+    | RegressionSpec
+    | ArxSpec
+    | ArmaxSpec
+    | OeSpec
+    | BjSpec
+    | LinearSpec
+    | ProcessSpec
 )
 LearnerSpec = AdamSpec | GradientSpec | RlsSpec | KalmanSpec
 

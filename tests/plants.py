@@ -89,3 +89,25 @@ def cruise_car(seed, count):
         speed += 0.1 * (pull - speed * speed / 1200)
     true = np.array(speeds)[:, None]
     return u[:, None], true + 0.1 * random.standard_normal((count, 1)), true
+
+
+def dead_time_lag(u, gain, time_constant, dead_time):
+    """The exact response from rest to an input that is held between samples, one second apart."""
+    whole, part = divmod(dead_time, 1)
+    pole = math.exp(-1 / time_constant)
+    rest = pole ** (1 - part)
+    return lfilter(np.r_[np.zeros(int(whole) + 1), gain * (1 - rest), gain * (rest - pole)], [1, -pole], u)
+
+
+def pi_loop(seed, count, steps, load=0.02):
+    """Gain 2, time constant 20 s and 4 s of dead time under PI control. A coloured load enters before or after it."""
+    random, pole = np.random.default_rng(seed), math.exp(-1 / 20)
+    wanted = steps * np.repeat(random.uniform(-1, 1, count // 150 + 1), 150)
+    loads, noise = lfilter([load], [1, -0.97], random.standard_normal(count)), 0.02 * random.standard_normal(count)
+    u, y, x, integral, before = np.zeros(count + 4), np.zeros(count), 0.0, 0.0, seed % 2
+    for k in range(count):
+        y[k] = x + noise[k] + loads[k] * (1 - before)
+        integral += (wanted[k] - y[k]) / 20
+        u[k + 4] = wanted[k] - y[k] + integral
+        x = pole * x + 2 * (1 - pole) * (u[k] + loads[k] * before)
+    return u[4:, None], y[:, None]

@@ -36,6 +36,10 @@ def weigh(champions: list[Entry], errors: np.ndarray, evenness: float | None = N
 
     Each still pays its allowance for having been fitted. The less the errors say, the more the weights are evened out.
     """
+    if champions[0].favour < 1:
+        for champion in champions:
+            champion.weight = 1 / len(champions)
+        return
     scaled = (errors / np.sqrt((errors[0] ** 2).mean(axis=0) + 1e-16)).reshape(len(errors), -1)
     moments = products(scaled.T) + 1e-9 * np.eye(len(errors))
     squares, merits = np.array([(champion.error, merit(champion)) for champion in champions]).T / champions[0].error

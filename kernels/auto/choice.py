@@ -87,7 +87,9 @@ def choose(ledger: Ledger, options: list[Kind], kinds: Mapping[str, Kind], rows:
     if stale and ledger.turn % 3 == 0:
         return min(stale, key=lambda kind: ledger.standing.get(kind.name, 1.0))
     lowest = min(map(merit, ledger.runners))
-    hopeful = [e for e in sorted(ledger.runners, key=merit) if merit(e) <= HOPELESS * lowest < math.inf]
+    hopeful = [
+        e for e in sorted(ledger.runners, key=merit) if merit(e) <= HOPELESS * lowest < math.inf and not e.searched
+    ]
     curved = [entry for entry in hopeful if not kinds[entry.kind].is_linear]
     # The forecaster follows the readings, and gains little from more training.
     curved = [entry for entry in curved if entry.kind != FORECASTER] or curved

@@ -9,6 +9,8 @@ import numpy as np
 
 from thetahat.kernels.auto.candidates import ESSENCE, MAX_DELAY, Kind, kinds_for
 from thetahat.kernels.engine import snapshot
+from thetahat.kernels.linear.findings import Findings
+from thetahat.kernels.linear.slices import Job
 from thetahat.kernels.spec import Spec
 from thetahat.kernels.state import State
 
@@ -17,6 +19,7 @@ Delays = list[Annotated[int, msgspec.Meta(ge=0, le=MAX_DELAY)]]
 Step = Literal[
     "follow",
     "watch",
+    "search",
     "review",
     "rate",
     "rate_champion",
@@ -51,6 +54,8 @@ class Entry(msgspec.Struct, dict=True, eq=False):
     mean: list[float] = []  # of a runner's θ over its last rounds
     rounds: Count = 0
     weight: float = 0.0  # in the champions' average; 0 until they are weighed
+    searched: bool = False  # it is the linear model, which is fitted in one piece
+    favour: float = 1.0  # a factor on its score, for what the free run cannot show
 
     if TYPE_CHECKING:
         state: State = msgspec.field(default_factory=lambda: State.__new__(State))
@@ -88,6 +93,10 @@ class Ledger(msgspec.Struct):
     worst_seen: float = 0.0
     last_block: float = 0.0
     suspicion: float = 0.0
+    searched: Count = 0  # how many rows the stream had at the last search for the linear model
+    lagging: bool = False  # it was behind a drifting plant in the last round
+    job: Job | None = None
+    linear: Findings = msgspec.field(default_factory=Findings)
     oversized: list[str] = []  # kinds that an earlier release let in, and whose states have grown too large since
 
     @property
@@ -118,6 +127,7 @@ def restore(arrays: Mapping[str, bytes], spec: Spec) -> Ledger:
     except msgspec.DecodeError as error:
         raise ValueError(f"the saved estimator is damaged: {error}") from None
     names = {entry.kind for entry in ledger.runners + ledger.apprentices + ledger.champions}
+    names = {name for name in names if not kinds_for(spec).can_search_for(name)}
     ledger.oversized = sorted((names | set(ledger.oversized)) - kinds_for(spec).keys())
     kinds = kinds_for(spec, frozenset(ledger.oversized))
     if not ledger.runners or not names <= kinds.keys():

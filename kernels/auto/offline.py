@@ -12,7 +12,7 @@ from collections.abc import Iterator
 import msgspec
 import numpy as np
 
-from thetahat.kernels.auto import rating, roster
+from thetahat.kernels.auto import linear_entry, rating, roster
 from thetahat.kernels.auto.blend import weigh
 from thetahat.kernels.auto.candidates import FORECASTER, SEGMENT, Kind
 from thetahat.kernels.auto.ledger import Entry
@@ -31,6 +31,7 @@ _PATIENCE, _STALLED, _MOST_STEPS = 3, 0.003, 30
 _ROWS_PER_PARAMETER = 10
 _FILTERED_ROWS = 8192
 _SHORTEST = 100
+_SEARCHED_ROWS, _SEARCH_WORK = 32_768, 5e6
 # The best of many fits is lucky as well, so with Akaike's allowance it must cut the squared error to this share.
 _CLEAR_WIN = 0.98
 _WEIGHED, _AVERAGED = 16, 16
@@ -97,7 +98,7 @@ class _Refinement:
     def _starts(self) -> Iterator[Entry | Kind]:
         """The best runner, each kind that has a chance once, and then the random kinds that did best."""
         ledger, kinds, readings = self.race.ledger, self.race.kinds, self.test.known.sum()
-        yield min(ledger.runners, key=rating.merit)
+        yield from sorted((entry for entry in ledger.runners if not entry.searched), key=rating.merit)[:1]
         options = [kind for kind in kinds.values() if kind.least_readings <= readings]
         options = [kind for kind in options if kind.name != FORECASTER]
         for kind in sorted(options, key=lambda kind: ledger.standing.get(kind.name, 1.0)):
@@ -154,6 +155,11 @@ def _install(race: Race, champions: list[Entry]) -> None:
 def refine(race: Race, rows: np.ndarray, passes: int) -> None:
     """`rows` are all that the race has learned from, as its archive took them in."""
     if not race.state.built or len(rating.trial(race.state, rows).scored) < _SHORTEST:
+        return
+    if race.ledger.runners[0].searched:
+        linear_entry.search_at_once(race.ledger, race.kinds, rows[-_SEARCHED_ROWS:], _SEARCH_WORK)
+        race.take(race.ledger)
+    if not race.kinds or race.ledger.runners[0].favour < 1:
         return
     first, refinement = race.finalists(), _Refinement(race, rows, passes)
     champions, test = refinement.run(), refinement.test

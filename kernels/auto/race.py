@@ -7,6 +7,7 @@ from typing import cast
 import numpy as np
 
 from thetahat.kernels.auto import blend, ledger, rating
+from thetahat.kernels.auto.behaviour import behaviour
 from thetahat.kernels.auto.candidates import SEGMENT, candidate_spec, kinds_for
 from thetahat.kernels.auto.ledger import Entry, Ledger
 from thetahat.kernels.auto.pace import OLD_RATE, earning_rate, wait_for_round
@@ -17,14 +18,13 @@ from thetahat.kernels.engine.review import build_in
 from thetahat.kernels.filter.observer import set_state
 from thetahat.kernels.models.stops import set_stops
 from thetahat.kernels.monitors.alerts import with_alerts
-from thetahat.kernels.readout.linearization import local_behaviour
 from thetahat.kernels.readout.reading import step_seconds
 from thetahat.kernels.refit.replay import replay
-from thetahat.kernels.reports import Candidate, Diagnostics, Estimate, Export, Standings
+from thetahat.kernels.reports import Candidate, Derived, Diagnostics, Export, Standings
 from thetahat.kernels.screening.archive import archived_rows
 from thetahat.kernels.screening.history import set_inputs
 from thetahat.kernels.screening.signals import ABSURD
-from thetahat.kernels.spec import AutoSpec, Spec
+from thetahat.kernels.spec import LinearSpec, Spec
 from thetahat.kernels.state import State
 
 _PAUSED_WAIT = 16
@@ -38,12 +38,12 @@ _EXTRAPOLATION = 0.5
 
 class Race(Recursion):
     def __init__(self, spec: Spec) -> None:
-        self.spec, self.kinds, self.seed = spec, kinds_for(spec), cast(AutoSpec, spec.model).seed
+        self.spec, self.kinds, self.seed = spec, kinds_for(spec), getattr(spec.model, "seed", 0)
         self.take(self._new_ledger())
 
     def _new_ledger(self) -> Ledger:
-        kind, delay = next(iter(self.kinds.values())), [1] * len(self.spec.model_inputs)
-        entry = Entry(kind.name, 0, delay)
+        kind, delay = self.kinds.plainest, [1] * len(self.spec.model_inputs)
+        entry = Entry(kind.name, 0, delay, searched=not self.kinds)
         entry.state = started(kind.blank(leads=True))
         entry.packed = kind.pack(entry.state)
         return Ledger([entry], delay=delay.copy())
@@ -97,13 +97,13 @@ class Race(Recursion):
     def restore(self, arrays: Mapping[str, bytes]) -> None:
         self.take(ledger.restore(arrays, self.spec))
 
-    def estimate(self) -> Estimate:
-        estimate = super().estimate()
-        estimate.derived = local_behaviour(self.assembly, self.state) if self.state.built else None
-        return estimate
+    def _derived(self, s: State) -> Derived | None:
+        return behaviour(self.ledger, self.kinds, s)
 
     def diagnostics(self) -> Diagnostics:
         diagnostics, s = super().diagnostics(), self.state
+        if not self.kinds:
+            return diagnostics
         candidates = [
             Candidate(
                 name=entry.kind,
@@ -118,12 +118,22 @@ class Race(Recursion):
         delay: dict[str, float | None] = {
             name: max(lag - 1, 0) * seconds for name, lag in zip(self.model.inputs, self.ledger.delay, strict=True)
         }
+        if self.ledger.runners[0].searched and s.built:
+            lags = zip(self.model.inputs, self.ledger.linear.dead_time, strict=True)
+            delay = {name: lag * step_seconds(self.assembly, s) for name, lag in lags}
         diagnostics.race = Standings(candidates=candidates, delay=delay, settled=earning_rate(s) == OLD_RATE)
         return diagnostics
 
     def export(self) -> Export:
         export, leader = super().export(), self.ledger.runners[0]
         export.spec = candidate_spec(self.spec, leader.kind, leader.delay, leader.seed)
+        if leader.searched and self.state.built:
+            delay = (self.state.state_space.lags + 1).tolist()
+            export.spec = export.spec.model_copy(
+                update={
+                    "model": LinearSpec(order=self.ledger.linear.order, delay=delay, curves=self.ledger.linear.curved)
+                }
+            )
         return export
 
     def _present(self, entry: Entry) -> State:
@@ -140,8 +150,10 @@ class Race(Recursion):
         if not ledger.champions or (ledger.reviewed == live.archive.count and ledger.champions[0].weight):
             return ledger.champions
         test = rating.trial(live, archived_rows(live.archive))
-        entries = [rating.packed_copy(entry) for entry in ledger.champions + ledger.runners]
-        for entry, runner in zip(entries[len(ledger.champions) :], ledger.runners, strict=True):
+        champions = ledger.champions
+        entries = [rating.packed_copy(entry) for entry in champions + ledger.runners]
+        rating.mark_outdated(entries)
+        for entry, runner in zip(entries[len(champions) :], ledger.runners, strict=True):
             entry.state, entry.mean, entry.rounds = self._present(runner), runner.mean, runner.rounds
             rating.freeze(entry, self.kinds[entry.kind], ledger.stops)
             rating.probe(entry, self.kinds[entry.kind], test, live.review.grown_at)
@@ -163,7 +175,7 @@ class Race(Recursion):
 
     def forecast(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         live = self.state
-        if not live.built:
+        if not (live.built and self.kinds):
             return super().forecast(u)
         weights = blend.forecast_weights(self.ledger)
         for used in (np.flatnonzero(weights[:-1] > blend.STAND_IN), np.arange(len(weights) - 1)):
@@ -192,7 +204,7 @@ class Race(Recursion):
         return _EXTRAPOLATION * np.maximum.accumulate(distance.max(axis=1, initial=0.0))[:, None] * spans[inputs:]
 
     def simulate(self, u: np.ndarray, y_start: np.ndarray) -> np.ndarray:
-        champions, live = self.finalists(), self.state
+        champions, live = self.finalists() if self.kinds else [], self.state
         if not champions or not len(u):
             return super().simulate(u, y_start)
         rows = rating.trial(live, archived_rows(live.archive)).rows
@@ -217,6 +229,8 @@ class Race(Recursion):
             np.array(self.ledger.stops),
             self._bounds(champion, y_start),
         )
+        if champion.searched:
+            return self.simulate_with(kind.unpack(champion.packed), u, y_start).clip(low, high)
         stops[0], stops[1] = np.maximum(stops[0], low), np.minimum(stops[1], high)
         s = self.for_another_record(kind.unpack(champion.packed), True)
         set_stops(s.stops, stops)
@@ -236,7 +250,9 @@ class Race(Recursion):
 
     def reset(self, parameters: Iterable[str] | None) -> None:
         if parameters is not None:
-            raise ValueError("`auto` changes its parameters with its leader, so it can only be reset as a whole")
+            raise ValueError(
+                f"`{self.spec.model.kind}` changes its parameters with its form, so it can only be reset as a whole"
+            )
         super().reset(None)
 
     def adopt(self, other: Recursion) -> None:

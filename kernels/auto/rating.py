@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 import msgspec
 import numpy as np
 
-from thetahat.kernels.auto.candidates import Kind
+from thetahat.kernels.auto.candidates import FOLLOWER, Kind
 from thetahat.kernels.auto.ledger import Entry
 from thetahat.kernels.models.stops import set_stops
 from thetahat.kernels.refit.descent import persistence
@@ -19,7 +19,7 @@ CHAMPIONS = 6
 HOPELESS = 6.0
 # A model that leaves this share of the outputs' variance says little of the plant.
 POOR = 0.25
-_RUNAWAY = 2.0
+_RUNAWAY, _OUTDATED, _ALIKE = 2.0, 2.0, 1.2
 # A rating this many times worse than the one before is made again, with the states doubted only this much.
 _SETBACK, _GENTLE_STARTS = 20.0, (0.05, 1e-4)
 # Errors that persist for fewer samples than this count as white noise.
@@ -37,6 +37,9 @@ def trial(s: State, rows: np.ndarray) -> FreeRuns:
 def freeze(entry: Entry, kind: Kind, stops: list[list[float]]) -> None:
     """Pack a runner as it is now."""
     s = entry.state
+    if entry.searched:
+        entry.packed, entry.risk = kind.pack(s), 1.0
+        return
     if stops:
         set_stops(s.stops, np.array(stops))
     variances = s.kalman.covariance.diagonal()[: s.parameters]
@@ -46,6 +49,12 @@ def freeze(entry: Entry, kind: Kind, stops: list[list[float]]) -> None:
         model = kind.unpack(entry.packed)
         model.theta[:] = entry.mean
         entry.packed = kind.pack(model)
+
+
+def mark_outdated(champions: Iterable[Entry]) -> None:
+    """The linear model has learned from more rows since. Its former self is kept in case that has gone wrong."""
+    for champion in champions:
+        champion.risk = _OUTDATED if champion.searched else champion.risk
 
 
 def packed_copy(entry: Entry) -> Entry:
@@ -93,6 +102,8 @@ def rate(entry: Entry, kind: Kind, test: FreeRuns, usual_persistence: float) -> 
 
 def probe(entry: Entry, kind: Kind, test: FreeRuns, grown_at: int) -> None:
     """Start it outside the outputs' range, with larger inputs in reverse order, and see whether it stays near."""
+    if entry.searched:
+        return
     if kind.is_polynomial and entry.built_at < grown_at:
         # Its prior is for a smaller range, and leaves the highest powers far too free in this one.
         entry.risk = _RUNAWAY
@@ -125,12 +136,21 @@ def usual_states(entry: Entry, kind: Kind, rows: np.ndarray) -> tuple[np.ndarray
 
 def merit(entry: Entry) -> float:
     """Lower is better."""
-    return entry.score * (entry.risk or 1.0) * (_LEAD_PRICE if 0 in entry.delay else 1.0)
+    return (
+        entry.score
+        * (entry.risk or 1.0)
+        * entry.favour
+        * (_LEAD_PRICE if 0 in entry.delay and not entry.searched else 1.0)
+    )
 
 
 def contenders(entries: Iterable[Entry]) -> list[Entry]:
-    """Those that are not hopeless, the best first."""
+    """Those that are not hopeless, the best first. A linear model that nothing refutes has no rivals."""
     ranked = sorted(entries, key=merit)
+    if ranked and ranked[0].favour < 1 and ranked[0].score < math.inf:
+        # A plain filter follows a slow disturbance, which the search takes to pass. Only time can tell which is right.
+        best, alike = ranked[0], [e for e in ranked if e.kind == FOLLOWER and e.error < _ALIKE * ranked[0].error]
+        return [best, *alike[: best.persistence > WHITE and best.favour > 1e-3]]
     return [entry for entry in ranked if merit(entry) < HOPELESS * merit(ranked[0])]
 
 

@@ -37,6 +37,9 @@ def new_entry(ledger: Ledger, kind: Kind, rows: np.ndarray, seed: int, delay: li
         delay = [(first, abs(first - 1), first, 0)[lap % 4] for first in firsts]
         if kind.head_start and ledger.champions:
             delay = list(map(min, firsts, ledger.champions[0].delay))
+    if any(ledger.linear.closed):
+        # It would learn the controller.
+        delay = [max(lag, 1) for lag in delay]
     entry = Entry(kind.name, (seed * 1_000_003 + ledger.builds) % 2**62, delay, position=ledger.stop)
     entry.built_at = ledger.live.archive.count
     entry.state, entry.experience = kind.blank(), int(np.count_nonzero(rows[:, LEARN]))
@@ -73,7 +76,7 @@ def catch_up(ledger: Ledger, entry: Entry, kind: Kind, stop: int) -> float:
 
 def smooth(entry: Entry, age: int) -> None:
     """A filter's θ jitters with the latest samples. In an old race its mean over the last rounds simulates better."""
-    entry.rounds = min(entry.rounds + 1, age // _AGE_PER_ROUND if age > _SMOOTHED_AGE else 0)
+    entry.rounds = min(entry.rounds + 1, age // _AGE_PER_ROUND if age > _SMOOTHED_AGE and not entry.searched else 0)
     if entry.rounds:
         theta = entry.state.theta
         mean = np.array(entry.mean) if entry.rounds > 1 else theta

@@ -10,13 +10,14 @@ from functools import cached_property
 
 import numpy as np
 
-from thetahat.kernels.auto import pace, rating, roster
-from thetahat.kernels.auto.candidates import FORECASTER, SEGMENT, Kind
+from thetahat.kernels.auto import linear_entry, pace, rating, roster
+from thetahat.kernels.auto.candidates import FORECASTER, SEGMENT, Kind, Kinds
 from thetahat.kernels.auto.choice import affordable, choose, course, known_delay, was_close
 from thetahat.kernels.auto.delays import find_delay
 from thetahat.kernels.auto.ledger import Entry, Ledger, Step
 from thetahat.kernels.auto.watch import look_for_change
 from thetahat.kernels.engine.review import has_grown, note_ranges
+from thetahat.kernels.models.state_space import note_closed_loop
 from thetahat.kernels.models.stops import find_stops
 from thetahat.kernels.refit.descent import FIRST_DAMPING, descend
 from thetahat.kernels.refit.replay import FreeRuns, replay
@@ -27,7 +28,7 @@ from thetahat.kernels.state.screening import SEGMENTS
 
 # A sample takes up steps until they have cost this much. A long one has a sample to itself.
 _SAMPLE_COST = 2000.0
-_LONG_STEPS = ("descend", "find_delay")
+_LONG_STEPS = ("descend", "find_delay", "search")
 # An old race pays only for these. Its ratings are too rare to matter.
 _OPTIONAL_STEPS = ("plan", "train", "check", "descend", "offer", "find_delay")
 # Runners whose squared errors are all this many times a champion's have gone wrong, and one starts again from it.
@@ -35,6 +36,8 @@ _LAPSE = 3.0
 _DELAY_INPUTS, _DELAY_OUTPUTS, _DELAY_ROWS = 8, 4, 2048
 # Outputs that have kept within this share of their range were at rest.
 _AT_REST = 0.1
+# While nothing refutes the linear model, the others earn this share.
+_AT_EASE = 0.2
 _OVERDRAFT = 20_000.0
 # A squared error this many times the best is far behind, unless it leaves only this share of the variance.
 _FAR_BEHIND, _CLOSE = 25.0, 0.01
@@ -63,7 +66,10 @@ def open_round(ledger: Ledger) -> None:
         ledger.delay_found_at = min(ledger.delay_found_at, _DELAY_ROWS // 2)
         _forget_rest(live)
     fresh = min(max(live.counts.learned - ledger.learned, 0), SEGMENT) if live.built else count - ledger.stop
-    ledger.credit += pace.earning_rate(live) * min(count - ledger.stop, SEGMENT) * (fresh > 0)
+    at_ease = ledger.runners[0].favour < 1 and ledger.linear.readings >= SEGMENT and not ledger.surprised
+    ledger.credit += (
+        pace.earning_rate(live) * min(count - ledger.stop, SEGMENT) * (fresh > 0) * (_AT_EASE if at_ease else 1.0)
+    )
     ledger.runners[0].experience += fresh
     ledger.stop = ledger.runners[0].position = count
     ledger.learned = live.counts.learned
@@ -74,7 +80,7 @@ def open_round(ledger: Ledger) -> None:
 class Round:
     """Has a method for each step. It holds only what can be worked out again from the ledger and the archive."""
 
-    def __init__(self, ledger: Ledger, kinds: dict[str, Kind], seed: int) -> None:
+    def __init__(self, ledger: Ledger, kinds: Kinds, seed: int) -> None:
         self.ledger, self.kinds, self.seed = ledger, kinds, seed
         self.segments = ledger.live.archive.serials.tobytes()
 
@@ -95,7 +101,7 @@ class Round:
             step, argument = ledger.agenda.pop(0)
             cost = getattr(self, step)(argument) + pace.OVERHEAD
             spent += cost
-            if step in _OPTIONAL_STEPS or pace.age_of(ledger.live) < pace.YOUTH:
+            if step in _OPTIONAL_STEPS or (step != "search" and pace.age_of(ledger.live) < pace.YOUTH):
                 ledger.credit -= cost
 
     def follow(self, i: int) -> float:
@@ -104,21 +110,45 @@ class Round:
 
     def watch(self, _: int) -> float:
         cost = look_for_change(self.ledger, self.kinds)
+        linear_entry.forget_drifted_rows(self.ledger)
         for entry in self.ledger.runners:
             roster.smooth(entry, pace.age_of(self.ledger.live))
-        if pace.review_is_due(self.ledger, self.ledger.live) and len(self.test.scored):
+        ledger, searches = self.ledger, linear_entry.search_is_due(self.ledger, self.kinds)
+        reviews = pace.review_is_due(ledger, ledger.live)
+        if (searches or reviews) and len(self.test.scored):
             self._next(("review", 0))
+            if searches:
+                ledger.job = linear_entry.new_job(ledger, self.kinds, self.rows)
+                self._next(("search", 0))
+                # The other models do not pay for a review that only the linear one asked for.
+                ledger.credit += (
+                    (not reviews)
+                    * (len(ledger.runners + ledger.champions) + 4)
+                    * (pace.OVERHEAD + 0.15 * len(self.rows))
+                )
+        return cost
+
+    def search(self, _: int) -> float:
+        cost = linear_entry.advance(self.ledger, self.kinds) if self.ledger.job else 0.0
+        if self.ledger.job:
+            self._next(("search", 0))
         return cost
 
     def review(self, _: int) -> float:
         ledger, live = self.ledger, self.ledger.live
         ledger.stops, ledger.scales = find_stops(self.test.y).tolist(), self.test.scales.tolist()
         ledger.reviewed = ledger.stop
+        rating.mark_outdated(ledger.champions)
         steps: list[tuple[Step, int]] = [("rate_champion", i) for i in range(len(ledger.champions))]
         steps += [("rate", i) for i in range(len(ledger.runners) if live.built else 0)]
         # Once the archive drops segments, its gaps would only blur a delay that is known.
         known = ledger.delay_found_at >= _DELAY_ROWS and ledger.delay_effect > 0
-        if len(self.rows) >= 128 and ledger.stop - live.archive.first >= 2 * ledger.delay_found_at and not known:
+        if (
+            self.kinds
+            and len(self.rows) >= 128
+            and ledger.stop - live.archive.first >= 2 * ledger.delay_found_at
+            and not known
+        ):
             ledger.delay_found_at = ledger.stop - live.archive.first
             pairs = min(len(ledger.delay), _DELAY_INPUTS) * min(live.outputs, _DELAY_OUTPUTS)
             steps += [("find_delay", pair) for pair in range(pairs)]
@@ -129,7 +159,7 @@ class Round:
         """Of one input to one output. The output that it matters most to decides."""
         ledger, rows = self.ledger, self.rows[-_DELAY_ROWS:]
         i, j = divmod(pair, min(ledger.live.outputs, _DELAY_OUTPUTS))
-        u, y = next(iter(self.kinds.values())).assembly.model.signals_of(rows)
+        u, y = self.kinds.plainest.assembly.model.signals_of(rows)
         after_gap = np.convolve(rows[:, STEP] < 0, np.ones(32))[: len(rows)] > 0
         delay, effect = find_delay(u[:, :_DELAY_INPUTS], y[:, j], (rows[:, LEARN] != 0) & ~after_gap, i)
         ledger.delay_effect *= j > 0
@@ -152,7 +182,7 @@ class Round:
         ledger, kind = self.ledger, self.kinds[entry.kind]
         rating.freeze(entry, kind, ledger.stops)
         cost = self._rate(entry)
-        if entry.score < rating.HOPELESS * min(map(rating.merit, ledger.champions), default=math.inf):
+        if entry.score * entry.favour < rating.HOPELESS * min(map(rating.merit, ledger.champions), default=math.inf):
             rating.probe(entry, kind, self.test, ledger.live.review.grown_at)
             cost += pace.OVERHEAD + min(len(self.rows), rating.PROBE_ROWS) * kind.coast_cost
             ledger.champions = rating.best_of([*ledger.champions, rating.packed_copy(entry)], self.kinds)
@@ -167,8 +197,15 @@ class Round:
         # A leader that the data have outgrown is not left to wait for credit.
         urgent = ledger.outgrown and not ledger.runners[0].error < rating.POOR and ledger.credit > -_OVERDRAFT / 2
         ledger.outgrown = False
+        if not kinds:
+            return 0.0
         best = min(ledger.champions, key=rating.merit, default=None)
-        if first and best and _LAPSE * rating.merit(best) < min(map(rating.merit, ledger.runners)):
+        if (
+            first
+            and best
+            and not best.searched
+            and _LAPSE * rating.merit(best) < min(map(rating.merit, ledger.runners))
+        ):
             self._train(roster.revived(best, self.kinds[best.kind], ledger.stop), 1)
             return 0.0
         if ledger.credit <= 0 and not urgent:
@@ -234,4 +271,6 @@ class Round:
 
     def rank(self, _: int) -> float:
         self.ledger.champions = rating.best_of(self.ledger.champions, self.kinds)
-        return roster.rank(self.ledger, self.kinds, len(self.test.scored))
+        cost = roster.rank(self.ledger, self.kinds, len(self.test.scored))
+        note_closed_loop(self.ledger.live.state_space, any(self.ledger.linear.closed))
+        return cost

@@ -99,7 +99,7 @@ def _start_again(ledger: Ledger, first: int) -> None:
     forget_before(live.archive, first)
     note_change(live, first)
     perform(live.handle, Task.JUDGE_ANEW)
-    ledger.champions, ledger.built_on, ledger.standing = [], {}, {}
+    ledger.champions, ledger.built_on, ledger.standing, ledger.searched = [], {}, {}, 0
     ledger.watched, ledger.suspect_blocks, ledger.delay_found_at, ledger.outgrown = ledger.stop, 0, 0, True
     ledger.suspicion, ledger.was_white, ledger.credit = 0.0, False, pace.YOUNG_RATE * (ledger.stop - first)
     for entry in ledger.runners:

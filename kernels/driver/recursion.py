@@ -17,14 +17,16 @@ from thetahat.kernels.filter.sensors import anchor_all
 from thetahat.kernels.journal.events import EventCode, note_event
 from thetahat.kernels.learners.guards import SOUND, forget_divergence, take_as_sound
 from thetahat.kernels.models.base import Model
+from thetahat.kernels.models.transfer import TransferModel
 from thetahat.kernels.monitors.alerts import withdraw_alerts
 from thetahat.kernels.monitors.drift import skip_window
 from thetahat.kernels.monitors.fit import end_free_run
 from thetahat.kernels.native import in_python
 from thetahat.kernels.readout import reading
 from thetahat.kernels.readout.alerts import alert_states
+from thetahat.kernels.readout.behaviour import of_transfer_model
 from thetahat.kernels.refit.replay import FreeRuns, build, replay
-from thetahat.kernels.reports import Diagnostics, Estimate, Export
+from thetahat.kernels.reports import Derived, Diagnostics, Estimate, Export
 from thetahat.kernels.rows import EXTRAS, LEARN
 from thetahat.kernels.screening.archive import archived_rows, forget_before, mark_gap
 from thetahat.kernels.screening.signals import forget_readings, take_readings
@@ -109,7 +111,12 @@ class Recursion:
         return s
 
     def estimate(self) -> Estimate:
-        return reading.estimate(self.assembly, self.assessed())
+        estimate = reading.estimate(self.assembly, s := self.assessed())
+        estimate.derived = self._derived(s)
+        return estimate
+
+    def _derived(self, s: State) -> Derived | None:
+        return of_transfer_model(self.assembly, s) if isinstance(self.model, TransferModel) else None
 
     def diagnostics(self) -> Diagnostics:
         diagnostics = reading.diagnostics(self.assembly, self.assessed())

@@ -11,7 +11,7 @@ from thetahat.kernels.expressions.compiler import Program, Tape
 from thetahat.kernels.filter.noise import configure_noise
 from thetahat.kernels.learners import LEARNERS
 from thetahat.kernels.learners.guards import take_as_sound
-from thetahat.kernels.models import CLASSES, MODELS
+from thetahat.kernels.models import CLASSES, FITTED, MODELS
 from thetahat.kernels.monitors.alerts import Condition, configure_alerts
 from thetahat.kernels.monitors.verdicts import configure_verdicts
 from thetahat.kernels.native import LANES, padded
@@ -41,9 +41,7 @@ class Assembly:
 
     def __init__(self, spec: Spec, segment: int = _SEGMENT, gram_size: int = _GRAM_OF_NETWORK) -> None:
         self.spec, self.tape, self.segment, self.gram_size = spec, Tape(), segment, gram_size
-        if spec.model.kind not in MODELS:
-            raise ValueError(f"model.kind must be one of: {', '.join(MODELS)}")
-        self.model = model = MODELS[spec.model.kind](spec, self.tape)
+        self.model = model = (MODELS | FITTED)[spec.model.kind](spec, self.tape)
         self.learner = LEARNERS[spec.learner.kind](spec, model)
         limit = min(self.learner.most_parameters, _MOST_IDENTIFIED if model.identifiable else math.inf)
         if not 0 < model.size <= limit:
@@ -76,7 +74,10 @@ class Assembly:
             model.size,
         )
         s.groups, s.state_groups = padded(s.parameters) // LANES, padded(s.states) // LANES
-        s.model, s.learner = CLASSES.index(type(model)), list(LEARNERS).index(spec.learner.kind)
+        s.model, s.learner = (
+            next(i for i, kind in enumerate(CLASSES) if isinstance(model, kind)),
+            list(LEARNERS).index(spec.learner.kind),
+        )
         for trait in ("black_box", "identifiable", "linear", "sampled", "stretches", "needs_seconds"):
             setattr(s, trait, getattr(model, trait))
         s.literal, s.live, s.scaled, s.built = spec.literal, not spec.literal, self.scaled, not self.scaled

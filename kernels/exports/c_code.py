@@ -50,6 +50,7 @@ def _filter(s: State, step: float) -> dict[str, str]:
     doubted = np.array([c >= s.states or not s.observer.start_variance[c] for c in range(s.noise.channels)], bool)
     owned = (s.noise.owner == np.arange(s.outputs)[:, None]) & doubted
     return {
+        "unseen": str(s.state_space.unseen),
         "start_state": initializer(s.x),
         "start_covariance": initializer(s.observer.covariance[: s.states]),
         "first_doubt": initializer(np.tensordot(_FIRST_DOUBT * owned, channel_covariances(s), 1)),

@@ -13,10 +13,12 @@ from thetahat.kernels.exports.symbols import Value, apply, clip, dot
 from thetahat.kernels.expressions.evaluation import Operation
 from thetahat.kernels.models.base import Model
 from thetahat.kernels.models.chain import STATE_LIMIT, ChainModel
+from thetahat.kernels.models.curves import FIRST_KNOT, KNOT_STEP, KNOTS, ROUNDING
 from thetahat.kernels.models.equations import EquationsModel
 from thetahat.kernels.models.network import NeuralModel
 from thetahat.kernels.models.polynomial import PolynomialModel
 from thetahat.kernels.models.regression import RegressionModel
+from thetahat.kernels.models.state_space import StateSpaceModel
 from thetahat.kernels.models.transfer import Source, TransferModel
 from thetahat.kernels.state import State
 
@@ -147,3 +149,34 @@ def _chain(model: ChainModel, s: State, v: Variables) -> Formulas:
     if s.stops.active:
         _hold_at_stops(s, v, x)
     return Formulas(x, [centre + dot(row, v.x) for centre, row in zip(chain.centre, chain.observation, strict=True)])
+
+
+def _bent(weights: list[Value], x: Value) -> Value:
+    corners = (x - (FIRST_KNOT + k * KNOT_STEP) for k in range(KNOTS))
+    return x + dot(weights[:KNOTS], [apply("sqrt", each * each + ROUNDING**2) for each in corners])
+
+
+@formulas.register
+def _state_space(model: StateSpaceModel, s: State, v: Variables) -> Formulas:
+    own, n, m = s.state_space, model.order, len(model.inputs)
+    matrix: list[list[Value]] = own.matrix.tolist()
+    for (k, row, column), weight in zip(model.terms.tolist(), own.weights.tolist(), strict=True):
+        matrix[row][column] += weight * (v.theta[k] - float(own.origin[k]))
+
+    def curved(signal: int, x: Value) -> Value:
+        return _bent(v.theta[model.first_curve + KNOTS * signal :], x) if model.first_curve else x
+
+    def inputs(age: int) -> list[Value]:
+        scaled = (
+            (v.past(i, float(own.lags[i] + age)) - float(own.input_centre[i])) * float(own.input_gain[i])
+            for i in range(m)
+        )
+        return [*map(curved, range(m), scaled), 1.0]
+
+    outputs, split = [], own.split
+    for j, row in enumerate(matrix[n:]):
+        plant = curved(m + j, dot(row[:split] + row[n : n + m + 1], v.x[:split] + inputs(0)))
+        noise = dot(row[split:n], v.x[split:n]) + v.x[n + j]
+        outputs.append(float(own.output_centre[j]) + float(s.output_scale[j]) * (plant + noise))
+    arguments = v.x[:n] + inputs(1) + v.x[n:]
+    return Formulas([*(dot(row, arguments) for row in matrix[:n]), *[0.0] * s.outputs], outputs)

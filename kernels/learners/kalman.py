@@ -239,3 +239,9 @@ def tighten(kalman: Kalman, share: float, updates: int) -> None:
     """As if this many samples had left this share of each variance."""
     kalman.covariance[:] *= share
     kalman.updates = updates
+
+
+def set_covariance(s: State, covariance: np.ndarray) -> None:
+    """θ's, from a refit. What is known of the process noise stays."""
+    s.kalman.covariance[:, : s.parameters] = s.kalman.covariance[: s.parameters] = 0.0
+    s.kalman.covariance[: s.parameters, : s.parameters] = (covariance + covariance.T) / 2

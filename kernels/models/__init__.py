@@ -3,7 +3,7 @@
 A model keeps no state of its own. `advance` gives x_next with A and B, and `observe` gives the prediction with C and D.
 """
 
-from thetahat.kernels.models import chain, equations, network, polynomial, regression, stops, transfer
+from thetahat.kernels.models import chain, equations, network, polynomial, regression, state_space, stops, transfer
 from thetahat.kernels.models.base import Model
 from thetahat.kernels.native import inline
 from thetahat.kernels.state import State
@@ -14,8 +14,9 @@ CLASSES = (
     regression.RegressionModel,
     transfer.TransferModel,
     polynomial.PolynomialModel,
+    state_space.StateSpaceModel,
 )
-NEURAL, EQUATIONS, REGRESSION, TRANSFER, POLYNOMIAL = range(len(CLASSES))
+NEURAL, EQUATIONS, REGRESSION, TRANSFER, POLYNOMIAL, STATE_SPACE = range(len(CLASSES))
 MODELS: dict[str, type[Model]] = {
     "neural": network.NeuralModel,
     "polynomial": polynomial.PolynomialModel,
@@ -23,6 +24,8 @@ MODELS: dict[str, type[Model]] = {
     "regression": regression.RegressionModel,
     **dict.fromkeys(("arx", "armax", "oe", "bj"), transfer.TransferModel),
 }
+# These start from a batch fit, and so run only under the drivers that make one.
+FITTED: dict[str, type[Model]] = {"linear": state_space.LinearModel, "process": state_space.ProcessModel}
 
 
 @inline
@@ -49,6 +52,8 @@ def advance(s: State, step: float) -> None:
         equations.advance(s, step)
     elif s.model == TRANSFER:
         transfer.advance(s)
+    elif s.model == STATE_SPACE:
+        state_space.advance(s)
     else:
         _drive_chain(s, step)
 
@@ -62,6 +67,8 @@ def observe(s: State, predicts: bool) -> None:
         equations.observe(s)
     elif s.model == TRANSFER:
         transfer.observe(s)
+    elif s.model == STATE_SPACE:
+        state_space.observe(s)
     else:
         if s.states == 0:
             _drive_chain(s, 0.0)
@@ -75,6 +82,8 @@ def restart(s: State) -> None:
         transfer.restart(s)
     elif s.model == EQUATIONS:
         equations.restart(s)
+    elif s.model == STATE_SPACE:
+        state_space.restart(s)
 
 
 @inline

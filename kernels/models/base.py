@@ -1,15 +1,24 @@
 """What every model tells the estimator about itself."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from thetahat.kernels.expressions.compiler import Tape
-from thetahat.kernels.reports import Derived
+from thetahat.kernels.reports import OperatingPoint
 from thetahat.kernels.rows import EXTRAS
 from thetahat.kernels.spec import Disturbance, Parameter, Quantity, Spec, unknown_name
 from thetahat.kernels.state import State
+
+
+class SteadyForm(NamedTuple):
+    """The response to the inputs, in the user's units and without its dead times."""
+
+    matrix: np.ndarray  # [A B; C D]
+    slopes: np.ndarray  # its derivatives by θ, whose index comes last
+    order: int
+    point: OperatingPoint | None = None
 
 
 class Model:
@@ -30,6 +39,7 @@ class Model:
         self.inputs = spec.model_inputs
         self.size = 0
         self.state_names: list[str] = []
+        self.units: dict[int, str | None] = {}  # of parameters that the spec does not describe
         self.channels = 0
         self.lags = 1  # how far back it reads its inputs
         self.memory = 0  # samples that it needs before its predictions are right
@@ -66,8 +76,8 @@ class Model:
         """Set the scales, θ and its prior from the archive's rows."""
         raise NotImplementedError
 
-    def derived(self, s: State, period: float) -> Derived | None:
-        return None
+    def steady_form(self, s: State) -> SteadyForm:
+        raise NotImplementedError
 
     def scaling(self, s: State) -> dict[str, list[float]]:
         return {}

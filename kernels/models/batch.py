@@ -4,20 +4,24 @@ import math
 
 import numpy as np
 
-from thetahat.kernels.native import LANES, Matrix, Vector, dot, entry, lanes, padded
+from thetahat.kernels.native import LANES, Matrix, Vector, dot, entry, inline, lanes, padded
 from thetahat.kernels.native.pointers import bare
+
+
+@inline
+def add_four_rows(source: Matrix, k: int, sums: Matrix, size: int) -> None:
+    """Their products, in the tiles on and below the diagonal. Four at a time load and store each sum less often."""
+    a, b, c, d = lanes(source[k]), lanes(source[k + 1]), lanes(source[k + 2]), lanes(source[k + 3])
+    for i in range(size):
+        row, p, q, r, s = lanes(sums[i]), source[k, i], source[k + 1, i], source[k + 2, i], source[k + 3, i]
+        for g in range(i // LANES + 1):
+            row[g] += (p * a[g] + q * b[g]) + (r * c[g] + s * d[g])
 
 
 @entry("void(f8[:, ::1], f8[:, ::1])")
 def _add_products(rows: Matrix, sums: Matrix) -> None:
-    """The tiles on and below the diagonal. Four rows are taken at a time, to load and store each sum less often."""
-    source, target = bare(rows), bare(sums)
     for k in range(0, len(rows), 4):
-        a, b, c, d = lanes(source[k]), lanes(source[k + 1]), lanes(source[k + 2]), lanes(source[k + 3])
-        for i in range(len(sums)):
-            row, p, q, r, s = lanes(target[i]), source[k, i], source[k + 1, i], source[k + 2, i], source[k + 3, i]
-            for g in range(i // LANES + 1):
-                row[g] += (p * a[g] + q * b[g]) + (r * c[g] + s * d[g])
+        add_four_rows(bare(rows), k, bare(sums), len(sums))
 
 
 @entry("void(f8[:, ::1], f8[:, ::1])")

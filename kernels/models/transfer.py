@@ -15,10 +15,9 @@ import numpy as np
 from thetahat.kernels.expressions.compiler import Tape
 from thetahat.kernels.filter.noise import aim_channel, start_ratios
 from thetahat.kernels.filter.observer import forget_level
-from thetahat.kernels.models.base import Model
+from thetahat.kernels.models.base import Model, SteadyForm
 from thetahat.kernels.models.regression import WIDE_PRIOR, coefficient_sizes
 from thetahat.kernels.native import clear, inline, kernel
-from thetahat.kernels.reports import Derived
 from thetahat.kernels.screening.history import lagged
 from thetahat.kernels.spec import Spec, TransferSpec
 from thetahat.kernels.state import State
@@ -133,20 +132,15 @@ class TransferModel(Model):
             s.unit[self.letters == letter] = sizes
             s.prior_std[self.letters == letter] = sizes * (WIDE_PRIOR if self.linear else 3.0)
 
-    def derived(self, s: State, period: float) -> Derived:
-        numerators = np.split(s.theta[self.letters == "b"], np.cumsum(self.nb)[:-1])
-        tails = np.split(s.theta[self.letters == "f"], np.cumsum(self.nf)[:-1])
-        denominators = [np.r_[1.0, tail] for tail in (tails if self.output_error else [s.theta[self.letters == "a"]])]
-        poles = sorted(np.concatenate([np.roots(each) for each in denominators]), key=abs, reverse=True)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            return Derived(
-                poles=[(pole.real, pole.imag) for pole in poles],
-                gain={
-                    name: numerators[i].sum() / denominators[i * self.output_error].sum()
-                    for i, name in enumerate(self.inputs)
-                },
-                time_constants=[-period / np.log(abs(pole)) if abs(pole) < 1 else None for pole in poles],
-            )
+    def steady_form(self, s: State) -> SteadyForm:
+        n = sum(length for _, length in self.branches[: self.signal_branches])
+        shape = n + 1, n + len(self.inputs)
+        matrix, slopes = np.zeros(shape), np.zeros((*shape, self.size))
+        matrix[:n, :n], matrix[n, :n] = np.eye(n, k=-1) * (s.transfer.is_head[:n, None] == 0), s.C[0, :n]
+        for k, (target, source, index, _) in enumerate(s.transfer.terms.tolist()):
+            if target < n and source in (Source.OWN_PAST, Source.INPUT):
+                slopes[target, index + n * (source == Source.INPUT), k] = 1.0 if source == Source.INPUT else -1.0
+        return SteadyForm(matrix + slopes @ s.theta, slopes, n)
 
 
 @inline

@@ -182,7 +182,7 @@ def roll_buckets(s: State, samples: float, seconds: float) -> None:
     samples = gram.samples[bucket]
     full = samples >= BUCKET_SAMPLES and (gram.seconds >= _BUCKET_SECONDS or samples >= _MOST_SAMPLES)
     # While θ̂ still moves, ψ turns with it, and seems to show directions that the data do not.
-    young = s.identifiable and not s.linear and 2.0 * samples >= gram.total
+    young = s.identifiable and not (s.linear or gram.from_fit) and 2.0 * samples >= gram.total
     if (full or young) and gram.rows[bucket] >= 2.0 * gram.size:
         for i in range(gram.size):
             gram.strongest[i] = max(gram.strongest[i], recent_entry(s, i, i) / recent_rows(s))

@@ -15,6 +15,7 @@ from thetahat.kernels.native import (
     rare,
     rescale,
 )
+from thetahat.kernels.native.lanes import group_of
 from thetahat.kernels.screening.history import lagged
 from thetahat.kernels.state import State
 from thetahat.kernels.state.monitors import CROSS_ROWS, INPUT_LAGS, RESIDUAL_LAGS
@@ -24,6 +25,8 @@ _FADE = 15 / 16
 _FIRST, _CYCLE, _BURST = 1024, 128, 40
 # A fit turns poor, and good again, where the free run's squared error is this share of that of holding a value.
 _POOR, _GOOD = 0.05, 0.03
+# A black box lags, and has caught up, where its gain is off by this share, if that explains this share of the error.
+_GAIN_OFF, _EXPLAINED = (0.06, 0.04), 0.1
 
 
 @inline
@@ -86,10 +89,33 @@ def tally(s: State, j: int, learning: bool, share: float) -> None:
     lost = 2.0 * (s.signals.high[s.inputs + j] - s.signals.low[s.inputs + j]) + abs(error)
     fit.free[j] += min(abs(free), lost) ** 2
     fit.free_hold[j] += (reading - fit.start[j]) ** 2
+    if s.black_box and s.live and abs(free) < lost:
+        run = reading - free - 0.5 * (s.signals.high[s.inputs + j] + s.signals.low[s.inputs + j])
+        lanes(fit.trend[j])[0] += group_of(run, run * run, free, free * run)
     fit.tallied[j] += 1
     phase = fit.tallied[j] & (_CYCLE - 1)
     if fit.tallied[j] < _FIRST or phase < _BURST:
         _correlate(s, j, error, fit.tallied[j] < _FIRST or phase >= RESIDUAL_LAGS)
+
+
+@inline
+def _run_spread(s: State, j: int) -> float:
+    return s.fit.trend[j, 1] - s.fit.trend[j, 0] ** 2 / s.fit.free_count[j]
+
+
+@kernel
+def _lags_behind(s: State, j: int) -> bool:
+    """Whether the error is a share of the free run itself, as it is where the plant's gain has moved on."""
+    fit, trend = s.fit, s.fit.trend[j]
+    spread, along = _run_spread(s, j), trend[3] - trend[0] * trend[2] / fit.free_count[j]
+    off = abs(along) > _GAIN_OFF[int(fit.lags_behind[j] != 0)] * spread > 0.0
+    # Feedback ties a disturbance to the inputs, and so to the free run.
+    return (
+        off
+        and along**2 > _EXPLAINED * spread * fit.free[j]
+        and fit.free_count[j] > 500.0
+        and not s.state_space.fed_back
+    )
 
 
 @kernel
@@ -100,14 +126,18 @@ def judge_fit(s: State) -> None:
             continue
         # The noise is in both errors, and is not the model's fault.
         excess = (fit.free[j] - fit.one_step[j] * s.observer.active) / fit.free_count[j]
-        poor = excess > (_GOOD if fit.poor[j] else _POOR) * max(fit.free_hold[j] / fit.free_count[j], fit.swing[j])
+        swing = max(fit.free_hold[j] / fit.free_count[j], fit.swing[j], fit.in_race * s.output_scale[j] ** 2)
+        poor = excess > (_GOOD if fit.poor[j] else _POOR) * swing
+        # What a sound linear model misses is a disturbance, provided that the inputs explain something.
+        disturbed = s.state_space.sound and _run_spread(s, j) > _EXPLAINED * fit.free[j]
         # A model of the noise, or a static one, may be right and still explain little. Its residuals are then white.
-        if not (s.needs_seconds or (s.black_box and s.observer.active)):
+        if not (s.needs_seconds or (s.black_box and s.observer.active and not disturbed)):
             largest = 0.0
             for lag in range(RESIDUAL_LAGS):
                 largest = max(largest, abs(fit.autocovariance[j, lag]))
             poor &= largest > fit.moments[j, 2] * max(0.15, 4.0 / math.sqrt(fit.moments[j, 0]))
-        fit.poor[j] = poor
+        fit.lags_behind[j] = _lags_behind(s, j)
+        fit.poor[j] = poor or fit.lags_behind[j] != 0
 
 
 @kernel
@@ -118,6 +148,7 @@ def _fade(s: State, factor: float) -> None:
     for j in range(s.outputs):
         rescale(fit.autocovariance[j], factor, fit.autocovariance[j], RESIDUAL_LAGS >> 2)
         rescale(fit.moments[j], factor, fit.moments[j], 1)
+        rescale(fit.trend[j], factor, fit.trend[j], 1)
     for row in range(CROSS_ROWS * s.outputs):
         rescale(fit.cross[row], factor, fit.cross[row], (s.history.width + 3) >> 2)
     fit.fresh = 0

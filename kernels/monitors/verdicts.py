@@ -120,6 +120,8 @@ def _judge_one(s: State, i: int, enough: bool, poor: bool, motion: float) -> Rea
         weak, sure = _is_weak(s, i, size, was == Reason.UNEXCITED)
         if weak and sure:
             return Reason.UNEXCITED
+    if s.state_space.closed:
+        return Reason.UNEXCITED
     if poor:
         return Reason.POOR_FIT
     limit = TRUSTED[int(Reason.ONLY_SMALL <= was <= Reason.SMALL)]
@@ -168,6 +170,7 @@ def _judge_network(s: State, enough: bool, poor: bool) -> bool:
         elif s.signals.modelled[i]:
             inputs = max(inputs, recent_span(s, i))
     still = s.gram.active and enough and min(inputs, outputs) < STILL[int(verdicts.unexcited)]
+    still |= s.state_space.closed
     if s.guards.diverged or still:
         reason = Reason.DIVERGED if s.guards.diverged else Reason.UNEXCITED
     elif poor:

@@ -8,11 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from thetahat.kernels.engine.assembly import Assembly
 from thetahat.kernels.readout.local_model import LocalModel
-from thetahat.kernels.readout.stepping import Stepper, Tap
-from thetahat.kernels.reports import Derived, Linearization
-from thetahat.kernels.state import State
+from thetahat.kernels.readout.stepping import Tap
+from thetahat.kernels.reports import Linearization
 
 _MOST_STATES = 2000
 
@@ -71,24 +69,4 @@ def linearize(local: LocalModel) -> Linearization:
         u=local.u.tolist(),
         x=[*local.x, *(local.u[source] for source, _ in found.past)],
         y=list(local.point.outputs.values()),
-    )
-
-
-def local_behaviour(assembly: Assembly, live: State) -> Derived | None:
-    """Poles, gains and time constants at the present operating point, for a sampled model of one output."""
-    s, model = live, assembly.model
-    n, u = s.states, s.signals.value[s.history.columns]
-    if s.outputs > 1 or len(u) > 16:
-        return None
-    try:
-        stepper = Stepper(assembly, live)
-        by_x, by_u = stepper.step(s.x, u[None]).by_x, stepper.by_held_inputs(s.x, u)
-        poles = np.array(sorted(np.linalg.eigvals(by_x[:n]), key=abs, reverse=True))
-        gains = by_x[n] @ np.linalg.solve(np.eye(n) - by_x[:n], by_u[:n]) + by_u[n]
-    except ValueError:
-        return None
-    return Derived(
-        poles=[(pole.real, pole.imag) for pole in poles],
-        gain=dict(zip(model.inputs, gains.tolist(), strict=True)),
-        time_constants=[-stepper.dt / np.log(max(abs(pole), 1e-300)) if abs(pole) < 1 else None for pole in poles],
     )

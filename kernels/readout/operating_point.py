@@ -16,7 +16,7 @@ _ITERATIONS = 40
 _TOLERANCE = 1e-7
 
 
-def _middle(s: State) -> np.ndarray:
+def middle_of(s: State) -> np.ndarray:
     """Of each signal."""
     middle = (s.signals.low + s.signals.high) / 2
     if s.archive.count:
@@ -44,7 +44,7 @@ def steady_shift(A: np.ndarray, push: np.ndarray, sizes: np.ndarray) -> np.ndarr
 def typical_point(stepper: Stepper, u: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
     """The model's inputs, unless they are given, and its state. With no steady state in reach, the present state."""
     s, n = stepper.live, stepper.live.states
-    middle, spans = _middle(s), s.signals.high - s.signals.low
+    middle, spans = middle_of(s), s.signals.high - s.signals.low
     u_spans = stepper.spans * (u is None)
     start = middle[s.history.columns] if u is None else u
     x, at = s.x.copy(), start

@@ -58,7 +58,7 @@ def estimate(assembly: Assembly, s: State) -> Estimate:
         else:
             status = "learning" if status_of(overall) == "trusted" else status_of(overall)
             why = "a network's weight has no meaning of its own; see the verdict on the model"
-        unit = model.described[i].unit if i in model.described else None
+        unit = model.described[i].unit if i in model.described else model.units.get(i)
         parameters[name] = ParameterEstimate(value=value, std=std, unit=unit, status=status, reason=why)
     return Estimate(
         samples=s.counts.samples,
@@ -66,7 +66,6 @@ def estimate(assembly: Assembly, s: State) -> Estimate:
         parameters=parameters,
         status=status_of(overall),
         reason=reason,
-        derived=model.derived(s, step_seconds(assembly, s)),
         quantities=quantities(assembly, s),
         states=states(assembly, s),
     )

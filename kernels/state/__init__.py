@@ -20,6 +20,7 @@ from thetahat.kernels.state.models import (
     Network,
     Polynomial,
     Regression,
+    StateSpace,
     Stops,
     Transfer,
 )
@@ -114,6 +115,7 @@ class State(Root):
     integration: Integration = part(Integration, "models.integration")
     regression: Regression = part(Regression, "models.regression")
     transfer: Transfer = part(Transfer, "models.transfer")
+    state_space: StateSpace = part(StateSpace, "models.state_space")
 
     adam: Adam = part(Adam, "learners.adam")
     gradient: Gradient = part(Gradient, "learners.gradient")

@@ -96,3 +96,28 @@ class Transfer(Block):
     branches: Table = setting("branches", 2)  # first state, length; those that carry the signal come first
     must_be_stable: Table = setting("polynomials", 2)  # first parameter, length
     reflected: Vector = scratch("d")
+
+
+class StateSpace(Block):
+    count: int = setting()  # of terms
+    of_states: int = setting()  # the first terms, which stand in the rows of A
+    first_curve: int = setting()  # in θ; 0 without curves
+    sound: bool = stored()  # no test refuted the fit, so what its free run misses is a disturbance
+    fed_back: bool = stored()
+    closed: bool = stored()  # an input does nothing but answer the outputs
+    split: int = stored()  # the states from here on are the noise's
+    terms: Table = setting("terms", 3)  # parameter, row, column
+    weights: Vector = stored("terms")
+    matrix: Matrix = stored("states", "columns")  # M at the fit
+    origin: Vector = stored("d")  # and θ
+    learns: Vector = stored("d")
+    lags: Indices = stored("model_inputs")
+    start: Vector = stored("states")
+    input_centre: Vector = stored("model_inputs")
+    input_gain: Vector = stored("model_inputs")
+    output_centre: Vector = stored("outputs")
+    unseen: int = stored()  # samples for which a lagged input is still one from before the start
+    present: Matrix = scratch("states", "columns")
+    z: Vector = scratch("columns")
+    bases: Matrix = scratch("curved", "knots")
+    slopes: Vector = scratch("outputs")  # of their curves

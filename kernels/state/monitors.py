@@ -67,6 +67,7 @@ class Gram(Block):
     groups: int = setting()
     stride: int = setting()
     with_target: bool = setting()  # the learner has no covariance, so its error is measured against least squares
+    from_fit: bool = setting()  # θ̂ starts where a batch fit has put it
     wait: int = stored()
     current: int = stored()
     total: float = stored()  # samples since learning started, or started again
@@ -106,6 +107,9 @@ class FitSums(Block):
     swing: Vector = stored("outputs")  # the long-run mean of free_hold/free_count
     swings: Vector = stored("outputs")
     poor: Indices = stored("outputs")
+    in_race: bool = setting()  # the free run is also held against the outputs' spread, as the race holds it
+    trend: Matrix = stored("outputs", 4)  # Σ r, Σ r², Σ e, Σ e r, of a black box's free run r and its error e
+    lags_behind: Indices = stored("outputs")  # its gain has been off for a while
 
     tallied: Indices = stored("outputs")
     past: Matrix = stored("outputs", RESIDUAL_LAGS)

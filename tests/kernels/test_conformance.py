@@ -12,10 +12,10 @@ import pytest
 from tests.plants import lag, lag_spec
 from thetahat.kernels import Estimator
 from thetahat.kernels.learners import LEARNERS
-from thetahat.kernels.models import MODELS
+from thetahat.kernels.models import FITTED, MODELS
 
 CASES = [
-    ("auto", "kalman", False),
+    *((model, "kalman", False) for model in ("auto", *FITTED)),
     *((model, learner, literal) for model in MODELS for learner in LEARNERS for literal in (False, True)),
 ]
 U, Y = lag(0, seconds=100)

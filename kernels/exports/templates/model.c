@@ -58,13 +58,17 @@ $observe
 }
 
 $advance
+static void doubt_state(instance *model)
+{
+    EACH(i, N) EACH(j, N) model->covariance[i][j] = start_covariance[i][j];
+    EACH(j, OUTPUTS) model->anchored[j] = 0;
+}
+
 static void restart(instance *model)
 {
-    EACH(i, N) {
-        model->x[i] = start_state[i];
-        EACH(j, N) model->covariance[i][j] = start_covariance[i][j];
-    }
-    EACH(j, OUTPUTS) model->anchored[j] = 0;
+    EACH(i, N) model->x[i] = start_state[i];
+    doubt_state(model);
+    model->unseen = $unseen;
     model->started = 0;
 }
 
@@ -103,6 +107,11 @@ static int predict(instance *model, const real *u, const real *measured, real *y
     EACH(row, model->started ? 1 : HISTORY) {
         model->newest = (model->newest + 1) % HISTORY;
         EACH(i, INPUTS) model->history[model->newest][i] = model->value[i];
+    }
+    if (model->started && model->unseen > 0) {
+        /* A delayed input is still one from before the start, so the readings tell nothing lasting of the state. */
+        model->unseen--;
+        doubt_state(model);
     }
     if (model->started && STATES > 0) {
         advance(model, next, A);

@@ -50,7 +50,7 @@ typedef struct {
     ${name}_real value[${NAME}_INPUTS + ${NAME}_OUTPUTS], turns[${NAME}_INPUTS + ${NAME}_OUTPUTS];
     ${name}_real reading[${NAME}_OUTPUTS];
     unsigned char seen[${NAME}_INPUTS + ${NAME}_OUTPUTS], anchored[${NAME}_OUTPUTS], started;
-    int newest;
+    int newest, unseen;
 } ${name}_model;
 
 /* The parameters as they were learned, and their names in UTF-8. */

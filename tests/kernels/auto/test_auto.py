@@ -27,6 +27,16 @@ def plant(seed, count, gain=1.0, noise=0.05):
     return u[:, None], (true + noise * random.standard_normal(count))[:, None], true[:, None]
 
 
+def spring(seed, count):
+    """It hardens, which no static curve describes."""
+    force, x, v, positions = np.repeat(np.random.default_rng(seed).uniform(-1, 1, count // 4), 4), 0.0, 0.0, []
+    for f in force:
+        positions.append(x)
+        v += 0.2 * (f - x - x**3) - 0.3 * v
+        x += v
+    return force, np.array(positions)
+
+
 def free_run_error(estimator, gain=1.0):
     u, y, true = plant(99, 1000, gain)
     return np.sqrt(np.mean((estimator.simulate(u, y[:20]) - true)[20:] ** 2)) / true.std()
@@ -42,22 +52,24 @@ def test_it_is_the_default_and_learns_a_nonlinear_plant(trained):
     assert trained.spec.model.kind == "auto"
     assert free_run_error(trained) < 0.04
     assert [candidate.leads for candidate in race.candidates] == [True] + [False] * (len(race.candidates) - 1)
-    assert "network" in race.candidates[0].name
+    assert race.candidates[0].name.startswith("Hammerstein-Wiener")
     assert trained.estimate().status == "trusted"
 
 
 def test_any_chunking_with_restores_and_readings_between_gives_the_same_bits():
-    u, y, _ = plant(1, 2500)
+    u, y = (each[:, None] for each in spring(1, 2500))
     y[::37], u[500] = np.nan, np.inf
     whole, pieces, random = Estimator(SPEC), Estimator(SPEC), np.random.default_rng(0)
-    expected, predictions, in_training = whole.update(u, y), [], 0
+    expected, predictions, in_training, in_search = whole.update(u, y), [], 0, 0
     cuts = np.unique(np.r_[0, random.integers(0, 2500, 40), np.arange(1000, 2500, 16), 2500])
     for start, stop in pairwise(cuts):
         predictions.append(pieces.update(u[start:stop], y[start:stop]))
         in_training += bool(pieces._engine.ledger.apprentices)
+        in_search += bool(pieces._engine.ledger.job)
         pieces.forecast(1e20 * u[:3]), pieces.estimate(), pieces.diagnostics()
         pieces = Estimator.from_bytes(pieces.to_bytes())
     assert in_training
+    assert in_search
     assert np.array_equal(np.concatenate(predictions), expected)
     assert pieces.to_bytes() == whole.to_bytes()
 
@@ -129,14 +141,6 @@ def test_the_delay_is_found(rate, delay, seed):
 
 
 def test_a_smooth_plant_is_learned_from_a_short_record():
-    def spring(seed, count):
-        force, x, v, positions = np.repeat(np.random.default_rng(seed).uniform(-1, 1, count // 4), 4), 0.0, 0.0, []
-        for f in force:
-            positions.append(x)
-            v += 0.2 * (f - x - x**3) - 0.3 * v
-            x += v
-        return force, np.array(positions)
-
     u, y = spring(1, 500)
     assert np.std(learned(*spring(0, 1000)).simulate(u, y[:20])[20:, 0] - y[20:]) < 0.02 * y.std()
 
@@ -260,9 +264,16 @@ def test_forecasts_and_free_runs_far_outside_the_data_do_not_run_away(trained, l
 def test_the_export_is_a_spec_to_pin(trained):
     export = trained.export()
     pinned = learned(*plant(0, 3000)[:2], export.spec.model_dump())
-    assert export.spec.model.kind == "neural"
+    assert (export.spec.model.kind, export.spec.model.curves) == ("linear", True)
     assert pinned.parameter_names == trained.parameter_names == export.parameter_names
     assert free_run_error(pinned) < 0.1
+
+
+def test_a_network_that_leads_is_a_spec_to_pin_too():
+    u, y = spring(0, 1500)
+    export = learned(u, y).export()
+    assert export.spec.model.kind in ("neural", "polynomial")
+    assert learned(u, y, export.spec.model_dump()).parameter_names == export.parameter_names
 
 
 def test_the_linearisation_has_the_plants_gain():

@@ -50,6 +50,9 @@ _FEATURES = {
     "two outputs, cubic": {"kind": "polynomial", "scaled": True, "degree": 3, "input_lags": 2},
     "two outputs, regression": {"kind": "regression"},
     "two outputs, auto": {"kind": "auto"},
+    "two outputs, linear": {"kind": "linear", "delay": [1, 4]},
+    "curves at the stops": {"kind": "linear", "curves": True},
+    "process of order 2": {"kind": "process", "order": 2},
 }
 # The learner makes no difference to the formulas, but `literal` does.
 KINDS = {case[0] + ", literal" * case[2]: case for case in CASES if case[1] == ("adam" if case[2] else "kalman")}

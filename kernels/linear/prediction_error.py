@@ -1,0 +1,228 @@
+"""The model of models/state_space.py on a record, and its refinement by Levenberg-Marquardt steps.
+
+A step changes A by L C, which reaches every nearby model with a number for each state and output. With one output that
+is a polynomial model's parametrisation, in a basis that is well conditioned. Where `split` is below the order, the
+states from there on are the noise's own, and the first ones the plant's: Box and Jenkins' form. The cost is −2 log-
+likelihood, Σ N log(mean ε²) over the outputs, which feedback does not bias.
+"""
+
+import math
+from collections.abc import Generator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TypeAlias, TypeVar
+
+import numpy as np
+
+from thetahat.kernels.linear.filters import predict
+from thetahat.kernels.linear.record import Record
+from thetahat.kernels.models.curves import KNOTS, WEIGHT_STD
+from thetahat.kernels.models.state_space import Scaling
+from thetahat.kernels.native import LANES, padded
+
+Result = TypeVar("Result")
+# Work that can be put down after each step, whose rough microseconds it yields.
+Work: TypeAlias = Generator[float, None, Result]
+
+# Of scaled signals: a mean square below this is rounding.
+_FLOOR = 1e-14
+_UNDAMPED = 1e-8
+_CONVERGED = 0.5
+# The prior and the ends of the data leave about this many of a curve's weights free.
+_CURVE_FREEDOM = 5
+
+
+def radius(matrix: np.ndarray) -> float:
+    return float(np.abs(np.linalg.eigvals(matrix)).max(initial=0.0)) if math.isfinite(matrix.sum()) else math.inf
+
+
+def growth(A: np.ndarray, length: int) -> float:
+    """The logarithm of the most that a mode grows by in so many samples, or 0."""
+    return min(math.log(max(radius(A), 1.0)) * length, 1e6)
+
+
+@dataclass(frozen=True)
+class System:
+    matrix: np.ndarray  # [[A B K], [C D 0]]
+    order: int
+    lags: tuple[int, ...]
+    direct: tuple[bool, ...]  # which inputs have a column in D
+    split: int
+    shared: bool  # the noise passes through the plant's states
+    curves: Mapping[int, np.ndarray] = field(default_factory=dict)  # their weights, by signal: inputs, then outputs
+
+    @property
+    def parts(self) -> tuple[np.ndarray, ...]:
+        """Views of A, B, K, C and D."""
+        n, end, S = self.order, self.order + len(self.lags) + 1, self.matrix
+        return S[:n, :n], S[:n, n:end], S[:n, end:], S[n:, :n], S[n:, n:end]
+
+    @property
+    def shape(self) -> tuple[object, ...]:
+        return self.order, self.split, self.shared, self.lags, self.direct, sorted(self.curves)
+
+    def free(self, moving: np.ndarray) -> np.ndarray:
+        """Which entries of [[A B K L], [C D 0 0]] are fitted."""
+        n, m, p = self.order, len(self.lags), len(self.matrix) - self.order
+        free = np.zeros((n + p, n + m + 1 + 2 * p), bool)
+        free[: self.split, n : n + m], free[: self.split, n + m], free[:n, -p:] = moving, True, True
+        free[0 if self.shared else self.split : n, -2 * p : -p] = True
+        free[n:, :n], free[n:, n : n + m], free[n:, n + m] = p > 1, moving & np.array(self.direct, bool), p > 1
+        return free
+
+    def freedom(self, moving: np.ndarray) -> int:
+        """Some of those entries are redundant: the constant's, and with several outputs C's."""
+        n, m, p = self.order, int(moving.sum()), len(self.matrix) - self.order
+        noisy = n if self.shared else n - self.split
+        return (
+            (n + noisy + 1 + int(moving[list(self.direct)].sum())) * p
+            + self.split * m
+            + _CURVE_FREEDOM * len(self.curves)
+        )
+
+    def moved(self, free: np.ndarray, step: np.ndarray) -> "System":
+        n, change, p = self.order, np.zeros(free.shape), len(self.matrix) - self.order
+        change[free], moves = step[: free.sum()], step[free.sum() :].reshape(-1, KNOTS)
+        curves = {signal: self.curves[signal] + move for signal, move in zip(sorted(self.curves), moves, strict=True)}
+        matrix = self.matrix + change[:, :-p]
+        for own in (slice(self.split), slice(self.split, n)):
+            matrix[own, own] += change[own, -p:] @ self.matrix[n:, own]
+        return System(matrix, n, self.lags, self.direct, self.split, self.shared, curves)
+
+    def rescaled(self, old: Scaling, new: Scaling) -> "System":
+        """The same plant and the same states, on signals that are scaled otherwise."""
+        system, n, m = replace(self, matrix=self.matrix.copy()), self.order, len(self.lags)
+        inputs, ratio = system.matrix[:, n : n + m + 1], old.output_scale / new.output_scale
+        inputs[:, m] += inputs[:, :m] @ ((new.input_centre - old.input_centre) * old.input_gain)
+        inputs[:, :m] *= old.input_gain / np.where(new.input_gain > 0, new.input_gain, np.inf)
+        inputs[n:, m] += (old.output_centre - new.output_centre) / old.output_scale
+        system.matrix[n:] *= ratio[:, None]
+        system.matrix[:n, n + m + 1 :] /= ratio
+        return system
+
+    def gains(self) -> np.ndarray:
+        A, B, _, C, D = self.parts
+        return (C @ np.linalg.solve((1 + 1e-12) * np.eye(self.order) - A, B) + D)[:, :-1]
+
+    def is_usable(self, record: Record, first: int = 0) -> bool:
+        """Whether the predictor is stable, as far as this record can tell, from this state on."""
+        A, _, K, C, _ = self.parts
+        return radius((A - K @ C)[first:, first:]) < 1 + 1 / record.length
+
+
+class Fit:
+    """A system with an initial state for each stretch, its innovations, and the products of their derivatives.
+
+    Each stretch's first `skipped` rows are left out, since they answer inputs that nobody has seen.
+    """
+
+    def __init__(
+        self,
+        record: Record,
+        system: System,
+        starts: np.ndarray,
+        variances: np.ndarray,
+        free: np.ndarray | None = None,
+        skipped: int | None = None,
+    ) -> None:
+        self.record, self.system, self.starts, self.weighed_by = record, system, starts, variances
+        self.free = system.free(record.moving) if free is None else free
+        self.skipped = first = max(system.lags, default=0) if skipped is None else skipped
+        n, m, p, entries = system.order, record.inputs, record.outputs, int(self.free.sum())
+        places = np.where(self.free, self.free.cumsum().reshape(self.free.shape) - 1, -1)
+        curves, bent, d = np.zeros((m + p, KNOTS)), np.full(m + p, -1), entries
+        for signal in sorted(system.curves):
+            curves[signal], bent[signal], d = system.curves[signal], d, d + KNOTS
+        width, weights, self.size = padded(d + n + 1), variances**-0.5, d
+        self.sums, self.traces = np.zeros((d + starts.size + 1,) * 2), []
+        for s, (v, (_, y)) in enumerate(zip(record.lagged(system.lags), record.stretches, strict=True)):
+            work = np.zeros((2 * n + 3 * p + m + LANES + 3, padded(max(width, system.matrix.shape[1], KNOTS))))
+            work[0, :n], work[1 : n + 1, d : d + n] = starts[s], np.eye(n)
+            trace, sums, own = np.zeros((len(y), n + p)), np.zeros((width, width)), slice(d + s * n, d + (s + 1) * n)
+            predict(
+                system.matrix,
+                places,
+                system.split,
+                curves,
+                bent,
+                v[first:],
+                y[first:],
+                weights,
+                work,
+                trace[first:],
+                sums,
+            )
+            self.traces.append(trace)
+            self.sums[:d, :d] += sums[:d, :d]
+            self.sums[own, :d], self.sums[own, own] = sums[d : d + n, :d], sums[d : d + n, d : d + n]
+            self.sums[-1, :d] += sums[-1, :d]
+            self.sums[-1, own] = sums[-1, d : d + n]
+        self.innovations, prior = [trace[:, n:] for trace in self.traces], 0.0
+        if system.curves:
+            bends = curves[bent >= 0].ravel() / WEIGHT_STD
+            self.sums[range(entries, d), range(entries, d)] += WEIGHT_STD**-2
+            self.sums[-1, entries:d] -= bends / WEIGHT_STD
+            prior = float(bends @ bends)
+        self.counts = record.counts_from(first) if first else record.counts
+        self.variances = (
+            sum(np.einsum("kj,kj->j", e, e) for e in self.innovations) / np.maximum(self.counts, 1) + _FLOOR
+        )
+        # The rows that are left out are charged like the others.
+        cost, enough = (
+            float(record.counts @ np.log(self.variances)) + prior,
+            2 * self.counts.sum() > record.counts.sum(),
+        )
+        self.cost = cost if enough and math.isfinite(cost + self.sums.sum()) else math.inf
+        self.work = (
+            120
+            + len(self.sums) ** 3 / 8000
+            + record.length * (30 + width * (n * (n + 2 * p) + p * width / 2) / 8) / 1000
+        )
+
+    @cached_property
+    def curvature(self) -> np.ndarray:
+        lower = np.tril(self.sums[:-1, :-1])
+        return lower + np.tril(lower, -1).T
+
+    def step(self, damping: float = _UNDAMPED, held: np.ndarray | None = None) -> tuple[np.ndarray, float]:
+        """In the parameters and then the initial states, with the fall in cost that it promises."""
+        matrix, slope = self.curvature.copy(), self.sums[-1, :-1]
+        matrix.flat[:: len(matrix) + 1] = (matrix.diagonal() + 1e-9 / self.weighed_by.max()) * (1 + damping)
+        if held is not None:
+            matrix[held, held] *= 1e12
+        step = np.linalg.solve(matrix, slope)
+        share = step @ (2 * slope - self.curvature @ step) / (self.counts @ (self.variances / self.weighed_by) + 1e-300)
+        return step, -self.record.counts.sum() * math.log1p(-min(share, 1 - 1e-12))
+
+    def marginal(self) -> np.ndarray:
+        """The curvature in the parameters, whatever the initial states."""
+        d, whole = self.size, self.curvature
+        starts = whole[d:, d:] + np.diag(_UNDAMPED * whole.diagonal()[d:] + 1e-30)
+        return whole[:d, :d] - whole[:d, d:] @ np.linalg.solve(starts, whole[d:, :d])
+
+
+def refine(
+    record: Record, system: System, starts: np.ndarray | None, variances: np.ndarray, goal: float = math.inf
+) -> Work[Fit]:
+    """It gives up once a cost of `goal` is out of reach. Without `starts`, the first step leaves the poles alone."""
+    cold, n, m = starts is None, system.order, record.inputs
+    fit = Fit(record, system, np.zeros((len(record.stretches), n)) if starts is None else starts, variances)
+    yield fit.work
+    damping, columns = _UNDAMPED, np.nonzero(fit.free)[1]
+    for turn in range(24 if fit.cost < math.inf else 0):
+        step, promise = fit.step(
+            damping, np.flatnonzero((columns < n) | (columns > n + m)) if cold and not turn else None
+        )
+        if turn or not cold:
+            best_case = promise if damping == _UNDAMPED else fit.step()[1]
+            if promise < _CONVERGED or fit.cost - 2 * best_case > goal:
+                break
+        moved = fit.system.moved(fit.free, step[: fit.size])
+        if (cold and not turn) or moved.is_usable(record):
+            trial = Fit(record, moved, fit.starts + step[fit.size :].reshape(-1, n), fit.variances)
+            yield trial.work
+            if trial.cost < fit.cost:
+                fit, damping = trial, damping / 10 if damping > 1e-5 else _UNDAMPED
+                continue
+        damping = max(damping * 20, 1e-4) if turn or not cold else damping
+    return fit
