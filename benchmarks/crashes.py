@@ -12,5 +12,5 @@ ROUNDS = 200
 def measure() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         samples = kill_repeatedly(folder, ROUNDS)  # raises if a sample is lost or a bit differs
-    outcome = f"{samples:,} samples in 8 sessions, with the bits of an unbroken run"
+    outcome = f"{samples:,} samples in 8 sessions, all kept; the sessions and their replays have an unbroken run's bits"
     yield Row(f"{ROUNDS} rounds of kill -9 under load", outcome, target="nothing lost", met=True)

@@ -29,10 +29,13 @@ class Past:
         await at_rest(session, lambda: session.trace.fold(session.last_seen or 0.0))
         return session
 
-    async def kept(self, session: str) -> dict[str, Any]:
-        """Returns which samples are kept, and what a reader of their pages has to know."""
+    def _check_keeps(self) -> None:
         if not self._keeper.budget:
             raise ServiceError("not_found", "This server keeps no samples. See --keep-samples-gb")
+
+    async def kept(self, session: str) -> dict[str, Any]:
+        """Returns which samples are kept, and what a reader of their pages has to know."""
+        self._check_keeps()
         await self._shard.scheduler.caught_up(await self._shard.catalog.get(session))
         loaded = await self._recorded(session)
         until = loaded.recorder.stop
@@ -48,6 +51,7 @@ class Past:
 
         If there is none, the seq is where to ask next.
         """
+        self._check_keeps()
         loaded = await self._recorded(session, epoch)
         first, table = await self._keeper.read(loaded, since, min(until, loaded.acked))
         if table.size > 1 << 14:

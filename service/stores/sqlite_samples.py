@@ -37,7 +37,7 @@ class SqliteSamples:
         self._path = folder / SAMPLES_FILE
         self._thread = ThreadPoolExecutor(1, "samples")
         self._connection: sqlite3.Connection | None = None
-        self._budget = 1 << 60
+        self._budget, self._warned = 1 << 60, False
 
     @property
     def _db(self) -> sqlite3.Connection:
@@ -108,7 +108,13 @@ class SqliteSamples:
                 others += path.stat().st_size if path != self._path else 0
         disk = shutil.disk_usage(self._path.parent)
         fits = self._pages("page") + disk.free - min(SPARE_BYTES, disk.total // 10)
-        return min(FULLNESS * self._budget - min(others, self._budget / 2), fits)
+        budget = FULLNESS * self._budget - min(others, self._budget / 2)
+        if fits < budget and not self._warned:
+            self._warned = True
+            logger.warning(
+                "The disk has room for fewer samples than --keep-samples-gb", extra={"gb": max(0, fits) / 1e9}
+            )
+        return min(budget, fits)
 
     def _remove(self, query: str, arguments: tuple[object, ...], wanted: float) -> bool:
         """Removes the first chunks of a query, until `wanted` bytes or a step's worth are gone."""

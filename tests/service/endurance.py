@@ -10,6 +10,7 @@ from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
+import numpy as np
 import psutil
 
 from tests.servers import ForkedServer, wait_until
@@ -86,6 +87,10 @@ def kill_repeatedly(folder, rounds, seed=0):
             u, y = u[: sent[name]], y[: sent[name]]
             assert_same_state(client, name, estimator := reference(u, y, specs[name])[0])
             assert_kept_and_replayable(client, name, u, y, estimator)
+            plotted = client.trace(name)["seq"]
+            assert plotted[-1] == len(u) - 1
+            assert len(plotted) >= min(len(u), 400)
+            assert np.diff(plotted).max(initial=0) <= max(1, len(u) / 20)
     logging.getLogger("thetahat.clients").setLevel(logging.NOTSET)
     return sum(sent.values())
 
