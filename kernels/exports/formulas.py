@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from thetahat.kernels.exports.process import retune
 from thetahat.kernels.exports.symbols import Value, apply, clip, dot
 from thetahat.kernels.expressions.evaluation import Operation
 from thetahat.kernels.models.base import Model
@@ -18,7 +19,7 @@ from thetahat.kernels.models.equations import EquationsModel
 from thetahat.kernels.models.network import NeuralModel
 from thetahat.kernels.models.polynomial import PolynomialModel
 from thetahat.kernels.models.regression import RegressionModel
-from thetahat.kernels.models.state_space import StateSpaceModel
+from thetahat.kernels.models.state_space import ProcessModel, StateSpaceModel
 from thetahat.kernels.models.transfer import Source, TransferModel
 from thetahat.kernels.state import State
 
@@ -162,15 +163,15 @@ def _state_space(model: StateSpaceModel, s: State, v: Variables) -> Formulas:
     matrix: list[list[Value]] = own.matrix.tolist()
     for (k, row, column), weight in zip(model.terms.tolist(), own.weights.tolist(), strict=True):
         matrix[row][column] += weight * (v.theta[k] - float(own.origin[k]))
+    lags = own.lags.astype(float).tolist()
+    if isinstance(model, ProcessModel):
+        retune(model, s, v.theta, matrix, lags)
 
     def curved(signal: int, x: Value) -> Value:
         return _bent(v.theta[model.first_curve + KNOTS * signal :], x) if model.first_curve else x
 
     def inputs(age: int) -> list[Value]:
-        scaled = (
-            (v.past(i, float(own.lags[i] + age)) - float(own.input_centre[i])) * float(own.input_gain[i])
-            for i in range(m)
-        )
+        scaled = ((v.past(i, lags[i] + age) - float(own.input_centre[i])) * float(own.input_gain[i]) for i in range(m))
         return [*map(curved, range(m), scaled), 1.0]
 
     outputs, split = [], own.split

@@ -7,7 +7,9 @@ import numpy as np
 from scipy import linalg
 
 from thetahat.kernels.exports.formulas import Variables, formulas
+from thetahat.kernels.exports.process import rates
 from thetahat.kernels.exports.symbols import Symbol, Value, evaluate, tangents
+from thetahat.kernels.models.state_space import ProcessModel
 from thetahat.kernels.readout.linearization import realize, state_names
 from thetahat.kernels.readout.local_model import LocalModel
 from thetahat.kernels.reports import LinearModel
@@ -83,6 +85,23 @@ def _from_rates(local: LocalModel) -> tuple[_System, np.ndarray] | None:
     return _minimal(_System(A, B, C, D, model.state_names, local.state_sizes), 0.0), dead.clip(min=0.0)
 
 
+def _of_process(local: LocalModel) -> tuple[_System, np.ndarray] | None:
+    """The same from a process model's parameters."""
+    model, s = local.stepper.assembly.model, local.stepper.live
+    if not isinstance(model, ProcessModel):
+        return None
+    own, fitted = (theta[:-1].reshape(len(local.u), -1) for theta in (s.theta, s.state_space.origin))
+    # The kernel is linear in θ around the last fit. Lags that have strayed far from there no longer describe it.
+    if not np.allclose(own[:, 1:-1], fitted[:, 1:-1], rtol=0.1, atol=0):
+        own = fitted
+    branches = [np.array(rates(model, each.tolist())) for each in own]
+    A = linalg.block_diag(*(branch[:, :-1] for branch in branches))
+    B = linalg.block_diag(*(gain * branch[:, -1:] for gain, branch in zip(own[:, 0], branches, strict=True)))
+    C = np.tile(np.eye(1, model.branch, (model.branch - 1) * model.process.integrating), len(own))
+    system = _System(A, B, C, np.zeros((1, len(own))), model.state_names, np.ones(len(A)))
+    return _minimal(system, 0.0), own[:, -1].clip(min=0.0) / local.dt
+
+
 def _in_continuous_time(system: _System, dt: float) -> tuple[_System, bool]:
     """The system that gives this one when its inputs are held, and whether it does so exactly.
 
@@ -104,7 +123,7 @@ def _in_continuous_time(system: _System, dt: float) -> tuple[_System, bool]:
 
 def linear_model(local: LocalModel, continuous: bool) -> LinearModel:
     exact = True
-    if continuous and (direct := _from_rates(local)):
+    if continuous and (direct := _from_rates(local) or _of_process(local)):
         system, dead = direct
     else:
         found = realize(local, keeps_dead_time=True)

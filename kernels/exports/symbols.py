@@ -112,6 +112,7 @@ RULES = {
     "sqrt": _of_math("sqrt", np.sqrt, lambda v, a: (0.5 / v,)),
     "abs": _of_math("fabs", np.abs, lambda v, a: (apply("sign", a),)),
     "ceil": _of_math("ceil", np.ceil, None),
+    "floor": Rule("MATH(floor)({0})", np.floor),
     "sign": Rule("sign({0})", np.sign),
     "table": Rule("look_up({detail}, {0}, 0)", _interpolate, lambda v, a: (apply("slope", a, detail=v.detail),)),
     "slope": Rule("look_up({detail}, {0}, 1)", _table_slope),

@@ -47,7 +47,7 @@ def test_the_linear_models_have_the_models_response(name):
         np.abs(response(continuous, HZ, 0.1) - expected)[slow].max()
         < (0.01 if continuous.exact else 0.02) * found.gain.max()
     )
-    if continuous.exact and estimator.spec.model.kind != "equations":
+    if continuous.exact and estimator.spec.model.kind not in ("equations", "process"):
         assert np.abs(response(continuous, HZ, 0.1) - expected).max() < 1e-6 * found.gain.max()
 
 
