@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 FILES := $(shell find kernels service clients -type f ! -name '*.pyc' | sort | cat - pyproject.toml constraints.txt | cksum | cut -d' ' -f1)
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --config-settings editable_mode=strict --editable
 
-.PHONY: demo test test-lowest benchmark install
+.PHONY: demo test test-checked test-lowest benchmark install
 
 demo: install
 	$(BIN)/thetahat demo $(ARGS)
@@ -19,6 +19,12 @@ test: $(VENV)/.test-$(FILES)
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/python -c 'from thetahat.kernels import compile_kernels; compile_kernels(print)'
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+# The conformance suite again, on kernels that check every index.
+test-checked: export THETAHAT_CHECKED = 1
+test-checked: $(VENV)/.test-$(FILES)
+	$(BIN)/python -c 'from thetahat.kernels import compile_kernels; compile_kernels(print)'
+	$(BIN)/pytest --numprocesses 2 tests/kernels/test_conformance.py $(ARGS)
 
 # The quick part of the tests, which between them use every dependency, with each at the lower bound in pyproject.toml.
 LOWEST := .venv-lowest

@@ -35,5 +35,5 @@ def __getattr__(name: str) -> Any:
 
 def compile_kernels(progress: Callable[[str], None] | None = None) -> None:
     """Load every kernel now. `progress` hears of each one that has to be compiled first."""
-    import_module(f"{__name__}.native.jit").announce_with(progress)
+    import_module(f"{__name__}.native.cache").announce_with(progress)
     import_module(f"{__name__}.estimator")

@@ -77,6 +77,7 @@ class Process(Recursion):
             self.memory = msgspec.msgpack.decode(arrays.get(_KEY, b""), type=_Memory)
         except msgspec.DecodeError as error:
             raise ValueError(f"the saved estimator is damaged: {error}") from None
+        self._confine()
 
     def _has_moved(self) -> bool:
         s, model = self.state, cast(ProcessModel, self.model)
@@ -154,6 +155,16 @@ class Process(Recursion):
         hand_over(live, s)
         carry(live, s, ("review.changed_at", "verdicts.reasons", "verdicts.unexcited"))
         self.state = s
+        self._confine()
+
+    def _confine(self) -> None:
+        """A lag that the data hardly fix would walk along the tangent, until θ no longer described the model."""
+        s, names = self.state, [name.rpartition(".")[2] for name in self.model.names]
+        origin = s.state_space.origin
+        vague = np.isin(names, ("time_constant", "damping")) & (s.prior_std > origin) & s.built
+        s.guards.lower[:], s.guards.upper[:] = (
+            np.where(vague, (1 + side * _MOVED) * origin, side * np.inf) for side in (-1, 1)
+        )
 
     def _derived(self, s: State) -> Derived | None:
         if not s.built:
@@ -179,3 +190,4 @@ class Process(Recursion):
     def adopt(self, other: Recursion) -> None:
         super().adopt(other)
         self.memory = msgspec.structs.replace(cast(Process, other).memory, job=None)
+        self._confine()

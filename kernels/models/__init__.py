@@ -88,5 +88,5 @@ def restart(s: State) -> None:
 
 @inline
 def is_stable(s: State) -> bool:
-    """Whether the predictor is stable at this θ."""
-    return s.model != TRANSFER or s.literal or transfer.is_stable(s)
+    """Whether the predictor is stable at this θ. One that started out unstable is free to find its way back."""
+    return s.model != TRANSFER or transfer.is_stable(s, s.theta) or not transfer.is_stable(s, s.before)

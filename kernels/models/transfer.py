@@ -17,10 +17,12 @@ from thetahat.kernels.filter.noise import aim_channel, start_ratios
 from thetahat.kernels.filter.observer import forget_level
 from thetahat.kernels.models.base import Model, SteadyForm
 from thetahat.kernels.models.regression import WIDE_PRIOR, coefficient_sizes
-from thetahat.kernels.native import clear, inline, kernel
+from thetahat.kernels.native import Vector, clear, inline, kernel
 from thetahat.kernels.screening.history import lagged
 from thetahat.kernels.spec import Spec, TransferSpec
 from thetahat.kernels.state import State
+
+_LITERAL_STD = 100.0  # MATLAB starts from P = 1e4
 
 
 class Source(IntEnum):
@@ -70,7 +72,11 @@ class TransferModel(Model):
         self.letters = np.array([letter for letter, terms in self.terms.items() for _ in terms])
         self.size = len(self.letters)
         f_starts = self.size - sum(self.nf) + np.cumsum([0, *self.nf])
-        self.stable = [(self.size - sum(self.nf) - nd - nc, nc), *zip(f_starts, self.nf, strict=False)]
+        self.stable = [
+            (self.size - sum(self.nf) - nd - nc, nc),
+            (self.size - sum(self.nf) - nd, nd),
+            *zip(f_starts, self.nf, strict=False),
+        ]
         self.lags = max((lag for *_, lag in self.terms["b"]), default=0)
         self.memory = max(self.lags, na, nd, *self.nf)
         # An output-error branch gets a noise of its own. Large at first, it makes the fit an ARX fit, which has no
@@ -110,7 +116,11 @@ class TransferModel(Model):
         heads = [start for start, _ in self.branches]
         transfer.is_head[[head for head in (*heads, self.innovation) if head < s.states]] = 1
         s.C[0, heads], s.direct, s.started = 1.0, self.output_error and self.offset > 0, self.spec.literal
-        s.guards.constrained |= not (self.linear or self.spec.literal)
+        s.guards.constrained |= not self.linear
+        if self.spec.literal and not self.linear:
+            s.prior_std[:] = _LITERAL_STD
+        # These coefficients have no unit, so 1 is large for them whatever the signals do.
+        s.verdicts.near_zero[np.isin(self.letters, list("acdf"))] = 1.0
         s.observer.start_variance[:] = 1e-300
         for c, (start, _) in enumerate(self.branches[: self.helpers]):
             aim_channel(noise, c, np.arange(s.states) == start)
@@ -123,7 +133,7 @@ class TransferModel(Model):
         u, y = self.signals_of(rows)
         gains, _, reach = coefficient_sizes(u, y[:, 0])
         s.prior_std[:] = np.where(np.isin(self.letters, ("c", "d")), 0.5, 3.0)
-        for start, length in self.stable[1:]:
+        for start, length in self.stable[2:]:
             if variant:
                 coefficients = np.poly([variant] * length)[1:] if length else np.zeros(0)
                 s.theta[start : start + length] = coefficients
@@ -185,16 +195,17 @@ def restart(s: State) -> None:
 
 
 @kernel
-def is_stable(s: State) -> bool:
-    """Whether C and each F have all their roots inside the unit circle, by the Schur-Cohn test."""
-    a = s.transfer.reflected
+def is_stable(s: State, theta: Vector) -> bool:
+    """Whether C, D and each F have all their roots inside the unit circle, by the Schur-Cohn test."""
+    # From P = 1e4 the first steps are wild, and a root that they leave on the circle would stay there.
+    a, most = s.transfer.reflected, 1.0 - s.literal * 5.0 / (10.0 + s.counts.learned)
     for polynomial in range(s.transfer.polynomials):
         start, length = s.transfer.must_be_stable[polynomial, 0], s.transfer.must_be_stable[polynomial, 1]
         for i in range(length):
-            a[i] = s.theta[start + i]
+            a[i] = theta[start + i]
         for last in range(length - 1, -1, -1):
             k = a[last]
-            if not abs(k) < 1.0:
+            if not abs(k) < most:
                 return False
             for i in range((last + 1) >> 1):
                 left, right = a[i], a[last - 1 - i]

@@ -18,7 +18,7 @@ from numba import types
 from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.extending import lower_getattr_generic, lower_setattr_generic, models, register_model
 
-from thetahat.kernels.native.pointers import MatrixType, VectorType, make_matrix
+from thetahat.kernels.native.pointers import MatrixType, VectorType, make_matrix, make_vector
 
 Vector: TypeAlias = np.ndarray[Any, np.dtype[np.float64]]
 Matrix: TypeAlias = Vector
@@ -113,7 +113,9 @@ class BlockType(types.Type):
 @register_model(BlockType)
 class _BlockModel(models.StructModel):
     def __init__(self, manager: Any, block: BlockType) -> None:
-        super().__init__(manager, block, [("buffer", VectorType(types.float64)), ("layout", VectorType(types.int64))])
+        super().__init__(
+            manager, block, [("buffer", types.CPointer(types.float64)), ("layout", types.CPointer(types.int64))]
+        )
 
 
 def _member_type(block: BlockType, name: str) -> Any:
@@ -145,6 +147,12 @@ def _from_layout(builder: Any, block: Any, field: Field, column: int) -> Any:
     return _load_once(builder, builder.gep(builder.extract_value(block, 1), [ir.IntType(64)(4 * field.place + column)]))
 
 
+def _extent(builder: Any, block: Any, field: Field) -> Any:
+    """With the spare group that follows each array, unless its whole block is left out."""
+    following = builder.gep(builder.extract_value(block, 1), [ir.IntType(64)(4 * field.place + 4 + _OFFSET)])
+    return builder.sub(builder.load(following), _from_layout(builder, block, field, _OFFSET))
+
+
 def _load_once(builder: Any, address: Any) -> Any:
     """LLVM may keep such a value in a register, and remember what a branch has found out about it."""
     value = builder.load(address)
@@ -161,6 +169,7 @@ def _get_field(context: Any, builder: Any, kind: BlockType, block: Any, name: st
     if not field.dimensions:
         value = _load_once(builder, start) if field.constant else builder.load(start)
         return context.cast(builder, value, _held_as(field), _member_type(kind, name))
+    start = make_vector(builder, start, lambda: _extent(builder, block, field))
     if len(field.dimensions) == 1:
         return start
     return make_matrix(context, builder, _member_type(kind, name), start, _from_layout(builder, block, field, _STRIDE))

@@ -13,7 +13,7 @@ from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global, signature
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
-from thetahat.kernels.native.pointers import VectorType
+from thetahat.kernels.native.pointers import VectorType, moved_to, start_of
 
 LANES = 4
 _GROUP = ir.VectorType(ir.DoubleType(), LANES)
@@ -74,7 +74,11 @@ for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truedi
 @intrinsic
 def lanes(typing_context: Any, vector: Any) -> Any:
     """A vector of floats, seen as a vector of groups."""
-    return VectorType(group)(vector), lambda _, builder, __, values: builder.bitcast(values[0], _GROUP.as_pointer())
+
+    def generate(context: Any, builder: Any, call: Any, arguments: Any) -> Any:
+        return moved_to(builder, arguments[0], builder.bitcast(start_of(builder, arguments[0]), _GROUP.as_pointer()))
+
+    return VectorType(group)(vector), generate
 
 
 @intrinsic

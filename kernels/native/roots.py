@@ -31,7 +31,8 @@ class Plan:
                 layout.append((self.length, padded(columns), rows, columns))
                 # A group that starts within an array may reach past its end, and must find zeros there.
                 self.length += rows * padded(columns) + LANES * used
-        self.layout = np.array(layout, dtype=np.int64)
+        # The last row marks the end.
+        self.layout = np.array([*layout, (self.length, 0, 0, 0)], dtype=np.int64)
         self.layout_address = _address_of(self.layout)
 
     @cached_property

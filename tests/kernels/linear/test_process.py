@@ -79,3 +79,10 @@ def test_a_changed_plant_is_reported_and_found_anew():
 def test_until_the_input_moves_nothing_is_known():
     estimate = learned(np.ones(400), noise(0, 400, 1.0)).estimate()
     assert (estimate.status != "trusted", estimate.parameters["gain"].std) == (True, None)
+
+
+def test_an_order_too_many_still_reports_the_lag_that_the_model_has():
+    u = np.repeat(np.random.default_rng(0).uniform(-1, 1, 300), 5)
+    estimator = learned(u, dead_time_lag(u, 2, 9.5, 0.0) + noise(0, 1500, 0.01), order=2)
+    _, time_constant, damping, dead_time, _ = estimator.theta
+    assert 2 * damping * time_constant + dead_time == pytest.approx(9.5, rel=0.02)

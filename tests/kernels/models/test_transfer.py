@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from scipy.signal import lfilter
 
+from benchmarks.records import RECORDS
 from thetahat.kernels import Estimator
 
 A, B1, B2, C, D, F2 = [1, -1.5, 0.7], [0, 1.0, 0.5], [0, 0, 0, -0.4], [1, 0.5], [1, -0.8], [1, -0.6]
@@ -56,3 +57,30 @@ def test_poles_gains_and_time_constants_are_derived():
 def test_a_free_run_follows_another_record(kind):
     estimator, (_, u, y) = fitted(kind, 0)[0], fitted(kind, 1, count=500)
     assert np.std((estimator.simulate(u[100:], y[100:130])[:, 0] - y[100:])[30:]) < 0.25 * y.std()
+
+
+@pytest.mark.parametrize("learner", ["kalman", "rls"])
+@pytest.mark.parametrize("kind", ["armax", "oe", "bj"])
+def test_the_literal_recursions_converge_from_a_wide_start(kind, learner):
+    misses = []
+    for seed in range(8):
+        u, e = np.random.default_rng(seed).standard_normal((2, 4000))
+        noise = {"armax": ([1, 0.5], [1, -0.8]), "oe": ([1], [1]), "bj": ([1, 0.5], [1, -0.6])}[kind]
+        estimator = Estimator(
+            {"inputs": ["u"], "outputs": ["y"], "literal": True}
+            | {"model": {"kind": kind, "offset": False}, "learner": {"kind": learner}}
+        )
+        estimator.update(u, lfilter([0, 1.0], [1, -0.8], u) + 0.3 * lfilter(*noise, e))
+        truth = {"a1": -0.8, "b1": 1.0, "c1": 0.5, "d1": -0.6, "f1": -0.8}
+        misses.append(np.abs(estimator.theta - [truth[name] for name in estimator.parameter_names]).max())
+    assert max(misses) < 0.08
+
+
+def test_a_noise_model_is_kept_stable_and_a_wide_error_bar_is_not_trusted():
+    record = RECORDS["Hair dryer (V)"]()
+    model = {"kind": "bj", "nb": 2, "nc": 2, "nd": 2, "nf": 2, "nk": 3}
+    estimator = Estimator(record.spec() | {"model": model})
+    estimator.update(record.u, record.y)
+    assert record.rmse(estimator.simulate(record.test_u, record.test_y[:10])) < 0.25 * record.test_y.std()
+    for name, parameter in estimator.estimate().parameters.items():
+        assert name[0] not in "cdf" or parameter.std < 0.2 or parameter.status != "trusted"
