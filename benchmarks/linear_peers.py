@@ -9,6 +9,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 ARX_ORDERS, LAGS = (1, 2, 3, 4, 6, 8, 10, 14, 20), range(1, 26)
 HORIZONS, ORDERS = (10, 20, 35), range(1, 13)
+# nfoursid needs memory for the square of this.
+MOST_ROWS = 4000
 
 
 def _run(A: np.ndarray, C: np.ndarray, drive: np.ndarray, x: np.ndarray) -> np.ndarray:
@@ -50,7 +52,7 @@ def n4sid(u: np.ndarray, y: np.ndarray, horizon: int) -> NFourSID:
 
 def _n4sid(u: np.ndarray, y: np.ndarray, test_u: np.ndarray, y_start: np.ndarray) -> Iterator[np.ndarray]:
     for horizon in (horizon for horizon in HORIZONS if 2 * horizon * (u.shape[1] + y.shape[1] + 1) < len(y)):
-        peer = n4sid(u, y, horizon)
+        peer = n4sid(u[-MOST_ROWS:], y[-MOST_ROWS:], horizon)
         for order in (order for order in ORDERS if order < horizon):
             model = peer.system_identification(order)[0]
             forced = _run(model.a, model.c, test_u @ model.b.T, np.zeros(order)) + test_u @ model.d.T

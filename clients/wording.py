@@ -89,7 +89,15 @@ def agreement_line(agreement: dict[str, bool | None]) -> str:
 def derived_lines(estimate: dict[str, Any]) -> list[str]:
     if not (derived := estimate.get("derived")):
         return []
-    lines = [f"gain from {name}: {figure(gain, 4)}" for name, gain in derived["gain"].items()]
+
+    def judged(key: str, name: str) -> str:
+        std, status = (derived.get(f"{key}_{what}", {}).get(name) for what in ("std", "status"))
+        return figure(derived[key][name], 4) + f" ± {figure(std, 2)}" * (std is not None) + f", {status}" * bool(status)
+
+    lines = [f"gain from {name}: {judged('gain', name)}" for name in derived["gain"]]
+    lines += [
+        f"dead time of {name} in {derived['time_unit']}: {judged('delay', name)}" for name in derived.get("delay", ())
+    ]
     constants = ", ".join(map(figure, derived["time_constants"]))
     return lines + ([f"time constants in {derived.get('time_unit', 's')}: {constants}"] if constants else [])
 

@@ -13,7 +13,7 @@ from typing import Any, cast
 import numpy as np
 
 from thetahat.kernels.expressions.compiler import Tape
-from thetahat.kernels.filter.noise import aim_channel, start_ratios
+from thetahat.kernels.filter.noise import aim_channel, guess_levels, start_ratios
 from thetahat.kernels.filter.observer import forget_level
 from thetahat.kernels.models.base import Model, SteadyForm
 from thetahat.kernels.models.regression import WIDE_PRIOR, coefficient_sizes
@@ -119,6 +119,8 @@ class TransferModel(Model):
         s.guards.constrained |= not self.linear
         if self.spec.literal and not self.linear:
             s.prior_std[:] = _LITERAL_STD
+            # Beside such a prior the first errors look like no noise at all, and would shut P.
+            guess_levels(noise, np.ones(1))
         # These coefficients have no unit, so 1 is large for them whatever the signals do.
         s.verdicts.near_zero[np.isin(self.letters, list("acdf"))] = 1.0
         s.observer.start_variance[:] = 1e-300

@@ -73,7 +73,9 @@ def test_the_literal_recursions_converge_from_a_wide_start(kind, learner):
         estimator.update(u, lfilter([0, 1.0], [1, -0.8], u) + 0.3 * lfilter(*noise, e))
         truth = {"a1": -0.8, "b1": 1.0, "c1": 0.5, "d1": -0.6, "f1": -0.8}
         misses.append(np.abs(estimator.theta - [truth[name] for name in estimator.parameter_names]).max())
-    assert max(misses) < 0.08
+    # Without forgetting, a wild start fades only as 1/k.
+    assert np.median(misses) < 0.05
+    assert max(misses) < 0.25
 
 
 def test_a_noise_model_is_kept_stable_and_a_wide_error_bar_is_not_trusted():
