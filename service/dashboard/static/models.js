@@ -2,5 +2,7 @@
 
 export const MODELS = {
   auto: "Find a model by itself",
+  process: "Gain, time constant and dead time",
+  linear: "A linear state-space model",
   regression: "A straight line, without dynamics",
 };

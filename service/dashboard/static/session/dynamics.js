@@ -18,12 +18,12 @@ export function nearText({ inputs, outputs, steady }) {
 
 /** Rows for the values of `derived[part]`, whose stds and verdicts are under `${stem}_std` and `${stem}_status`. */
 function rowsOf(derived, part, stem, label, unit) {
-  return Object.entries(derived[part] ?? {})
+  return Object.entries(derived[part])
     .slice(0, MOST_LISTED)
     .map(([key, value]) => {
-      const status = derived[`${stem}_status`]?.[key];
+      const status = derived[`${stem}_status`][key];
       const unbounded = value == null && part === "time_constants";
-      const reading = unbounded ? "∞" : withStd({ value, std: derived[`${stem}_std`]?.[key], unit });
+      const reading = unbounded ? "∞" : withStd({ value, std: derived[`${stem}_std`][key], unit });
       return [label(key), [reading, status && h("div", badge(status))]];
     });
 }
@@ -31,7 +31,7 @@ function rowsOf(derived, part, stem, label, unit) {
 export const dynamicsPanel = () =>
   livePanel("Dynamics", ({ estimate: { derived } }) => {
     if (!derived) return null;
-    const { time_unit: unit = "s", time_constants: times, poles, operating_point: point } = derived;
+    const { time_unit: unit, time_constants: times, poles, operating_point: point } = derived;
     const rows = [
       ...rowsOf(derived, "gain", "gain", (name) => `Gain from ${name}`),
       ...rowsOf(
