@@ -100,6 +100,12 @@ class Link(ABC):
             self._loop.call_soon_threadsafe(self._wake.set)
         return future
 
+    def outbox(self, session: str) -> Outbox:
+        """Raises why, if the session was lost to this feed."""
+        if session in self._refused:
+            raise self._refused[session]
+        return self.outboxes[session]
+
     def knows(self, session: str) -> bool:
         return session in self.outboxes or session in self._refused
 

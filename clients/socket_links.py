@@ -143,7 +143,7 @@ class FleetState:
 
     def position(self, session: str) -> dict[str, Any]:
         """next_seq, acked, cursor and cursor_seq of an open session."""
-        outbox = self._link.outboxes[session]
+        outbox = self._link.outbox(session)
         cursor = msgspec.json.decode(outbox.cursor or b"null")
         return {"next_seq": outbox.next_seq, "acked": outbox.acked, "cursor": cursor, "cursor_seq": outbox.cursor_seq}
 

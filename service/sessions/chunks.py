@@ -29,6 +29,9 @@ class _Plain(Struct, tag=1, array_like=True):
     data: bytes
 
 
+_Columns = list[_Compressed | _Plain]
+
+
 def table_width(layout: Layout) -> int:
     return layout.width + layout.n_outputs + 1
 
@@ -50,11 +53,11 @@ def compress(table: Rows) -> bytes:
     return serialize([_compress(column) for column in table])
 
 
-def decompress(body: bytes, table: Rows) -> None:
-    """Fills the table. Raises Damaged, and has then left it as it was."""
-    columns: Sequence[_Compressed | _Plain] = deserialize(body, list[_Compressed | _Plain])
-    for column, values in zip(columns, table, strict=True):
-        if isinstance(column, _Plain):
+def decompress(body: bytes, table: Rows, wanted: Sequence[int]) -> None:
+    """Fills the table with the wanted columns. Raises Damaged, and has then left it as it was."""
+    columns = deserialize(body, _Columns)
+    for place, values in zip(wanted, table, strict=True):
+        if isinstance(column := columns[place], _Plain):
             values[:] = np.frombuffer(column.data, "<f8")
         else:
             standalone.simple_decompress_into(column.data, values)

@@ -149,9 +149,12 @@ class Keeper:
     def page_length(session: Session) -> int:
         return max(1, PAGE_BYTES // (8 * session.recorder.width))
 
-    async def read(self, session: Session, since: int, until: int) -> tuple[int, Rows]:
-        """The first unbroken run of kept samples in that range, up to a page: its first seq, and its table."""
+    async def read(
+        self, session: Session, since: int, until: int, columns: list[int] | None = None
+    ) -> tuple[int, Rows]:
+        """The first unbroken run of kept samples in that range, up to a page: its first seq, and those columns."""
         recorder = session.recorder
+        columns = columns or list(range(recorder.width))
         blocks = list(recorder.blocks)
         held = blocks[0].first if blocks else recorder.stop
         until = min(until, recorder.stop)
@@ -163,11 +166,11 @@ class Keeper:
                 since = max(stop, min([held, *(span.first for span in later)]))
                 continue
             bodies = await self._store.load(session.epoch, spans) if spans else []
-            start, table = await self._off_loop(_join, session, since, stop, spans, bodies, blocks)
+            start, table = await self._off_loop(_join, session, since, stop, columns, spans, bodies, blocks)
             if table.size:
                 return start, table
             since = stop
-        return until, np.empty((recorder.width, 0))
+        return until, np.empty((len(columns), 0))
 
 
 def _as_chunks(parts: list[tuple[Session, list[Block], int, int]]) -> list[Chunk]:
@@ -180,20 +183,26 @@ def _as_chunks(parts: list[tuple[Session, list[Block], int, int]]) -> list[Chunk
 
 
 def _join(
-    session: Session, since: int, until: int, spans: list[Span], bodies: list[bytes | None], blocks: list[Block]
+    session: Session,
+    since: int,
+    until: int,
+    columns: list[int],
+    spans: list[Span],
+    bodies: list[bytes | None],
+    blocks: list[Block],
 ) -> tuple[int, Rows]:
     low, high = min([since, *(span.first for span in spans)]), max([until, *(span.stop for span in spans)])
-    table, present = np.empty((session.recorder.width, high - low)), np.zeros(high - low, bool)
+    table, present = np.empty((len(columns), high - low)), np.zeros(high - low, bool)
     for span, body in zip(spans, bodies, strict=True):
         try:
             if body is not None:
-                decompress(body, table[:, span.first - low : span.stop - low])
+                decompress(body, table[:, span.first - low : span.stop - low], columns)
                 present[span.first - low : span.stop - low] = True
         except Damaged as error:
             logger.error("Kept samples are lost", extra={"session": session.id, "seq": span.first, "error": str(error)})
-    if blocks:
-        fill(table, low, blocks)
-        present[max(0, blocks[0].first - low) :] = True
+    if blocks and (held := max(low, blocks[0].first)) < high:
+        fill(newest := np.empty((session.recorder.width, high - held)), held, blocks)
+        table[:, held - low :], present[held - low :] = newest[columns], True
     present = np.append(present[since - low : until - low], False)
     start = int(present.argmax())
     stop = start + int(present[start:].argmin())

@@ -53,10 +53,10 @@ class Past:
         """
         self._check_keeps()
         loaded = await self._recorded(session, epoch)
-        first, table = await self._keeper.read(loaded, since, min(until, loaded.acked))
+        first, table = await self._keeper.read(loaded, since, min(until, loaded.acked), columns)
         if table.size > 1 << 14:
-            return [first, await asyncio.to_thread(lambda: table[columns].tobytes())]
-        return [max(since, first), table[columns].tobytes()]
+            return [first, await asyncio.to_thread(table.tobytes)]
+        return [max(since, first), table.tobytes()]
 
     async def trace(self, session: str, since: int, until: int | None, points: int) -> bytes:
         loaded = await self._recorded(session)

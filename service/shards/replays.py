@@ -64,7 +64,7 @@ class Replays:
                 if not session.is_replaying:
                     return
                 async with self._turn:
-                    full = await self._teach(session)
+                    full = await self._take_turn(session)
                 pause = 0.0 if full else max(FOLLOW_SECONDS, len(self._running) / POLLS_A_SECOND)
             except ServiceError:
                 if listing.failure:
@@ -72,10 +72,17 @@ class Replays:
                 pause = RETRY_SECONDS
             await asyncio.sleep(pause)
 
-    async def _teach(self, session: Session) -> bool:
-        """One turn. Returns whether more samples are likely to be waiting."""
-        replay, samples = session.source, session.next_seq
-        assert replay is not None
+    async def _take_turn(self, session: Session) -> bool:
+        """Returns whether more samples are likely to be waiting."""
+        samples, full, ends = session.next_seq, True, time.monotonic() + TURN_SECONDS
+        while full and (replay := session.source) and replay.wants_more(samples) and time.monotonic() < ends:
+            count, full = await self._teach(session, replay, samples)
+            samples += count
+        await self._scheduler.done_with_block(session)
+        return full
+
+    async def _teach(self, session: Session, replay: Replay, samples: int) -> tuple[int, bool]:
+        """Fetches the page after `samples`, while those are still learned. Returns its length, and if it was full."""
         since = replay.first + replay.skipped + samples
         until = since + min(session.layout.longest_block, session.cost.samples_in(TURN_SECONDS))
         until = until if replay.follow else min(until, replay.first + replay.total)
@@ -91,13 +98,13 @@ class Replays:
             outcome = replace(replay, skipped=replay.skipped + first - since)
         table = np.frombuffer(body, "<f8").reshape(len(replay.columns), -1)
         rows = await asyncio.to_thread(table.T.copy) if table.size > 1 << 14 else table.T.copy()
+        await self._scheduler.done_with_block(session)
         await self._journal.room()
         self._journal.check()
-        if session.gone or session.source is not replay:
-            return True
+        if session.gone or session.source is not replay or session.next_seq != samples:
+            return 0, False
         if outcome != replay:
             self._scheduler.command(session, Command("replay", source=outcome)).cancel()
         if len(rows):
             self._scheduler.submit(session, rows, None, time.time(), lambda *_: None, False)
-            await self._scheduler.done_with_block(session)
-        return first + len(rows) >= until or len(rows) > 100
+        return len(rows), first + len(rows) >= until or len(rows) > 100

@@ -29,7 +29,7 @@ STEP_BYTES = 4 << 20
 # The samples leave this much of the disk free, or a tenth of a small one.
 SPARE_BYTES = 2 << 30
 # The rest of the folder may grow between two looks at it.
-FULLNESS = 0.85
+FULLNESS, LEAST_SHARE = 0.85, 0.25
 
 
 class SqliteSamples:
@@ -101,14 +101,14 @@ class SqliteSamples:
         return PAGE_BYTES * self._db.execute(f"PRAGMA {which}_count").fetchone()[0]
 
     def _allowed(self) -> float:
-        """The folder's other files count against the budget, up to half of it."""
+        """The folder's other files count against the budget, but leave the samples a share of it."""
         others = 0
         for path in self._path.parent.iterdir():
             with suppress(FileNotFoundError):
                 others += path.stat().st_size if path != self._path else 0
         disk = shutil.disk_usage(self._path.parent)
         fits = self._pages("page") + disk.free - min(SPARE_BYTES, disk.total // 10)
-        budget = FULLNESS * self._budget - min(others, self._budget / 2)
+        budget = max(FULLNESS * self._budget - others, LEAST_SHARE * self._budget)
         if fits < budget and not self._warned:
             self._warned = True
             logger.warning(

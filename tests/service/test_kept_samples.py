@@ -123,7 +123,7 @@ def test_at_ten_times_the_budget_the_folder_stays_within_it_and_the_newest_are_k
         server.start()
         samples = kept_samples(client, "valve")
         assert client.kept("valve")["first"] == samples["seq"][0]
-        assert len(samples) > budget / 4 / 24
+        assert len(samples) > budget / 6 / 24
         assert_ends_with(samples, np.tile(u, (rounds, 1)), np.tile(y, (rounds, 1)))
 
 

@@ -3,9 +3,17 @@
 import numpy as np
 import pytest
 
-from tests.plants import Car, car_spec
+from tests.plants import Car, car_spec, valve, valve_spec
 from tests.servers import ForkedServer, wait_until
-from tests.service.support import SLOW_SPEC, SPEC, assert_same_state, drive, reference, replayed
+from tests.service.support import (
+    SLOW_SPEC,
+    SPEC,
+    assert_kept_and_replayable,
+    assert_same_state,
+    drive,
+    reference,
+    replayed,
+)
 from thetahat.clients import Client, ServiceError
 
 
@@ -23,6 +31,13 @@ def test_a_replay_takes_signals_by_name_with_their_times_and_flags(client, car):
     assert_same_state(client, "other", estimator)
     assert client.create("other", spec, replay_from=car)["samples"] == len(u)
     assert client.post_samples("other", [[1, 1]], [[1]])["seq"] == len(u)
+
+
+def test_a_replay_of_many_pages_takes_each_sample_once(client):
+    u, y = valve(0, 700_000)
+    with client.stream("long", valve_spec()) as stream:
+        stream.send(u, y)
+    assert_kept_and_replayable(client, "long", u, y, reference(u, y, valve_spec())[0])
 
 
 def test_a_replay_that_cannot_work_is_refused_with_the_cause(client, car, http):

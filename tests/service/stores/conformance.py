@@ -147,7 +147,7 @@ class StoreConformance:
         async def check(shard, budget):
             spans = sorted([*await shard.samples.spans("aa", 0, 999), *await shard.samples.spans("bb", 0, 999)])
             assert [span.first for span in spans] == list(range(400 - len(spans), 400))
-            assert budget / 5 < sum(span.size for span in spans) <= budget
+            assert budget / 10 < sum(span.size for span in spans) <= budget
 
         async def fill(shard, _):
             await shard.samples.limit(4_000_000)
