@@ -63,8 +63,11 @@ def _openings(t: Floats, reported: NDArray[np.bool_]) -> NDArray[np.bool_]:
     opens = (t[1:] != t[:-1]) | (reported[:, 1:] & reported[:, :-1]).any(axis=0)
     if (opens[1:] | opens[:-1]).all():
         return opens
-    # In a longer run, such as u, y, u, y, each opening decides where the next one is.
-    starts = np.maximum(last_reports(np.append(True, opens)), 0)
+    runs = np.cumsum(np.append(True, opens), dtype=np.int32)
+    if all(np.diff(runs[own]).all() for own in reported):
+        return opens
+    # In a run such as u, y, u, y, each opening decides where the next one is.
+    starts = last_reports(np.append(True, opens))
     earlier = np.max([np.where(own[1:], last_reports(own)[:-1], -1) for own in reported], axis=0)
     opened = 0
     for row in np.flatnonzero(earlier >= starts[1:]).tolist():
