@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from thetahat.kernels.arrays import as_signals, check_seconds
 from thetahat.kernels.auto.race import Race
+from thetahat.kernels.driver.audited import recursion_for
 from thetahat.kernels.driver.recursion import Recursion
 from thetahat.kernels.driver.warm_start import check_related
 from thetahat.kernels.engine import snapshot
@@ -62,7 +63,7 @@ def _engine_for(spec: Spec) -> Recursion:
         from thetahat.kernels.driver.process import Process
 
         return Process(spec)
-    return Race(spec) if spec.model.kind in ("auto", "linear") else Recursion(spec)
+    return Race(spec) if spec.model.kind in ("auto", "linear") else recursion_for(spec)
 
 
 class Estimator:

@@ -13,5 +13,12 @@ MIGRATIONS: dict[int, list[migration.Step]] = {
         migration.add("state_space"),
         migration.add("fit.trend"),
         migration.add("fit.lags_behind"),
+        *map(migration.add, ("audit", "archive", "felt", "holding", "sensor_lag", "whitening")),
+        migration.add("audit.done", 1),  # what was trusted stays so until the first audit
+        *(migration.add(f"change.{name}") for name in ("idle_windows", "idle_seconds", "learned_at", "idle_score")),
+        *(migration.add(f"change.{name}") for name in ("idle_information", "unconfirmed", "recent_score", "unnamed")),
+        *(migration.add(f"change.{name}") for name in ("recent_information", "blamed", "former", "former_variance")),
+        *map(migration.add, ("clock.pause", "clock.paused_at", "clock.pauses", "counts.unlearned")),
+        *map(migration.add, ("sensors.sentinel", "sensors.dropouts")),
     ],
 }

@@ -7,7 +7,9 @@ import numpy as np
 
 from thetahat.kernels.auto.offline import refine
 from thetahat.kernels.auto.race import Race
+from thetahat.kernels.driver.audited import Audited
 from thetahat.kernels.driver.recursion import Recursion
+from thetahat.kernels.driver.whole_log import refit_whole
 from thetahat.kernels.engine.copies import carry, started
 from thetahat.kernels.engine.review import note_ranges
 from thetahat.kernels.estimator import Estimator
@@ -33,16 +35,21 @@ _OF_THE_PASS = {
 }
 
 
-def fit(spec: Spec | Mapping[str, Any], records: Iterable[np.ndarray], passes: int = 1) -> Estimator:
+def fit(spec: Spec | Mapping[str, Any], records: Iterable[np.ndarray], passes: int | None = None) -> Estimator:
     """An estimator that has learned from the records, each an array of rows as `Estimator.update_rows` takes them.
 
-    The first pass is the one that a stream would make. The result of more is kept only if its free run is better.
+    One pass is what a stream would make. By default, and for more passes, a model that is audited is then refitted to
+    all the rows, and judged by all. For any other, the result of more passes is kept only if its free run is better.
     Counts, events and error bars are those of a single pass, since the data say no more for being read twice.
     """
-    if not 1 <= passes <= MOST_PASSES:
+    if passes is not None and not 1 <= passes <= MOST_PASSES:
         raise ValueError(f"passes must be from 1 to {MOST_PASSES}, not {passes}")
     estimator = Estimator(spec)
     arrays = [_checked(estimator.spec, record) for record in records]
+    if passes != 1 and isinstance(estimator._engine, Audited):
+        refit_whole(estimator._engine, arrays)
+        return estimator
+    passes = passes or 1
     if passes > 1 and isinstance(estimator._engine, Race):
         refine(estimator._engine, _screened_pass(estimator._engine, arrays), passes - 1)
         return estimator

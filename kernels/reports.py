@@ -163,6 +163,7 @@ class Counts(BaseModel):
     guards: int
     changes: int
     rebuilds: int
+    unlearned: dict[str, int] = Field(description="The samples that were not learned from, by cause")
 
 
 class Event(BaseModel):
@@ -195,10 +196,21 @@ class AlertState(BaseModel):
     reason: str
 
 
+class Flaw(BaseModel):
+    """Something that is wrong with the measurements or the model, and that the estimate would suffer from."""
+
+    kind: Literal["delay", "smooth", "lag", "input_noise", "spikes", "dropouts", "disturbance", "feedback", "misfit"]
+    signal: str
+    size: Measure = Field(description="Seconds for a delay or a lag, a std for noise, and otherwise a share")
+    corrected: bool = Field(description="Whether it is allowed for. If not, it widens error bars or withholds trust")
+    text: str
+
+
 class Diagnostics(BaseModel):
     excitation: Excitation
     fit: Fit
     counts: Counts
+    flaws: list[Flaw] = []
     stuck: list[str] = Field([], description="Outputs whose sensor has stopped moving")
     drift: dict[str, float] = Field(description="The parameters found to drift, each with its std per √second")
     alerts: dict[str, bool] = Field({}, description="Whether each is raised")

@@ -155,7 +155,9 @@ class EquationsSpec(Section):
     constants: dict[Name, Number] = Field({}, max_length=1000)
     terms: dict[Name, Text] = Field({}, max_length=200, description="Named intermediate expressions")
     tables: dict[Name, LookupTable] = Field({}, max_length=32)
-    delays: dict[Name, NotNegative] = Field({}, description="Seconds by which an input acts late")
+    delays: dict[Name, NotNegative | Name] = Field(
+        {}, description="Seconds by which an input acts late, or a parameter"
+    )
     initial_states: dict[Name, InitialState] = {}
     disturbances: dict[Name, Disturbance] = Field({}, max_length=16, description="Signals that nothing measures")
     quantities: dict[Name, Quantity] = Field({}, max_length=64, description="Judged and reported like parameters")
@@ -324,6 +326,7 @@ class Spec(Section):
     tags: dict[Name, Annotated[str, Field(max_length=200)]] = Field({}, max_length=64)
     alerts: dict[Name, Alert] = Field({}, max_length=32)
     literal: bool = False
+    corrections: bool = Field(True, description="Find flaws in the measurements, and allow for them")
     diagnostics: bool = True
     model: ModelSpec = Field(AutoSpec(), discriminator="kind")
     learner: LearnerSpec = Field(KalmanSpec(), discriminator="kind")

@@ -34,7 +34,7 @@ from thetahat.kernels.spec import Spec, unknown_name
 from thetahat.kernels.state import State
 
 # These describe the stream rather than the model, and so outlive a rebuild.
-STREAM_PARTS = ("signals", "clock", "admission", "archive", "counts", "events", "alerts")
+STREAM_PARTS = ("signals", "clock", "admission", "archive", "counts", "events", "alerts", "audit")
 # A model is challenged by new ones at doubling ages, up to this many samples after its range last grew.
 _LAST_CHALLENGE = 2048
 # A challenger, or a less plain variant, must cut the free run's squared error to this share.
@@ -87,7 +87,7 @@ class Recursion:
             s.started = False
             self.update_rows(rows[:1], out[:1])
             s, rows, out = self.state, rows[1:], out[1:]
-            if s.scaled and s.live:
+            if s.archived and s.live:
                 mark_gap(s.archive, s.clock.usual)
         while done := run(s.handle, rows, out):
             self.attend()

@@ -2,7 +2,9 @@
 
 import copy
 import math
+from collections import deque
 from collections.abc import Collection
+from functools import cached_property
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -12,13 +14,16 @@ from thetahat.kernels.filter.noise import configure_noise
 from thetahat.kernels.learners import LEARNERS
 from thetahat.kernels.learners.guards import take_as_sound
 from thetahat.kernels.models import CLASSES, FITTED, MODELS
+from thetahat.kernels.models.base import Model
+from thetahat.kernels.models.corrected import CorrectedModel, Correction
 from thetahat.kernels.monitors.alerts import Condition, configure_alerts
+from thetahat.kernels.monitors.audit import configure_audit
 from thetahat.kernels.monitors.verdicts import configure_verdicts
 from thetahat.kernels.native import LANES, padded
 from thetahat.kernels.rows import EXTRAS
 from thetahat.kernels.screening.admission import configure_admission
 from thetahat.kernels.screening.clock import configure_clock
-from thetahat.kernels.spec import Spec
+from thetahat.kernels.spec import KalmanSpec, Spec
 from thetahat.kernels.state import State
 from thetahat.kernels.state.monitors import BUCKETS, CROSS_ROWS, INPUT_LAGS
 from thetahat.kernels.state.screening import SEGMENTS
@@ -26,7 +31,9 @@ from thetahat.kernels.state.screening import SEGMENTS
 MAX_BYTES = 256 * 2**20
 _MOST_IDENTIFIED = 2000
 _GRAM_OF_NETWORK = 256
-_SEGMENT = 256
+_SEGMENT, _AUDITED_SEGMENT = 256, 512
+# Of the model's inputs, the outputs and the parameters. An audit's cost grows with the square of each.
+_MOST_AUDITED = (8, 4, 48)
 _NETWORK_WEIGHT_LIMIT = 1e3
 _COMMON_PARTS = {
     *("signals", "clock", "admission", "sensors", "history", "tape", "noise", "observer", "guards", "review"),
@@ -34,15 +41,41 @@ _COMMON_PARTS = {
 }
 
 
+def _can_be_audited(spec: Spec, model: Model) -> bool:
+    """A learner that forgets, or has no covariance, cannot take over from a refit."""
+    learner = spec.learner
+    remembers = learner.kind == "kalman" or (learner.kind == "rls" and learner.forgetting == 1 and not learner.memory)
+    sizes = len(model.inputs), len(spec.outputs), model.size
+    small = all(size <= most for size, most in zip(sizes, _MOST_AUDITED, strict=True))
+    return (
+        spec.corrections and not spec.literal and spec.model.kind in ("equations", "regression") and remembers and small
+    )
+
+
 class Assembly:
     """A spec's model, learner and conditions, checked against each other."""
 
     shared: "Assembly"  # the one that this is a copy of
 
-    def __init__(self, spec: Spec, segment: int = _SEGMENT, gram_size: int = _GRAM_OF_NETWORK) -> None:
+    def __init__(
+        self,
+        spec: Spec,
+        segment: int = _SEGMENT,
+        gram_size: int = _GRAM_OF_NETWORK,
+        correction: Correction | None = None,
+    ) -> None:
         self.spec, self.tape, self.segment, self.gram_size = spec, Tape(), segment, gram_size
-        self.model = model = (MODELS | FITTED)[spec.model.kind](spec, self.tape)
-        self.learner = LEARNERS[spec.learner.kind](spec, model)
+        self.correction = correction
+        self.model = model = (
+            CorrectedModel(spec, self.tape, correction)
+            if correction
+            else (MODELS | FITTED)[spec.model.kind](spec, self.tape)
+        )
+        # A flaw's terms are not linear in θ, even in a regression.
+        learning = (
+            spec.model_copy(update={"learner": KalmanSpec()}) if correction and spec.learner.kind == "rls" else spec
+        )
+        self.learner = LEARNERS[learning.learner.kind](learning, model)
         limit = min(self.learner.most_parameters, _MOST_IDENTIFIED if model.identifiable else math.inf)
         if not 0 < model.size <= limit:
             raise ValueError(
@@ -54,6 +87,10 @@ class Assembly:
         bounded = any(each.min is not None or each.max is not None for each in model.described.values())
         # A stalled fit and a parameter that is held at a bound are told by the monitors, and learning acts on both.
         self.monitored = spec.diagnostics or (model.identifiable and (bounded or not (model.linear or spec.literal)))
+        self.audited = bool(correction) or _can_be_audited(spec, model)
+        self.monitored |= self.audited
+        if self.audited and spec.model.kind == "equations":
+            self.segment = _AUDITED_SEGMENT
         self.condition = Program(self.tape, dict.fromkeys(spec.inputs + spec.outputs))
         self.condition_result = self.condition.add(spec.learn_when, "learn_when") if spec.learn_when else 0
         self.alerts = [Condition(name, alert, model, self.tape) for name, alert in spec.alerts.items()]
@@ -62,7 +99,12 @@ class Assembly:
         """Nothing is learned yet, and the learner has still to be started."""
         spec, model = self.spec, self.model
         parts = {*_COMMON_PARTS, *model.parts, self.learner.part}
-        optional = {"archive": self.scaled, "gram": self.monitored, "drift": self.estimates_drift}
+        optional = {
+            "archive": self.scaled or self.audited,
+            "audit": self.audited,
+            "gram": self.monitored,
+            "drift": self.estimates_drift,
+        }
         parts |= {name for name, wanted in optional.items() if wanted}
         parts |= set() if self.learner.has_covariance else {"projection"}
         parts |= self.learner.diagnostic_parts if spec.diagnostics else set()
@@ -76,11 +118,14 @@ class Assembly:
         s.groups, s.state_groups = padded(s.parameters) // LANES, padded(s.states) // LANES
         s.model, s.learner = (
             next(i for i, kind in enumerate(CLASSES) if isinstance(model, kind)),
-            list(LEARNERS).index(spec.learner.kind),
+            list(LEARNERS).index(self.learner.spec.learner.kind),
         )
         for trait in ("black_box", "identifiable", "linear", "sampled", "stretches", "needs_seconds"):
             setattr(s, trait, getattr(model, trait))
         s.literal, s.live, s.scaled, s.built = spec.literal, not spec.literal, self.scaled, not self.scaled
+        s.nuisances, s.judged = model.nuisances, (model.size - model.nuisances) * model.identifiable
+        s.archived = self.scaled or self.audited
+        configure_audit(s.audit, self.audited, gates=spec.model.kind == "equations")
         s.period, s.unit[:], s.output_scale[:], s.free[:] = spec.dt or 0.0, 1.0, 1.0, 1.0
         s.tape.code, s.tape.values, s.tape.points = self.tape.arrays()
         self._configure_stream(s)
@@ -95,13 +140,17 @@ class Assembly:
         self.apply_parameters(s)
         if self.learner.part not in without:
             self.learner.configure(s)
-        if self.estimates_drift:
-            s.drift.active, s.drift.estimated = True, s.free
+        if self.estimates_drift and "drift" not in without:
+            s.drift.active, s.drift.estimated[: s.judged] = True, s.free[: s.judged]
             s.drift.estimated[[i for i, parameter in model.described.items() if parameter.drift is not None]] = 0
         plain = s.states > 0 and s.outputs == 1 and not (s.observer.active or s.direct)
         s.observer.reads_first = plain and np.array_equal(s.chain.observation, np.eye(1, s.states))
         s.guards.remembers = s.guards.constrained or s.observer.active or s.outputs > 1
         return s
+
+    @cached_property
+    def adaptive_channels(self) -> np.ndarray:
+        return self.new_state(("archive",)).noise.adaptive == 1
 
     def _gram_first(self) -> int:
         return 0 if self.model.identifiable else padded(max(self.model.size - self.gram_size, 0))
@@ -109,9 +158,12 @@ class Assembly:
     def _sizes(self) -> dict[str, int]:
         spec, model = self.spec, self.model
         d, signals, gram = model.size, len(spec.inputs) + len(spec.outputs), model.size - self._gram_first()
-        adapts = getattr(spec.learner, "noise_ratio", None) is None
+        adapts = getattr(spec.learner, "noise_ratio", None) is None and not (
+            self.correction and self.correction.coloured
+        )
         wide = padded(d) + (padded(model.channels) if self._observes() and adapts else 0)
         gram = wide if self._weighs_noise() else gram
+        depth = 1 << max(model.lags + 1, INPUT_LAGS).bit_length()
         return {
             "d": d,
             "padded": padded(d),
@@ -126,7 +178,8 @@ class Assembly:
             "outputs": len(spec.outputs),
             "signals": signals,
             "model_inputs": len(model.inputs),
-            "depth": 1 << max(model.lags + 1, INPUT_LAGS).bit_length(),
+            "depth": depth,
+            "shaped_rows": depth * model.sizes.get("shaped", 0),
             "archive_values": SEGMENTS * self.segment * (signals + EXTRAS),
             "cross_rows": CROSS_ROWS * len(spec.outputs),
             "gram": gram,
@@ -147,7 +200,7 @@ class Assembly:
 
     def _weighs_noise(self) -> bool:
         """Whether the Gram matrix also has ξ, since a parameter may be confused with the process noise."""
-        return self.model.needs_seconds and self._observes() and self.spec.learner.kind == "kalman"
+        return self.model.needs_seconds and self._observes() and self.learner.part == "kalman"
 
     def _configure_stream(self, s: State) -> None:
         spec, model = self.spec, self.model
@@ -193,13 +246,17 @@ class Assembly:
         take_as_sound(s)
 
 
-_in_use: WeakValueDictionary[str, Assembly] = WeakValueDictionary()
+_in_use: WeakValueDictionary[tuple[str, Correction | None], Assembly] = WeakValueDictionary()
+# An audit asks for the same few again and again, and holds none for long.
+_lately: deque[Assembly] = deque(maxlen=32)
 
 
-def assembly_for(spec: Spec) -> Assembly:
+def assembly_for(spec: Spec, correction: Correction | None = None) -> Assembly:
     """A fleet's specs differ only in their tags, so their parsed equations and the like are kept once."""
-    key = spec.model_dump_json(exclude={"tags"})
-    shared = _in_use.get(key) or _in_use.setdefault(key, Assembly(spec))
+    key = spec.model_dump_json(exclude={"tags"}), correction
+    if (shared := _in_use.get(key)) is None:
+        shared = _in_use.setdefault(key, Assembly(spec, correction=correction))
+        _lately.extend([shared] * bool(correction))
     own = copy.copy(shared)
     own.spec, own.shared = shared.spec.model_copy(update={"tags": spec.tags}), shared
     return own

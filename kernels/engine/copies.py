@@ -1,11 +1,12 @@
 """Copies of a state, and of parts of one."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
 
 import numpy as np
 
 from thetahat.kernels.engine.loop import Task, perform
+from thetahat.kernels.models.felt import take_inputs_as_exact
 from thetahat.kernels.screening.admission import admit_all
 from thetahat.kernels.state import State
 
@@ -45,4 +46,16 @@ def frozen(source: State) -> State:
     s = source.copy()
     s.live, s.frozen = False, True
     admit_all(s.admission)
+    if s.corrected:
+        take_inputs_as_exact(s)
     return s
+
+
+def carry_leading(source: State, target: State, names: Collection[str], count: int) -> None:
+    """As `carry`, but of a field that has a row for each parameter, only the first so many."""
+    for name, field in State.fields.items():
+        if field.stored and (name in names or name.partition(".")[0] in names):
+            old, new = field.view(source), field.view(target)
+            if old.size and new.size:
+                rows = count if field.dimensions[:1] in (("d",), ("judged",)) else None
+                new[:rows] = old[:rows]

@@ -4,6 +4,7 @@ from thetahat.kernels import learners, models
 from thetahat.kernels.engine.review import assess, close_window, judge_anew, wants_building, window_is_full
 from thetahat.kernels.engine.sample import take_sample
 from thetahat.kernels.monitors.alerts import check_alerts
+from thetahat.kernels.monitors.audit import audit_is_due
 from thetahat.kernels.native import (
     Matrix,
     Table,
@@ -32,9 +33,9 @@ def _run_rows(s: State, rows: Matrix, out: Matrix, first: int, end: int, with_st
         s.counts.samples += 1
         if s.live and s.counts.samples <= OPENING and opened_with_glitch(s):
             return k + 1
-        if s.scaled and s.live:
+        if s.archived and s.live:
             record(s)
-            if wants_building(s):
+            if (s.scaled and wants_building(s)) or audit_is_due(s):
                 return k + 1
     return 0
 
@@ -56,14 +57,14 @@ def _run_plain_regression(s: State, rows: Matrix, out: Matrix, first: int, end: 
 def _run_literal_adam(s: State, rows: Matrix, out: Matrix, first: int, end: int) -> int:
     kind = (s.model == models.NEURAL) & (s.learner == learners.ADAM) & (s.outputs == 1) & (s.states > 0)
     usual = s.literal & s.black_box & s.observer.reads_first & s.chain.explicit & (s.chain.count == 1)
-    unusual = s.live | s.change.active | _has_extras(s)
+    unusual = s.live | s.change.active | s.archived | _has_extras(s)
     return _run_rows(s, rows, out, first, end, False) if kind & usual & (not unusual) else _OTHER_KIND
 
 
 @inline
 def _has_extras(s: State) -> bool:
-    extras = s.replaying | s.frozen | s.scaled | s.observer.active | s.residuals.active
-    return extras | s.guards.remembers | s.guards.constrained | s.projection.active
+    extras = s.replaying | s.frozen | s.scaled | s.observer.active | s.residuals.active | s.corrected
+    return extras | s.guards.remembers | s.guards.constrained | s.projection.active | (s.holding.samples > 0)
 
 
 @kernel
@@ -96,10 +97,12 @@ def run(handles: Table, rows: Matrix, out: Matrix) -> int:
 
 
 class Task:
-    START, ASSESS, JUDGE_ANEW, REOPEN, CHECK_ALERTS = range(5)
+    # ASSESS is for a copy that is read, and REASSESS for the stream's own state.
+    START, ASSESS, REASSESS, JUDGE_ANEW, REOPEN, CHECK_ALERTS = range(6)
 
 
-_START, _ASSESS, _REOPEN, _CHECK_ALERTS = Task.START, Task.ASSESS, Task.REOPEN, Task.CHECK_ALERTS
+_START, _ASSESS, _REASSESS = Task.START, Task.ASSESS, Task.REASSESS
+_REOPEN, _CHECK_ALERTS = Task.REOPEN, Task.CHECK_ALERTS
 
 
 @entry("void(i8[:, ::1], i8)")
@@ -108,12 +111,12 @@ def perform(handle: Table, task: int) -> None:
     s = open_state(handle[0, 0], handle[0, 1])
     if task == _START:
         learners.start(s)
-    elif task == _ASSESS:
-        s.reading = True
+    elif task in (_ASSESS, _REASSESS):
+        s.reading = task == _ASSESS
         assess(s)
     elif task == _CHECK_ALERTS:
         check_alerts(s, 0.0)
     else:
         if task == _REOPEN:
             learners.reopen(s)
-        judge_anew(s)
+        judge_anew(s, True)

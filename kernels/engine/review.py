@@ -12,12 +12,13 @@ from thetahat.kernels.filter.sensors import follow_next
 from thetahat.kernels.journal.events import EventCode, note_event, raise_event, report_bursts
 from thetahat.kernels.learners.guards import check_health
 from thetahat.kernels.monitors.alerts import check_alerts
-from thetahat.kernels.monitors.change import detect_change
+from thetahat.kernels.monitors.audit import plan_audit, restart_audits
+from thetahat.kernels.monitors.change import NONE, SOME, await_name, confirm, detect_change, name_change, note_window
 from thetahat.kernels.monitors.drift import allow_for_reopening, follow_drift, restart_drift
 from thetahat.kernels.monitors.excitation import add_queue, roll_buckets
 from thetahat.kernels.monitors.fit import age_fit, clear_fit, judge_fit
 from thetahat.kernels.monitors.quantities import judge_quantities
-from thetahat.kernels.monitors.verdicts import Reason, clear_verdicts, judge_parameters, track_movement
+from thetahat.kernels.monitors.verdicts import Reason, clear_verdicts, estimate_stds, judge_parameters, track_movement
 from thetahat.kernels.native import copy, in_python, inline, kernel, rare
 from thetahat.kernels.screening.signals import fade_glitches, has_widened
 from thetahat.kernels.state import State
@@ -48,6 +49,14 @@ def _has_doubled(s: State, i: Any) -> Any:
 
 
 @inline
+def _is_due(s: State) -> bool:
+    return 0 < s.review.build_at <= s.archive.count
+
+
+is_due = in_python(_is_due)
+
+
+@inline
 def wants_building(s: State) -> bool:
     review = s.review
     if has_widened(s):
@@ -56,7 +65,7 @@ def wants_building(s: State) -> bool:
             if (i >= s.inputs or (s.built and s.signals.modelled[i])) and _has_doubled(s, i):
                 soon = s.archive.count + _FRESH_SAMPLES
                 review.build_at = min(review.build_at, soon) if review.build_at else soon
-    return 0 < review.build_at <= s.archive.count
+    return _is_due(s)
 
 
 def has_grown(s: State) -> bool:
@@ -89,11 +98,14 @@ def assess(s: State) -> None:
 
 
 @kernel
-def judge_anew(s: State) -> None:
+def judge_anew(s: State, sure: bool) -> None:
     """Drop the evidence about the plant as it was."""
     clear_fit(s)
     clear_verdicts(s)
     restart_drift(s)
+    restart_audits(s, sure)
+    for i in range(s.judged):
+        confirm(s, i)
     for j in range(s.outputs):
         reopen_noise(s, j, s.noise.level[j])
         follow_next(s, j)
@@ -133,26 +145,50 @@ def _start_afresh(s: State) -> None:
     reopen_ratios(s, 1.0)
 
 
+@kernel
+def _report_change(s: State, changed: int) -> None:
+    s.counts.changes += 1
+    raise_event(s, EventCode.CHANGE, changed)
+
+
+@kernel
+def _take_alarm(s: State, changed: int) -> None:
+    """θ is learned anew at once. The event waits until it is clear what has changed, and that it is no flaw."""
+    s.review.changed_at = s.archive.count
+    if not s.audit.alarm:
+        if s.change.unnamed:
+            _report_change(s, SOME)
+        waits = changed == SOME or (s.audit.active and s.archive.count > 0)
+        estimate_stds(s)
+        await_name(s, waits, changed)
+        if not waits:
+            _report_change(s, changed)
+    learners.reopen(s)
+    judge_anew(s, not s.audit.active)
+
+
 @rare
 def close_window(s: State) -> None:
     review = s.review
     learners.catch_up(s)
     _keep_numbers_healthy(s)
     report_bursts(s)
+    contradicted = note_window(s, s.fit.fresh > 0, review.seconds)
     if s.fit.fresh:
         review.windows += 1
-        changed = detect_change(s) if s.change.active else -1
+        changed = detect_change(s) if s.change.active else NONE
         # A model that is held at a bound is wrong already, and would seem to change all the time.
-        if changed >= 0 and not s.replaying and s.verdicts.overall != Reason.PINNED:
-            s.counts.changes += 1
-            review.changed_at = s.archive.count
-            raise_event(s, EventCode.CHANGE, changed)
-            learners.reopen(s)
-            judge_anew(s)
+        if changed != NONE and not s.replaying and s.verdicts.overall != Reason.PINNED:
+            _take_alarm(s, changed)
         elif _is_stalled(s):
             _start_afresh(s)
         assess(s)
-        if s.drift.active:
+        named = name_change(s) if s.change.unnamed and review.windows and not s.audit.alarm else NONE
+        if named != NONE:
+            _report_change(s, named)
+        if s.audit.active and s.live:
+            plan_audit(s)
+        if s.drift.active and not s.audit.misfit:
             follow_drift(s)
         track_movement(s)
         if s.drift.active:
@@ -160,5 +196,7 @@ def close_window(s: State) -> None:
         if s.gram.active:
             roll_buckets(s, s.fit.fresh, review.seconds)
         age_fit(s)
+    elif contradicted:
+        assess(s)
     check_alerts(s, review.seconds)
     review.samples, review.seconds = 0, 0.0

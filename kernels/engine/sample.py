@@ -5,6 +5,7 @@ import math
 from thetahat.kernels import learners, models
 from thetahat.kernels.filter.noise import (
     FIRST_SAMPLES,
+    HUBER,
     adapt_level,
     adapt_ratios,
     average_level,
@@ -22,10 +23,23 @@ from thetahat.kernels.filter.observer import (
     settle_state,
     state_variance,
 )
-from thetahat.kernels.filter.residuals import note_residual
+from thetahat.kernels.filter.residuals import expect, note_residual
+from thetahat.kernels.filter.sensor_lag import forget_sensors, lag_predictions, note_sensors
 from thetahat.kernels.filter.sensors import Use, await_reading, believe, judge, set_anchored
+from thetahat.kernels.filter.whitening import (
+    WEIGHT,
+    expected_innovation,
+    forget_disturbance,
+    memorise,
+    note_reading,
+    recall,
+    weight_of,
+    whiten,
+)
 from thetahat.kernels.learners.guards import SOUND, is_sound, project, recover
-from thetahat.kernels.monitors.change import add_score
+from thetahat.kernels.models.equations import run_ahead
+from thetahat.kernels.models.felt import rest_inputs, shape_inputs
+from thetahat.kernels.monitors.change import add_idle_score, add_score, note_absence
 from thetahat.kernels.monitors.excitation import add_to_gram
 from thetahat.kernels.monitors.fit import end_free_run, tally
 from thetahat.kernels.native import (
@@ -44,23 +58,44 @@ from thetahat.kernels.screening.admission import hold_back, serve_hold
 from thetahat.kernels.screening.clock import model_period, substeps
 from thetahat.kernels.screening.history import overwrite, push, refill
 from thetahat.kernels.state import State
+from thetahat.kernels.state.journal import Cause
 
-# Beyond this many standard deviations, squared, an error counts in proportion to its size only (Huber).
-_HUBER = 9.0
 # How far the state is doubted, in noise levels, to follow a measurement and to start from one.
 _FOLLOW = 1e2
 _ANCHOR = 1e6
 
 
+@kernel
+def _restart_corrections(s: State) -> None:
+    rest_inputs(s)
+    forget_sensors(s)
+    for j in range(s.outputs):
+        forget_disturbance(s, j)
+
+
 @rare
 def _restart(s: State) -> None:
     refill(s)
+    if s.corrected:
+        _restart_corrections(s)
+    if s.clock.gap and s.live and s.started:
+        note_absence(s, s.clock.absence)
     if not s.literal:
         forget_state(s)
         models.restart(s)
         if not s.frozen:
             hold_back(s, s.admission.memory)
     s.started = True
+
+
+@kernel
+def _correct_predictions(s: State) -> None:
+    if s.sensor_lag.active:
+        lag_predictions(s)
+    if s.whitening.active or s.whitening.traced:
+        recall(s)
+    for j in range(s.outputs if s.whitening.active else 0):
+        expect(s, j, expected_innovation(s, j))
 
 
 @inline
@@ -76,6 +111,8 @@ def _predict(s: State) -> bool:
         for k in range(count):
             step = s.clock.step if count == 1 else s.clock.step / count
             push(s, step, k < count - 1)
+            if s.felt.shaped:
+                shape_inputs(s)
             if s.states:
                 models.advance(s, step)
                 size = 0.0 if s.coasting else propagate_sensitivity(s)
@@ -87,7 +124,11 @@ def _predict(s: State) -> bool:
                     break
                 for i in range(s.states):
                     s.x[i] = s.x_next[i]
+    if s.holding.samples and not s.replaying:
+        run_ahead(s)
     models.observe(s, not learners.predicts(s))
+    if s.corrected:
+        _correct_predictions(s)
     if learners.predicts(s):
         learners.predict(s)
     return count > 0
@@ -130,6 +171,11 @@ def _follow(s: State, j: int, psi: Vector, innovation: float, anchor: bool) -> N
         if s.needs_seconds and s.noise.evidence[j] <= FIRST_SAMPLES:
             aim_channels(s)
         inflate_covariance(s, j, _ANCHOR if anchor else _FOLLOW)
+        if anchor and s.needs_seconds:
+            # A stiff plant's channels can be aimed so finely that this was not enough.
+            shortfall = _FOLLOW * s.noise.level[j] / max(state_variance(s, j), 1e-30 * s.noise.level[j])
+            if 1.0 < shortfall < 1e20:
+                inflate_covariance(s, j, _ANCHOR * _FOLLOW * shortfall)
         variance = _noise_variance(s, j)
         # The reading is taken whole, however far off the state was.
         from_state = variance - s.noise.measured * s.noise.level[j]
@@ -137,6 +183,8 @@ def _follow(s: State, j: int, psi: Vector, innovation: float, anchor: bool) -> N
             s, j, psi, innovation * variance / from_state if from_state > 0.5 * variance else innovation, variance
         )
         set_anchored(s, j, True)
+        if s.corrected:
+            forget_disturbance(s, j)
         end_free_run(s)
 
 
@@ -158,36 +206,47 @@ def _correct(s: State, j: int, learned: bool) -> bool:
         _update_moved(s)
         predicted += dot(psi, s.moved, s.groups)
     innovation, variance = measured - predicted, _noise_variance(s, j)
-    from_theta = 0.0 if s.frozen else learners.prediction_variance(s, j, psi)
+    # θ learns from what the noise model leaves of both, and the state from the whole.
+    whole, regressor = innovation, psi
+    if s.corrected and s.whitening.active:
+        predicted += whiten(s, j, psi, variance)
+        innovation, regressor = measured - predicted, s.whitening.gradient
+    from_theta = 0.0 if s.frozen else learners.prediction_variance(s, j, regressor)
     nis = innovation * innovation / (variance + from_theta)
     if not (nis < 1e250 and (from_theta < 1e250 or s.learner == learners.RLS)):
         recover(s)
         return False
 
     use = (Use.LEARN if s.learning else Use.TRACK) if s.literal else judge(s, j, innovation, nis)
+    if use == Use.LEARN and s.corrected and s.whitening.active and s.whitening.opening[j]:
+        use = Use.TRACK
     if use == Use.SKIP:
         return False
     if use == Use.FOLLOW or use == Use.ANCHOR:
         _follow(s, j, psi, state_innovation, use == Use.ANCHOR)
     else:
         share = variance / (variance + from_theta) if from_theta > 0.0 else 1.0
+        if s.corrected:
+            note_reading(s, j, psi, whole, weight_of(s, j, variance))
         if not s.frozen:
             tally(s, j, use == Use.LEARN, share)
             if s.residuals.active:
                 note_residual(s, j, measured - s.prediction[j])
-        if nis > _HUBER and use == Use.LEARN and not s.literal and s.learner != learners.RLS:
-            variance += (variance + from_theta) * (math.sqrt(nis / _HUBER) - 1.0)
+        if nis > HUBER and use == Use.LEARN and not s.literal and s.learner != learners.RLS:
+            variance += (variance + from_theta) * (math.sqrt(nis / HUBER) - 1.0)
         if use == Use.LEARN:
             if not learned and s.guards.remembers:
                 copy(s.before, s.theta, s.groups)
             if s.gram.active:
-                add_to_gram(s, psi, innovation, usual_variance(s, weighing_output(s, j)) / variance)
+                add_to_gram(s, regressor, innovation, usual_variance(s, weighing_output(s, j)) / variance)
             if s.change.active:
-                add_score(s, psi, innovation, variance + from_theta)
-            learners.absorb(s, j, psi, measured, predicted, variance, from_theta)
+                add_score(s, regressor, innovation, variance + from_theta)
+            learners.absorb(s, j, regressor, measured, predicted, variance, from_theta)
             if s.observer.active:
                 adapt_ratios(s, j, innovation, variance, from_theta, psi[LANES * s.groups :])
             adapt_level(s, j, nis, share)
+        elif s.change.idle_windows and s.live and not s.learning and s.admission.refusal == Cause.PAUSED:
+            add_idle_score(s, regressor, innovation, variance + from_theta)
         if s.observer.active:
             correct_state(s, j, psi, state_innovation, variance)
     believe(s, j)
@@ -195,7 +254,7 @@ def _correct(s: State, j: int, learned: bool) -> bool:
 
 
 @inline
-def _learn(s: State) -> None:
+def _learn(s: State) -> bool:
     learned = False
     for j in range(s.outputs):
         if s.signals.age[s.inputs + j] == 0 and s.started and not s.guards.diverged:
@@ -205,10 +264,37 @@ def _learn(s: State) -> None:
         if s.guards.constrained:
             project(s)
         s.counts.learned += 1
+    if learned and (s.observer.active or s.corrected):
+        _update_moved(s)
+    if s.corrected and s.started:
+        if s.sensor_lag.active:
+            note_sensors(s, learned)
+        if s.whitening.active:
+            memorise(s)
     if s.observer.active:
-        if learned:
-            _update_moved(s)
         settle_state(s, learned)
+    return learned
+
+
+@rare
+def _count_unlearned(s: State, running: bool, usable: bool) -> None:
+    cause = Cause.NO_OUTPUT.value
+    for j in range(s.outputs):
+        if s.signals.age[s.inputs + j] == 0:
+            cause = s.sensors.refusal[j]
+    if cause != Cause.NO_OUTPUT and cause != Cause.DROPOUT and not s.learning:
+        cause = s.admission.refusal
+    elif cause != Cause.NO_OUTPUT and not (running and usable):
+        cause = Cause.NO_TIME.value if running else Cause.NO_MODEL.value
+    s.counts.unlearned[cause] += 1
+
+
+@kernel
+def _write_trace(s: State, out: Vector, usable: bool) -> None:
+    width = s.groups + 1
+    for j in range(s.outputs if usable else 0):
+        if s.whitening.rows[j, LANES * s.groups + WEIGHT] > 0.0:
+            copy(out[j * LANES * width :], s.whitening.rows[j], width)
 
 
 @kernel
@@ -235,11 +321,16 @@ def take_sample(s: State, out: Vector, with_std: bool) -> None:
         # While the state is unknown, the last reading is the better guess.
         sure = running and (s.sensors.anchored[j] or not s.states or not s.signals.seen[s.inputs + j] or not s.live)
         out[j] = (s.prediction[j] if sure else s.sensors.accepted[j]) - s.signals.wrapped[s.inputs + j]
-        if s.residuals.active and sure and not s.frozen:
+        if sure and ((s.residuals.active and not s.frozen) or (s.corrected and s.whitening.active)):
             out[j] += s.residuals.expected[j]
+        if sure and s.holding.samples and not s.replaying:
+            out[j] += s.equations.ahead[j]
         if not s.built and s.signals.age[s.inputs + j] == 0:
             believe(s, j)
-    if running and with_std:
+    traced = s.corrected and s.whitening.traced
+    if running and with_std and not traced:
         _write_stds(s, out[s.outputs :])
-    if running and usable:
-        _learn(s)
+    if not (running and usable and _learn(s)) and not (s.frozen or s.replaying):
+        _count_unlearned(s, running, usable)
+    if traced:
+        _write_trace(s, out[s.outputs :], running and usable)

@@ -20,6 +20,9 @@ from thetahat.kernels.state.filter import Noise
 
 # The level is a plain mean over this many samples, and then follows the recursion.
 FIRST_SAMPLES = 8
+# Beyond this many standard deviations, squared, an error counts in proportion to its size only.
+HUBER = 9.0
+_REFIT_EVIDENCE = 256.0
 _LEVEL_MEMORY = 2000.0
 _RATIO_MEMORY = 2000.0
 
@@ -184,3 +187,18 @@ def aim_channel(noise: Noise, channel: int, direction: np.ndarray, owner: int = 
 
 def start_ratios(noise: Noise, channels: int | slice | np.ndarray, ratio: float) -> None:
     noise.ratio[channels] = ratio
+
+
+def take_noise(
+    noise: Noise,
+    levels: np.ndarray,
+    ratios: np.ndarray,
+    directions: list,
+    owners: list,
+    evidence: float = _REFIT_EVIDENCE,
+) -> None:
+    """From a refit, which knows the noise as well as a few hundred samples would."""
+    guess_levels(noise, levels)
+    noise.evidence[:], noise.ratio_evidence = evidence, evidence
+    if noise.channels:
+        noise.ratio[:], noise.direction[:], noise.owner[:] = ratios, directions, owners

@@ -294,3 +294,16 @@ def flush_decayed(s: State) -> None:
 def set_state(s: State, mean: np.ndarray, covariance: np.ndarray) -> None:
     s.x[:], s.observer.covariance[: s.states], s.started = mean, covariance, True
     anchor_all(s.sensors)
+
+
+def follow_theta(s: State, move: np.ndarray) -> None:
+    """θ is about to be moved from outside."""
+    s.x[:] += s.observer.sensitivity[:, : s.parameters] @ move
+
+
+def take_state(s: State, old: State, size: int) -> None:
+    """From a filter that shares the first so many parameters, and may know a slow state from a long way back."""
+    n = s.states
+    s.x[:] = old.x + old.observer.sensitivity[:, :size] @ (s.theta[:size] - old.theta[:size])
+    s.observer.sensitivity[:, :size] = old.observer.sensitivity[:, :size]
+    s.observer.covariance[:n] = old.observer.covariance[:n]

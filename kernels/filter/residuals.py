@@ -11,6 +11,12 @@ _FADE = 1 - 1 / 512
 
 
 @inline
+def expect(s: State, j: int, residual: float) -> None:
+    """Where a noise model has foretold it."""
+    s.residuals.expected[j] = residual
+
+
+@inline
 def note_residual(s: State, j: int, residual: float) -> None:
     last, sums = s.residuals.last[j], s.residuals.sums[j]
     level, change = last[0], last[1]

@@ -9,6 +9,7 @@ from thetahat.kernels.native import inline, rare
 from thetahat.kernels.screening.signals import has_moved, widen
 from thetahat.kernels.state import State
 from thetahat.kernels.state.filter import Sensors
+from thetahat.kernels.state.journal import Cause
 
 # Squared, in standard deviations of the prediction.
 _OUTLIER = 36.0
@@ -26,6 +27,12 @@ class Use(IntEnum):
     FOLLOW = 2  # the model is not to be believed: move the state to the measurement
     ANCHOR = 3  # the state is unknown: take it from the measurement
     SKIP = 4
+
+
+@inline
+def _refuse(s: State, j: int, cause: Cause, use: Use) -> Use:
+    s.sensors.refusal[j] = cause.value
+    return use
 
 
 @inline
@@ -55,14 +62,39 @@ def _end_run(s: State, j: int) -> None:
 
 
 @inline
+def _is_fine(s: State, j: int) -> bool:
+    """Whether the readings move by any amount, and not by a coarse sensor's steps."""
+    return s.sensors.stride[j] > 4.0 * s.sensors.resolution[j]
+
+
+@rare
+def _has_dropped_out(s: State, j: int, nis: float) -> bool:
+    """Whether a reading that has jumped to the sentinel is none. Until the noise is known, no such reading is one."""
+    sensors = s.sensors
+    doubtful = nis > _STRAYING or s.noise.evidence[j] < _EVIDENCE or (s.states and not sensors.anchored[j])
+    lasts = sensors.in_a_row[j] >= _patience(s)
+    if s.black_box or lasts or not (doubtful and (_is_fine(s, j) or sensors.dropouts[j])):
+        return False
+    sensors.in_a_row[j] += 1
+    sensors.dropouts[j] += nis > _STRAYING
+    s.counts.outliers += 1
+    return True
+
+
+@inline
+def _patience(s: State) -> float:
+    """For how many samples in a row a reading that cannot be right is ignored."""
+    return max(100.0, 10.0 / s.clock.usual)
+
+
+@inline
 def _is_held(s: State, j: int) -> bool:
     """Whether a logger repeats this signal's last reading: it mostly repeats, yet its steps are no coarse sensor's.
 
     A black box is to predict the signal as it is logged.
     """
     sensors = s.sensors
-    fine = sensors.stride[j] > 4.0 * sensors.resolution[j]
-    return fine and sensors.runs[j] >= 8 and sensors.run_length[j] > 1.5 and not s.black_box
+    return _is_fine(s, j) and sensors.runs[j] >= 8 and sensors.run_length[j] > 1.5 and not s.black_box
 
 
 @rare
@@ -71,20 +103,20 @@ def _judge_repeat(s: State, j: int, nis: float) -> Use:
     sensors.repeats[j] += 1
     usual = sensors.repeats[j] < _most_repeats(sensors.run_length[j])
     if usual and _is_held(s, j):
-        return Use.SKIP
+        return _refuse(s, j, Cause.REPEATED, Use.SKIP)
     if sensors.runs[j] < 16:
-        return Use.LEARN if has_moved(s) else Use.TRACK
+        return Use.LEARN if has_moved(s) else _refuse(s, j, Cause.STANDSTILL, Use.TRACK)
     if usual:
         return Use.LEARN
     reading = signals.value[i]
     if reading == 0.0 or (s.black_box and not signals.low[i] < reading < signals.high[i]):
         # A standstill or an end stop is real. Only a black box can model it.
-        return Use.LEARN if s.black_box else Use.FOLLOW
+        return Use.LEARN if s.black_box else _refuse(s, j, Cause.STANDSTILL, Use.FOLLOW)
     s.counts.stuck += 1
     if nis > _OUTLIER and s.learning and not sensors.stuck[j]:
         sensors.stuck[j] = 1
         raise_event(s, EventCode.SENSOR_STUCK, i)
-    return Use.SKIP if s.learning or sensors.stuck[j] else Use.FOLLOW
+    return _refuse(s, j, Cause.STUCK, Use.SKIP if s.learning or sensors.stuck[j] else Use.FOLLOW)
 
 
 @rare
@@ -97,9 +129,9 @@ def _judge_outlier(s: State, j: int, innovation: float) -> Use:
         return Use.LEARN
     sensors.in_a_row[j] += 1
     wild = abs(signals.value[i] - sensors.accepted[j]) > 3.0 * span and s.counts.samples >= signals.novel_until
-    if wild and sensors.in_a_row[j] < max(100.0, 10.0 / s.clock.usual):
+    if wild and sensors.in_a_row[j] < _patience(s):
         s.counts.outliers += 1
-        return Use.SKIP
+        return _refuse(s, j, Cause.OUTLIER, Use.SKIP)
     if not s.learning:
         return Use.FOLLOW
     sensors.strikes[j] += 1.0
@@ -108,7 +140,7 @@ def _judge_outlier(s: State, j: int, innovation: float) -> Use:
         sensors.strikes[j] = 0.0
         reopen_noise(s, j, innovation * innovation)
     s.counts.outliers += 1
-    return Use.FOLLOW if s.states and sensors.in_a_row[j] > 2 else Use.SKIP
+    return _refuse(s, j, Cause.OUTLIER, Use.FOLLOW if s.states and sensors.in_a_row[j] > 2 else Use.SKIP)
 
 
 @inline
@@ -117,6 +149,8 @@ def judge(s: State, j: int, innovation: float, nis: float) -> Use:
     sensors, use = s.sensors, Use.LEARN
     if s.live:
         reading = s.signals.value[s.inputs + j]
+        if reading == sensors.sentinel[j] and reading != sensors.previous[j] and _has_dropped_out(s, j, nis):
+            return _refuse(s, j, Cause.DROPOUT, Use.SKIP)
         if reading == sensors.previous[j] and s.counts.samples:
             use = _judge_repeat(s, j, nis)
         elif sensors.repeats[j] or sensors.runs[j] < 64 or sensors.run_length[j] > 1.001:
@@ -150,7 +184,7 @@ def believe(s: State, j: int) -> None:
 
 @inline
 def await_reading(s: State, j: int) -> None:
-    s.sensors.believed[j] = 0
+    s.sensors.believed[j], s.sensors.refusal[j] = 0, Cause.SETTLING.value
 
 
 @inline
@@ -163,6 +197,11 @@ def set_anchored(s: State, j: int, anchored: bool) -> None:
 def follow_next(s: State, j: int) -> None:
     """The state is moved to the next reading, and nothing is learned from it."""
     s.sensors.following[j] = 1
+
+
+def note_sentinel(sensors: Sensors, j: int, value: float, count: int) -> None:
+    """A refit has found that this value piles up."""
+    sensors.sentinel[j], sensors.dropouts[j] = value, max(sensors.dropouts[j], count)
 
 
 def anchor_all(sensors: Sensors) -> None:

@@ -1,5 +1,7 @@
 """Keeps θ within its bounds and the model stable, and recovers when a run diverges all the same."""
 
+import numpy as np
+
 from thetahat.kernels import learners, models
 from thetahat.kernels.filter.observer import flush_decayed, forget_state
 from thetahat.kernels.journal.events import EventCode, raise_event
@@ -108,3 +110,7 @@ def take_as_sound(s: State, chosen: list[int] | slice = slice(None)) -> None:
 
 def forget_divergence(guards: Guards) -> None:
     guards.diverged = False
+
+
+def set_pull(guards: Guards, pull: np.ndarray) -> None:
+    guards.pull[:] = pull

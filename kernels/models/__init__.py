@@ -64,7 +64,7 @@ def observe(s: State, predicts: bool) -> None:
     if s.model == REGRESSION:
         regression.observe(s, predicts)
     elif s.model == EQUATIONS:
-        equations.observe(s)
+        equations.observe(s, s.holding.samples)
     elif s.model == TRANSFER:
         transfer.observe(s)
     elif s.model == STATE_SPACE:

@@ -32,6 +32,7 @@ class Model:
     needs_scales = False  # it is built from the archive
     filters = False  # measurements enter its state even under `literal`
     variants: Sequence[Any] = (None,)  # the ways to build it, the plainest first
+    nuisances = 0  # parameters behind the named ones
     passes = 1  # over the archive, when it is built
 
     def __init__(self, spec: Spec, tape: Tape) -> None:
@@ -44,6 +45,7 @@ class Model:
         self.lags = 1  # how far back it reads its inputs
         self.memory = 0  # samples that it needs before its predictions are right
         self.sizes: dict[str, int] = {}
+        self.delay_places: dict[int, int] = {}  # for an input whose delay is a parameter, its place in θ
         self.described: dict[int, Parameter] = {}
         self.disturbances: dict[str, Disturbance] = {}  # the last of the states
         self.quantities: dict[str, Quantity] = {}

@@ -51,6 +51,7 @@ def seed_states(s: State, x: Vector) -> None:
 @inline
 def _evaluate(s: State) -> None:
     tape, work = s.tape, s.integration
+    work.evaluations += 1
     execute(tape.code, work.start, work.stop, tape.values, tape.points, tape.tangents, work.groups)
 
 

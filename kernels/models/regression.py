@@ -54,13 +54,18 @@ class RegressionModel(Model):
     def configure(self, s: State) -> None:
         s.regression.offset, s.direct = self.offset, True
 
-    def build(self, s: State, rows: np.ndarray, variant: Any) -> None:
-        u, y = self.signals_of(rows)
-        for j in range(s.outputs):
+    def sizes_in(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A change in each parameter that matters, and a prior std that has no say."""
+        (u, y), unit, prior_std = self.signals_of(rows), np.empty(self.size), np.empty(self.size)
+        for j in range(y.shape[1]):
             gains, scale, reach = coefficient_sizes(u, y[:, j])
             own = slice(j * self.row, (j + 1) * self.row)
-            s.unit[own] = [*[reach] * self.offset, *gains]
-            s.prior_std[own] = WIDE_PRIOR * s.unit[own] * (1 if self.offset else reach / scale)
+            unit[own] = [*[reach] * self.offset, *gains]
+            prior_std[own] = WIDE_PRIOR * unit[own] * (1 if self.offset else reach / scale)
+        return unit, prior_std
+
+    def build(self, s: State, rows: np.ndarray, variant: Any) -> None:
+        s.unit[:], s.prior_std[:] = self.sizes_in(rows)
 
 
 @inline

@@ -7,15 +7,26 @@ z² is compared with its own usual level. That level also widens the error bars.
 
 import math
 
-from thetahat.kernels.native import Vector, inline, kernel, lanes
+from thetahat.kernels.native import Vector, inline, kernel, lanes, rare
 from thetahat.kernels.state import State
+from thetahat.kernels.state.monitors import Change
 
 # z = 6: two tests in a billion raise a false alarm.
 _ALARM = 36.0
 # No more than this goes into a usual level, or a change would raise the bar before it was found.
 _USUAL = 9.0
 _FADE = 7 / 8
-ARMED_AFTER = 6  # windows
+# In windows.
+ARMED_AFTER, _NAMING = 6, 24
+_PASSING = 4  # a pause this short is a manoeuvre that the model leaves out
+_ABSENT = 60.0  # seconds
+_WORTH_DOUBT = 0.05  # of a parameter
+NONE, SOME = -2, -1
+
+
+@inline
+def _slow_level(s: State, i: int) -> float:
+    return max(s.change.slow_level[i], s.change.level[i], 1.0)
 
 
 @inline
@@ -40,17 +51,17 @@ def _drop_slow_sums(s: State) -> None:
 
 @kernel
 def detect_change(s: State) -> int:
-    """The parameter that has most clearly changed, or −1."""
+    """The parameter that has changed, `SOME` where several would explain the errors, or `NONE`."""
     change = s.change
     # Noise that has grown is no change. A shift shows in the squares, but not in the differences.
     noise = max(1.0, min(change.square, change.roughness) / max(change.count, 1.0))
     change.tests += 1.0
-    weight, worst, changed = 1.0 / min(0.5 * change.tests + 0.5, 128.0), _ALARM, -1
-    armed = s.review.windows > ARMED_AFTER
+    weight, armed = 1.0 / min(0.5 * change.tests + 0.5, 128.0), s.review.windows > ARMED_AFTER
+    alarm, first, second, likeliest = False, 0.0, 0.0, SOME
     for i in range(s.parameters):
         score, information = change.score[i], change.information[i]
         change.score[i] = change.information[i] = 0.0
-        if score * s.guards.pull[i] > 0.0:
+        if score * s.guards.pull[i] > 0.0 or i >= s.parameters - s.nuisances:
             continue
         change.slow_score[i] = _FADE * change.slow_score[i] + score
         change.slow_information[i] = _FADE * _FADE * change.slow_information[i] + noise * information
@@ -59,20 +70,107 @@ def detect_change(s: State) -> int:
             continue
         fast = score * score / (noise * information)
         slow = change.slow_score[i] ** 2 / change.slow_information[i]
-        level, slow_level = max(change.level[i], 1.0), max(change.slow_level[i], change.level[i], 1.0)
+        level, slow_level = max(change.level[i], 1.0), _slow_level(s, i)
+        if i < s.judged and change.unconfirmed[i]:
+            change.recent_score[i] += score
+            change.recent_information[i] += information
+            slow = max(slow, change.recent_score[i] ** 2 / (noise * change.recent_information[i]))
         # On clean data the integrator's own error is significant, but it is no change.
         matters = s.linear or abs(score / information) > 1e-3 * abs(s.theta[i])
-        excess = max(fast / level, slow / slow_level) * (armed and matters)
-        if excess > worst:
-            worst, changed = excess, i
+        excess, strength = max(fast / level, slow / slow_level) * (armed and matters), max(fast, slow)
+        alarm |= excess > _ALARM
+        likeliest = i if strength > first else likeliest
+        first, second = max(first, strength), max(second, min(first, strength))
         if excess <= _ALARM:
             most = _USUAL if armed and matters else _ALARM
             change.level[i] += weight * (min(fast, most * level) - change.level[i])
             change.slow_level[i] += weight * (min(slow, most * slow_level) - change.slow_level[i])
     change.count = change.square = change.roughness = 0.0
-    if changed >= 0:
-        _drop_slow_sums(s)
-    return changed
+    if not alarm:
+        return NONE
+    _drop_slow_sums(s)
+    return likeliest if first > 2.0 * second or s.black_box or not s.judged else SOME
+
+
+@kernel
+def await_name(s: State, waits: bool, blamed: int) -> None:
+    """Remember θ̂, so that what has changed will show once it is learned anew."""
+    change = s.change
+    change.unnamed, change.blamed = _NAMING * waits, blamed + 1
+    for i in range(s.judged):
+        variance = s.verdicts.std[i] ** 2
+        change.former[i], change.former_variance[i] = s.theta[i], variance if variance < 1e200 else 1e200
+
+
+@kernel
+def name_change(s: State) -> int:
+    """As `detect_change`, for a change that awaits its name. Call this once the verdicts have their stds."""
+    change, clearest, named = s.change, _ALARM, NONE
+    for i in range(s.judged):
+        square = (s.theta[i] - change.former[i]) ** 2 / (s.verdicts.std[i] ** 2 + change.former_variance[i])
+        if square > clearest and s.verdicts.std[i] > 0.0:
+            clearest, named = square, i
+    named = change.blamed - 1 if change.blamed else named
+    change.unnamed = (change.unnamed - 1) * (named == NONE)
+    return SOME if named == NONE and change.unnamed == 0 else named
+
+
+def dismiss_change(change: Change) -> None:
+    change.unnamed = 0
+
+
+@rare
+def note_absence(s: State, seconds: float) -> None:
+    """The plant has been out of sight. After a minute it may be another, until new samples bear θ̂ out."""
+    change = s.change
+    for i in range(s.judged if seconds >= _ABSENT and change.active else 0):
+        change.unconfirmed[i] = s.free[i] > 0.0 and s.counts.learned > 0
+        change.recent_score[i] = change.recent_information[i] = 0.0
+
+
+@kernel
+def confirm(s: State, i: int) -> None:
+    s.change.unconfirmed[i] = 0
+
+
+@kernel
+def unconfirmed_variance(s: State, i: int) -> float:
+    """How far θᵢ may have moved while the plant was out of sight, by the samples since."""
+    change = s.change
+    information = change.recent_information[i] + change.information[i]
+    size = max(s.prior_std[i], abs(s.theta[i]), s.verdicts.std[i])
+    shift = (change.recent_score[i] + change.score[i]) / information
+    return min(shift * shift + _slow_level(s, i) / information, size * size) if information > 0.0 else size * size
+
+
+@rare
+def add_idle_score(s: State, psi: Vector, innovation: float, variance: float) -> None:
+    for i in range(s.judged):
+        s.change.idle_score[i] += psi[i] * innovation / variance
+        s.change.idle_information[i] += psi[i] * psi[i] / variance
+
+
+@kernel
+def note_window(s: State, learned: bool, seconds: float) -> bool:
+    """Keeps count of a pause in learning. True if the readings contradict θ̂ meanwhile, or a sensor is stuck."""
+    change, contradicted = s.change, False
+    for i in range(s.judged if change.idle_windows else 0):
+        score, information = change.idle_score[i], change.idle_information[i]
+        clear = score * score > _ALARM * _slow_level(s, i) * information
+        contradicted |= clear and abs(score) > _WORTH_DOUBT * abs(s.theta[i]) * information
+        change.idle_score[i] = change.idle_information[i] = 0.0
+    if learned:
+        if change.idle_windows > 1:
+            note_absence(s, change.idle_seconds)
+        change.idle_windows, change.idle_seconds, change.learned_at = 0, 0.0, s.clock.time
+        return False
+    change.idle_windows, change.idle_seconds = change.idle_windows + 1, change.idle_seconds + seconds
+    for j in range(s.outputs):
+        contradicted |= s.sensors.stuck[j] != 0
+    contradicted &= change.idle_windows > _PASSING
+    if contradicted:
+        note_absence(s, math.inf)
+    return contradicted
 
 
 @kernel

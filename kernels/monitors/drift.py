@@ -178,3 +178,8 @@ def allow_for_reopening(s: State) -> None:
 def skip_window(drift: Drift) -> None:
     """θ has been replaced, so the open window says nothing of its drift."""
     drift.mark_variance[:] = 0.0
+
+
+def drop_drift(drift: Drift) -> None:
+    for name in ("leader", "walk", "rate", "doubt", "credit", "variance", "weight", "mark_variance"):
+        getattr(drift, name)[:] = 0

@@ -114,6 +114,12 @@ def recent_span(s: State, i: int) -> float:
     return (high - low) / (s.signals.high[i] - s.signals.low[i]) if high > low else 0.0
 
 
+@inline
+def _is_sought(s: State, i: int) -> bool:
+    """A flaw is known from all the data, so the recent ones need not tell it from θ."""
+    return not s.parameters - s.nuisances <= i < s.parameters
+
+
 @kernel
 def invert_recent(s: State) -> None:
     """Fill `diagonal` and `inverse`, by the sweep operator."""
@@ -121,12 +127,12 @@ def invert_recent(s: State) -> None:
     inverse, scale, column = gram.inverse, gram.scale, gram.column
     gram.turned = 0.0
     for bucket in range(0 if s.sampled else BUCKETS):
-        for i in range(s.parameters if gram.rows[bucket] else 0):
+        for i in range(s.parameters - s.nuisances if gram.rows[bucket] else 0):
             move = (s.theta[i] - gram.origins[bucket, i]) / (abs(s.theta[i]) + 0.1 * s.prior_std[i])
             gram.turned = min(max(gram.turned, 0.25 * move * move), 0.1)
     for i in range(d):
         gram.diagonal[i] = recent_entry(s, i, i)
-        scale[i] = 1.0 / math.sqrt(gram.diagonal[i]) if gram.diagonal[i] > 1e-250 else 0.0
+        scale[i] = 1.0 / math.sqrt(gram.diagonal[i]) if gram.diagonal[i] > 1e-250 and _is_sought(s, i) else 0.0
         for j in range(i):
             inverse[i, j] = recent_entry(s, i, j) * scale[i] * scale[j]
         inverse[i, i] = RIDGE + (scale[i] > 0.0)
@@ -205,3 +211,12 @@ def take_over_sums(gram: Gram, old: Gram, pairs: np.ndarray) -> None:
     gram.sums[:] = 0.0
     for target, source in zip(np.split(gram.sums, BUCKETS + 1), np.split(old.sums, BUCKETS + 1), strict=True):
         copy_symmetric(source, target, pairs)
+
+
+def take_information(s: State, information: np.ndarray, rows: int) -> None:
+    """Let a whole log's rows stand for the recent ones."""
+    gram, size = s.gram, s.parameters
+    gram.sums[:], gram.weights[:], gram.rows[:], gram.samples[:], gram.queued, gram.current = 0, 0, 0, 0, 0, 0
+    gram.sums[:size, :size] = information[:size, :size] * s.noise.level[0] * s.noise.typical[0]
+    gram.rows[0] = gram.samples[0] = gram.total = rows
+    gram.low[0], gram.high[0], gram.origins[0, :size], gram.strongest[:] = s.signals.low, s.signals.high, s.theta, 0

@@ -25,6 +25,8 @@ _FADE = 15 / 16
 _FIRST, _CYCLE, _BURST = 1024, 128, 40
 # A fit turns poor, and good again, where the free run's squared error is this share of that of holding a value.
 _POOR, _GOOD = 0.05, 0.03
+# Or this many times as much, where an audit has found that the inputs do not foretell what the model misses.
+_DISTURBED = 10.0
 # A black box lags, and has caught up, where its gain is off by this share, if that explains this share of the error.
 _GAIN_OFF, _EXPLAINED = (0.06, 0.04), 0.1
 
@@ -55,7 +57,11 @@ def _correlate(s: State, j: int, error: float, counts: bool) -> None:
 
 @rare
 def _open_free_run(s: State) -> None:
-    s.fit.horizon = s.counts.samples + int(min(max(256.0, 2.0 / s.clock.usual), 4096.0))
+    # In readings, so that rows without one do not make it shorter.
+    apart = 1.0
+    for j in range(s.outputs):
+        apart = max(apart, s.signals.interval[s.inputs + j])
+    s.fit.horizon = s.counts.samples + int(min(max(256.0 * apart, 2.0 / s.clock.usual), 4096.0 * apart))
     for j in range(s.outputs):
         s.fit.start[j] = s.sensors.accepted[j]
     start_free_run(s)
@@ -84,6 +90,8 @@ def tally(s: State, j: int, learning: bool, share: float) -> None:
         _open_free_run(s)
     free = error - dot(s.C[j], s.observer.deviation, s.state_groups) if s.observer.active else error
     fit.free_count[j] += 1.0
+    if s.corrected and s.whitening.active:
+        error -= s.residuals.expected[j]
     fit.one_step[j] += error * error
     # A run that has left the signal's range far behind is lost, and a first-order distance then means nothing.
     lost = 2.0 * (s.signals.high[s.inputs + j] - s.signals.low[s.inputs + j]) + abs(error)
@@ -125,13 +133,13 @@ def judge_fit(s: State) -> None:
         if fit.free_count[j] < 30.0:
             continue
         # The noise is in both errors, and is not the model's fault.
-        excess = (fit.free[j] - fit.one_step[j] * s.observer.active) / fit.free_count[j]
+        excess = (fit.free[j] - fit.one_step[j] * (s.observer.active or s.whitening.active)) / fit.free_count[j]
         swing = max(fit.free_hold[j] / fit.free_count[j], fit.swing[j], fit.in_race * s.output_scale[j] ** 2)
-        poor = excess > (_GOOD if fit.poor[j] else _POOR) * swing
+        poor = excess > (_GOOD if fit.poor[j] else _POOR) * (_DISTURBED if s.audit.disturbed else 1.0) * swing
         # What a sound linear model misses is a disturbance, provided that the inputs explain something.
         disturbed = s.state_space.sound and _run_spread(s, j) > _EXPLAINED * fit.free[j]
         # A model of the noise, or a static one, may be right and still explain little. Its residuals are then white.
-        if not (s.needs_seconds or (s.black_box and s.observer.active and not disturbed)):
+        if not (s.needs_seconds or s.whitening.active or (s.black_box and s.observer.active and not disturbed)):
             largest = 0.0
             for lag in range(RESIDUAL_LAGS):
                 largest = max(largest, abs(fit.autocovariance[j, lag]))

@@ -13,7 +13,8 @@ from thetahat.kernels import learners
 from thetahat.kernels.filter.noise import output_of, usual_variance
 from thetahat.kernels.journal.events import EventCode, raise_event
 from thetahat.kernels.learners.guards import drop_pull, fade_pull
-from thetahat.kernels.monitors.change import ARMED_AFTER
+from thetahat.kernels.monitors.audit import least_variance
+from thetahat.kernels.monitors.change import ARMED_AFTER, confirm, unconfirmed_variance
 from thetahat.kernels.monitors.excitation import (
     BUCKET_SAMPLES,
     RIDGE,
@@ -36,6 +37,7 @@ _PINNED = (4.0, 1.0)  # pull past a bound, in stds
 STILL = (0.1, 0.15)  # a signal's recent range, over its whole range
 _UNKNOWN_NOISE = 1.15
 _TOO_SURE = 3.0
+_BORNE_OUT = 0.01  # how well the samples after an absence must know a parameter, where its own std is smaller
 _TANGLED = (0.05, 0.25)  # a parameter's independence, and its squared correlation with another
 
 
@@ -68,18 +70,25 @@ def _inflation(s: State, i: int) -> float:
 
 
 @kernel
-def _estimate_stds(s: State) -> None:
+def estimate_stds(s: State) -> None:
     verdicts, gram, inflation = s.verdicts, s.gram, 0.0
     if gram.with_target:
         prepare_gaps(s)
     for i in range(s.parameters):
-        verdicts.variance[i] = learners.variance(s, i)
-        variance = learners.covariance_scale(s, i) * verdicts.variance[i] * _inflation(s, i)
+        verdicts.variance[i], verdicts.scale[i] = learners.variance(s, i), learners.covariance_scale(s, i)
+        variance = verdicts.scale[i] * verdicts.variance[i] * _inflation(s, i)
         variance += s.drift.doubt[i] if s.drift.active else 0.0
+        if s.audit.active:
+            variance = max(variance, least_variance(s, i)) + s.audit.doubt[i]
         if gram.with_target and gram.diagonal[i] > 0.0:
             noise = usual_variance(s, output_of(s, i)) * gram.inverse[i, i] / gram.diagonal[i]
             variance = noise * _inflation(s, i) + least_squares_gap(s, i) ** 2
         verdicts.std[i] = math.sqrt(variance) if s.free[i] else 0.0
+        if i < s.judged and s.change.unconfirmed[i]:
+            unseen = unconfirmed_variance(s, i)
+            verdicts.std[i] = math.sqrt(variance + unseen)
+            if unseen < max(variance, (_BORNE_OUT * s.theta[i]) ** 2):
+                confirm(s, i)
         inflation += _inflation(s, i)
     verdicts.mean_inflation = inflation / s.parameters
 
@@ -103,7 +112,7 @@ def _is_weak(s: State, i: int, size: float, was: bool) -> tuple[bool, bool]:
 def _judge_one(s: State, i: int, enough: bool, poor: bool, motion: float) -> Reason:
     verdicts, guards, theta, std = s.verdicts, s.guards, s.theta[i], s.verdicts.std[i]
     was = verdicts.reasons[i]
-    if not s.free[i]:
+    if not s.free[i] or i >= s.judged:
         return Reason.FIXED
     if min(theta - guards.lower[i], guards.upper[i] - theta) > 3.0 * std:
         drop_pull(s, i)
@@ -120,10 +129,12 @@ def _judge_one(s: State, i: int, enough: bool, poor: bool, motion: float) -> Rea
         weak, sure = _is_weak(s, i, size, was == Reason.UNEXCITED)
         if weak and sure:
             return Reason.UNEXCITED
-    if s.state_space.closed:
+    if s.state_space.closed or s.audit.closed_loop:
         return Reason.UNEXCITED
     if poor:
         return Reason.POOR_FIT
+    if s.audit.gates and not s.audit.done:
+        return Reason.TOO_FEW
     limit = TRUSTED[int(Reason.ONLY_SMALL <= was <= Reason.SMALL)]
     if weak or not std < limit * size:
         return Reason.TOO_WIDE
@@ -190,9 +201,9 @@ def judge_parameters(s: State) -> None:
     if s.identifiable and s.gram.active:
         invert_recent(s)
     if s.identifiable or s.reading:
-        _estimate_stds(s)
+        estimate_stds(s)
     if s.identifiable:
-        weak = _judge_each(s, learned >= 2 * s.parameters + (8 if s.linear else 100), poor)
+        weak = _judge_each(s, learned >= 2 * s.judged + (8 if s.linear else 100), poor)
         unexcited = weak >= 0
     else:
         weak, unexcited = -1, _judge_network(s, learned >= 100, poor)
@@ -252,6 +263,15 @@ def note_walk(s: State, i: int, added: float) -> None:
     """The learner's Pᵢᵢ has been widened by this much, which is no movement of θ̂."""
     s.verdicts.variance[i] = learners.variance(s, i)
     s.verdicts.mark_variance[i] += added * (s.verdicts.mark_variance[i] > 0.0)
+
+
+def start_movement(verdicts: Verdicts, inflation: np.ndarray, evidence: float) -> None:
+    """θ̂ and its covariance come from a refit, whose own stretches scatter by this much more than that allows."""
+    verdicts.movement[:], verdicts.mark_variance[:], verdicts.evidence = inflation, 0.0, evidence
+
+
+def forget_fading(s: State) -> None:
+    s.verdicts.best[:] = 0.0
 
 
 def configure_verdicts(verdicts: Verdicts, active: bool) -> None:

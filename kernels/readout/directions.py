@@ -79,7 +79,7 @@ def excitation(assembly: Assembly, s: State) -> Excitation:
     if not rows:
         return Excitation(excited=False if directions else None, weak_directions=directions)
     recent, earlier = _matrices(s)
-    free = s.free[s.gram.first :] > 0
+    free = (s.free > 0)[s.gram.first :] & (np.arange(s.gram.first, s.parameters) < s.parameters - s.nuisances)
     best = np.sqrt(np.maximum(s.gram.strongest[: s.gram.size], np.diag(recent) / rows))
     scale = 1 / np.where(best > 1e-100, best, np.inf)
     spectrum = np.maximum(np.linalg.eigvalsh((recent / rows * np.outer(scale, scale))[np.ix_(free, free)]), 0.0)

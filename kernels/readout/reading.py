@@ -30,7 +30,7 @@ from thetahat.kernels.reports import (
 from thetahat.kernels.rows import EXTRAS, LEARN
 from thetahat.kernels.screening.archive import archived_rows
 from thetahat.kernels.state import State
-from thetahat.kernels.state.journal import KEPT, Counters
+from thetahat.kernels.state.journal import KEPT, Cause, Counters
 from thetahat.kernels.state.monitors import CROSS_ROWS
 
 
@@ -116,6 +116,14 @@ def _drifts(assembly: Assembly, s: State) -> dict[str, float]:
     return {name: rate for name, rate in rates if rate}
 
 
+def _counts(s: State) -> Counts:
+    causes = {cause.name.lower(): int(s.counts.unlearned[cause]) for cause in Cause}
+    # Format 1 kept no causes.
+    causes["unrecorded"] = s.counts.samples - s.counts.learned - sum(causes.values())
+    counts = {name: getattr(s.counts, name) for name in Counters.fields}
+    return Counts(**counts | {"unlearned": {cause: count for cause, count in causes.items() if count}})
+
+
 def diagnostics(assembly: Assembly, s: State) -> Diagnostics:
     outputs = assembly.spec.outputs
     fits = {name: _output_fit(s, j) for j, name in enumerate(outputs)}
@@ -124,7 +132,7 @@ def diagnostics(assembly: Assembly, s: State) -> Diagnostics:
     return Diagnostics(
         excitation=excitation(assembly, s).model_copy(update=theory),
         fit=Fit(**dict(fits[outputs[_worst_output(s)]]), outputs=fits),
-        counts=Counts(**{name: getattr(s.counts, name) for name in Counters.fields}),
+        counts=_counts(s),
         stuck=[name for name, stuck in zip(outputs, s.sensors.stuck, strict=True) if stuck],
         drift=_drifts(assembly, s),
         alerts=alerts(assembly, s),

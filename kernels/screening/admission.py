@@ -5,9 +5,11 @@ from thetahat.kernels.expressions.evaluation import holds
 from thetahat.kernels.native import Vector, inline, kernel
 from thetahat.kernels.rows import EXTRAS, LEARN, STEP, TIME
 from thetahat.kernels.screening.clock import tick, tick_recorded
+from thetahat.kernels.screening.holding import aligned
 from thetahat.kernels.screening.signals import screen, take_recorded
 from thetahat.kernels.spec import Spec
 from thetahat.kernels.state import State
+from thetahat.kernels.state.journal import Cause
 from thetahat.kernels.state.screening import Admission
 
 
@@ -27,6 +29,12 @@ def _condition_holds(s: State) -> bool:
 
 
 @inline
+def _refuse(s: State, cause: Cause) -> None:
+    if s.learning:
+        s.learning, s.admission.refusal = False, cause.value
+
+
+@inline
 def hold_back(s: State, samples: int) -> None:
     """Keep at least this many samples from learning."""
     s.admission.settling = max(s.admission.settling, samples)
@@ -36,21 +44,25 @@ def hold_back(s: State, samples: int) -> None:
 def serve_hold(s: State) -> None:
     if s.admission.settling:
         s.admission.settling -= 1
-        s.learning = False
+        _refuse(s, Cause.UNKNOWN_INPUT)
 
 
 @inline
 def admit(s: State, row: Vector) -> None:
     """Take in a live row: inputs, outputs, timestamp, learn."""
     end = s.inputs + s.outputs + EXTRAS
+    tick(s, row[end + TIME])
+    if s.holding.samples:
+        row = aligned(s, row)
     if not screen(s, row):
         hold_back(s, s.admission.memory + 1)
-    tick(s, row[end + TIME])
-    s.learning = row[end + LEARN] != 0.0
-    if s.admission.conditional:
-        s.learning &= _condition_holds(s)
+    s.learning = True
+    if row[end + LEARN] == 0.0:
+        _refuse(s, Cause.PAUSED)
+    if s.admission.conditional and not _condition_holds(s):
+        _refuse(s, Cause.CONDITION)
     if s.states and (s.clock.was_long or (s.needs_seconds and s.clock.steps == 0)):
-        s.learning = False
+        _refuse(s, Cause.LONG_STEP)
 
 
 @kernel

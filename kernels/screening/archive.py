@@ -6,13 +6,15 @@ whether it was learned from.
 """
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
 from thetahat.kernels.native import Vector, inline, rare
-from thetahat.kernels.rows import EXTRAS, LEARN, STEP
+from thetahat.kernels.rows import EXTRAS, FOLLOWED, LEARN, STEP
 from thetahat.kernels.screening.signals import ABSURD, has_moved
 from thetahat.kernels.state import State
+from thetahat.kernels.state.journal import Cause
 from thetahat.kernels.state.screening import SEGMENTS, Archive
 
 
@@ -77,27 +79,45 @@ def record(s: State) -> None:
         row[i] = signals.value[i]
     for j in range(s.outputs):
         row[s.inputs + j] = signals.value[s.inputs + j] if s.sensors.believed[j] else ABSURD
-    row[_width(s) + STEP] = -s.clock.step if s.clock.gap else s.clock.step
-    row[_width(s) + LEARN] = s.learning and (s.built or not s.identifiable or has_moved(s))
+    restarted = s.clock.gap or (s.audit.active and s.states > 0 and not s.advanced)
+    row[_width(s) + STEP] = -s.clock.step if restarted else s.clock.step
+    followed = halted = False
+    for j in range(s.outputs if s.audit.active else 0):
+        followed |= s.sensors.believed[j] != 0 and s.sensors.refusal[j] == Cause.OUTLIER
+        halted |= s.sensors.believed[j] != 0 and s.sensors.refusal[j] == Cause.STANDSTILL
+    usable = s.learning and not halted and (s.built or not s.identifiable or has_moved(s))
+    row[_width(s) + LEARN] = usable * (FOLLOWED if followed else 1.0)
     archive.count += 1
 
 
-def archived_rows(archive: Archive, start: int = 0, stop: int | None = None) -> np.ndarray:
-    """What is kept of these rows of the stream, with NaN for what is missing and a gap wherever some were dropped."""
-    length, first, stop = archive.length, max(start, archive.first), archive.count if stop is None else stop
+def _pieces(archive: Archive, start: int, stop: int) -> Iterator[tuple[int, np.ndarray]]:
+    """Views of what is kept of these rows of the stream, each with the count of its first row."""
+    length, first = archive.length, max(start, archive.first)
     segments = archive.values.reshape(SEGMENTS, length, -1)
-    pieces, expected = [segments[0, :0]], start or -1
     for serial, slot in sorted((serial, slot) for slot, serial in enumerate(archive.serials.tolist()) if serial):
         origin = (serial - 1) * length
         low, high = max(first - origin, 0), min(stop - origin, length)
         if low < high:
-            pieces.append(segments[slot, low:high].copy())
-            if origin + low != expected:
-                pieces[-1][0, STEP] = -max(abs(pieces[-1][0, STEP]), 1e-300)
-            expected = origin + high
-    rows = np.concatenate(pieces)
+            yield origin + low, segments[slot, low:high]
+
+
+def archived_rows(archive: Archive, start: int = 0, stop: int | None = None) -> np.ndarray:
+    """What is kept of these rows of the stream, with NaN for what is missing and a gap as long as those dropped."""
+    pieces = list(_pieces(archive, start, archive.count if stop is None else stop))
+    rows = np.concatenate([archive.values.reshape(SEGMENTS * archive.length, -1)[:0], *(piece for _, piece in pieces)])
+    place, expected = 0, start or -1
+    for origin, piece in pieces:
+        if origin != expected:
+            rows[place, STEP] = -max(abs(rows[place, STEP]) * (1 + (origin - expected) * (place > 0)), 1e-300)
+        place, expected = place + len(piece), origin + len(piece)
     rows[rows >= ABSURD] = np.nan
     return rows
+
+
+def rewrite(archive: Archive, rows: np.ndarray) -> None:
+    """Put these signals in the place of all that `archived_rows` gives."""
+    for _, piece in _pieces(archive, 0, archive.count):
+        piece[:, :-EXTRAS], rows = np.nan_to_num(rows[: len(piece), :-EXTRAS], nan=ABSURD), rows[len(piece) :]
 
 
 def forget_before(archive: Archive, first: int) -> None:

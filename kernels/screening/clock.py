@@ -9,6 +9,18 @@ from thetahat.kernels.state.screening import Clock
 _LONG_STEP = 3.0
 _GAP = 10.0
 _MOST_SUBSTEPS = 64
+# Samples may come in bursts of up to this many. The pauses between them are then the stream's own rhythm.
+_LONGEST_BURST = 32
+
+
+@inline
+def _is_rhythm(s: State, step: float) -> bool:
+    """Whether this long step is at least the third of its length in close succession."""
+    clock = s.clock
+    alike = s.counts.samples - clock.paused_at <= _LONGEST_BURST and 0.5 < step / max(clock.pause, 1e-100) < 2.0
+    clock.pauses = min(clock.pauses + 1, 2) * alike
+    clock.pause, clock.paused_at = step, s.counts.samples
+    return clock.pauses == 2
 
 
 @rare
@@ -27,20 +39,23 @@ def _tick_unusual(s: State, t: float) -> None:
             clock.step = 0.0
             return
         # The clock was set back, or the sample before was a stray one from the future.
-        clock.gap = True
+        clock.gap, clock.absence = True, 0.0
     elif clock.steps == 0 or (clock.steps == 1 and not 1.0 / _GAP < step / clock.usual < _GAP):
         # Without dt, a step is believed once the next one is like it.
         counts.gaps += clock.steps
-        clock.usual, clock.steps, clock.gap = step, 1, True
+        clock.usual, clock.steps, clock.gap, clock.absence = step, 1, True, 0.0
     else:
-        clock.was_long, clock.gap = step > _LONG_STEP * clock.usual, step > _GAP * clock.usual
+        clock.was_long = step > _LONG_STEP * clock.usual and not _is_rhythm(s, step)
+        clock.gap, clock.absence = clock.was_long and step > _GAP * clock.usual, step
         counts.gaps += clock.gap
         if not clock.gap:
             clock.step = step
         # A lone gap says nothing of the rate. Several in a row mean that it has dropped.
         if after_long or not clock.gap:
             clock.steps += 1
-            clock.usual += (min(step, _GAP * clock.usual) - clock.usual) / min(clock.steps + 16 * clock.gap, 256)
+            clock.usual += ((min(step, _GAP * clock.usual) if clock.gap else step) - clock.usual) / min(
+                clock.steps + 16 * clock.gap, 256
+            )
     clock.time = t
 
 
@@ -87,3 +102,7 @@ def tick_recorded(s: State, step: float) -> None:
 
 def configure_clock(clock: Clock, dt: float | None) -> None:
     clock.given, clock.usual, clock.steps = dt or 0.0, dt or 1.0, 8 * bool(dt)
+
+
+def set_usual_step(clock: Clock, step: float) -> None:
+    clock.usual = clock.step = step

@@ -42,20 +42,22 @@ def refill(s: State) -> None:
         push(s, s.clock.usual, False)
 
 
-@kernel
-def delayed(history: InputHistory, i: int, start: float, stop: float) -> float:
-    """The mean of input i from `stop` to `start` seconds ago; its value at `start` if the two are equal."""
-    if stop <= start and start == 0.0:
-        return lagged(history, 0)[i]
-    area = age = 0.0
-    for lag in range(1, history.mask + 1):
-        older = age + history.steps[(history.newest - lag + 1) & history.mask]
-        value = lagged(history, lag)[i]
-        if older >= stop * (1.0 - 1e-9) or lag == history.mask:
-            return value if age <= start or stop <= start else (area + value * (stop - age)) / (stop - start)
-        area += value * max(older - max(age, start), 0.0)
-        age = older
-    return 0.0
+@inline
+def step_before(history: InputHistory, lag: int) -> float:
+    return history.steps[(history.newest - lag) & history.mask]
+
+
+@inline
+def samples_ago(history: InputHistory, lag: int, seconds: float) -> tuple[int, float, float]:
+    """The moment so many seconds before a row: the row after it, its share of the step before that, and that step."""
+    while seconds < 0.0 and lag > 0:
+        lag -= 1
+        seconds += step_before(history, lag)
+    while lag < history.mask - 2 and seconds >= step_before(history, lag) * (1.0 - 1e-9):
+        seconds -= step_before(history, lag)
+        lag += 1
+    step = max(step_before(history, lag), 1e-100)
+    return lag, min(max(seconds / step, 0.0), 1.0), step
 
 
 def set_inputs(history: InputHistory, inputs: np.ndarray) -> None:

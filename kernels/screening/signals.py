@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from thetahat.kernels.native import (
     LANES,
     Vector,
@@ -172,3 +174,7 @@ def take_readings(signals: Signals, live: Signals) -> None:
     """Go on from the latest readings of another state."""
     seen = live.seen == 1
     signals.value[seen], signals.wrapped[seen], signals.novel_until = live.value[seen], live.wrapped[seen], 0
+
+
+def take_ranges(signals: Signals, values: np.ndarray) -> None:
+    signals.low[:], signals.high[:] = (np.nan_to_num(extreme.reduce(values)) for extreme in (np.fmin, np.fmax))

@@ -8,6 +8,7 @@ itself are what the stages hand to each other: θ, x, and the model's Jacobians.
 from thetahat.kernels.expressions.evaluation import Instructions
 from thetahat.kernels.native import Matrix, Vector, part, scratch, setting, stored
 from thetahat.kernels.native.roots import Root, opener
+from thetahat.kernels.state.corrections import Felt, Holding, SensorLag, Whitening
 from thetahat.kernels.state.engine import Review
 from thetahat.kernels.state.filter import Noise, Observer, Residuals, Sensors
 from thetahat.kernels.state.journal import COUNTED_BY, Counters, Events
@@ -24,7 +25,7 @@ from thetahat.kernels.state.models import (
     Stops,
     Transfer,
 )
-from thetahat.kernels.state.monitors import Alerts, Change, Drift, FitSums, Gram, Quantities, Verdicts
+from thetahat.kernels.state.monitors import Alerts, Audit, Change, Drift, FitSums, Gram, Quantities, Verdicts
 from thetahat.kernels.state.screening import Admission, Archive, Clock, InputHistory, Signals
 
 
@@ -33,6 +34,8 @@ class State(Root):
     outputs: int = setting()
     states: int = setting()
     parameters: int = setting()
+    nuisances: int = setting()  # the last of those are of the measurements, and get no verdict
+    judged: int = setting()  # how many parameters get one
     groups: int = setting()  # of four parameters
     state_groups: int = setting()
     model: int = setting()
@@ -47,6 +50,8 @@ class State(Root):
     needs_seconds: bool = setting()
     direct: bool = setting()
     scaled: bool = setting()
+    archived: bool = setting()
+    corrected: bool = setting()  # one of the blocks of corrections.py is in use
 
     # A stream is live, unless it is `literal`. An archive is replayed. In a forecast or a simulation θ is frozen.
     live: bool = setting()
@@ -95,6 +100,11 @@ class State(Root):
     guards: Guards = part(Guards, "learners.guards")
     review: Review = part(Review, "engine.review")
 
+    felt: Felt = part(Felt, "models.felt")
+    holding: Holding = part(Holding, "screening.holding")
+    sensor_lag: SensorLag = part(SensorLag, "filter.sensor_lag")
+    whitening: Whitening = part(Whitening, "filter.whitening")
+
     counts: Counters = part(Counters, COUNTED_BY)
     events: Events = part(Events, "journal.events")
     fit: FitSums = part(FitSums, "monitors.fit")
@@ -102,6 +112,7 @@ class State(Root):
     change: Change = part(Change, "monitors.change")
     verdicts: Verdicts = part(Verdicts, "monitors.verdicts")
     quantities: Quantities = part(Quantities, "monitors.quantities")
+    audit: Audit = part(Audit, "monitors.audit")
     alerts: Alerts = part(Alerts, "monitors.alerts")
     contraction: Contraction = part(Contraction, "learners.contraction")
     symmetry: Symmetry = part(Symmetry, "learners.symmetry")

@@ -48,6 +48,7 @@ class Residuals(Block):
 
 class Sensors(Block):
     believed: Indices = scratch("outputs")  # in this sample
+    refusal: Indices = scratch("outputs")  # the `Cause`, where it is not learned from
     accepted: Vector = stored("outputs")  # the last reading that was believed
     anchored: Indices = stored("outputs")
     previous: Vector = stored("outputs")
@@ -61,3 +62,5 @@ class Sensors(Block):
     strikes: Vector = stored("outputs")  # recent outliers, less a share of the good samples
     following: Indices = stored("outputs")
     paused: Indices = stored("outputs")
+    sentinel: Vector = stored("outputs")  # what the sensor shows when it has no reading
+    dropouts: Indices = stored("outputs")

@@ -1,8 +1,28 @@
 """The blocks that `journal/` writes."""
 
+from enum import IntEnum
+
 from thetahat.kernels.native import Block, Indices, Table, Vector, stored
 
 KEPT = 64
+
+
+class Cause(IntEnum):
+    """Why a sample was not learned from."""
+
+    SETTLING = 0  # the state was being set from the readings
+    PAUSED = 1
+    CONDITION = 2
+    NO_OUTPUT = 3
+    UNKNOWN_INPUT = 4
+    LONG_STEP = 5
+    NO_TIME = 6
+    NO_MODEL = 7
+    REPEATED = 8
+    STANDSTILL = 9
+    STUCK = 10
+    OUTLIER = 11
+    DROPOUT = 12
 
 
 class Counters(Block):
@@ -18,12 +38,13 @@ class Counters(Block):
     guards: int = stored()
     changes: int = stored()
     rebuilds: int = stored()
+    unlearned: Indices = stored(len(Cause))
 
 
 # Each count has its one writer too.
 COUNTED_BY = {
     "samples": "engine.loop",
-    "learned": "engine.sample",
+    **dict.fromkeys(("learned", "unlearned"), "engine.sample"),
     **dict.fromkeys(("missing_inputs", "missing_outputs", "invalid"), "screening.signals"),
     **dict.fromkeys(("outliers", "stuck"), "filter.sensors"),
     **dict.fromkeys(("gaps", "clock_faults"), "screening.clock"),

@@ -33,6 +33,9 @@ class Equations(Block):
     results: Indices = setting("outputs")
     longest_delay: float = setting()
     delay: Vector = setting("model_inputs")
+    ahead: Vector = scratch("outputs")  # how far each will have moved from its prediction when the stream is reached
+    first: Vector = scratch("outputs")
+    present: Vector = scratch("states")
 
 
 class Integration(Block):
@@ -40,6 +43,7 @@ class Integration(Block):
     stop: int = setting()
     groups: int = setting()  # of a tangent
     results: Indices = setting("states")
+    evaluations: int = scratch()  # of f, from which a refit knows its cost
     tangent: Matrix = scratch("states", "tangents")  # of x_next
     start_state: Vector = scratch("states")  # of the substep
     start_tangent: Matrix = scratch("states", "tangents")

@@ -21,6 +21,24 @@ class Alerts(Block):
     raised: Indices = stored("alerts")
 
 
+class Audit(Block):
+    active: bool = setting()
+    gates: bool = setting()  # nothing is trusted before the first one
+    running: bool = stored()
+    done: bool = stored()  # there has been one
+    # These two count the samples learned from.
+    due: int = stored()
+    soonest: int = stored()
+    rows_from: int = stored()  # the archive's count when the plant last changed
+    alarm: int = stored()  # and when it last seemed to, if no audit has looked into that yet
+    growth: int = stored()  # by which the samples multiply until the next one
+    disturbed: bool = stored()  # what a free run misses is a disturbance, and not the model's fault
+    misfit: bool = stored()  # the model's form is wrong, so that θ̂ wanders without any drift
+    closed_loop: bool = stored()  # the inputs only answer the outputs
+    variance: Vector = stored("d")  # the learner's, at the last one
+    doubt: Vector = stored("d")  # the variance that other explanations of the data add
+
+
 class Change(Block):
     active: bool = setting()
     score: Vector = stored("d")
@@ -34,6 +52,21 @@ class Change(Block):
     square: float = stored()  # Σ ε²/S
     roughness: float = stored()  # Σ (Δε)²/2S
     last_error: float = stored()
+    # While nothing is learned.
+    idle_windows: int = stored()
+    idle_seconds: float = stored()
+    learned_at: float = stored()  # the time of the last window that was learned from
+    idle_score: Vector = stored("judged")
+    idle_information: Vector = stored("judged")
+    # Since the plant was last out of sight.
+    unconfirmed: Indices = stored("judged")
+    recent_score: Vector = stored("judged")
+    recent_information: Vector = stored("judged")
+    # A change that has still to be named.
+    unnamed: int = stored()  # for how many more windows
+    blamed: int = stored()  # 1 more than the parameter that the test pointed to; 0 if it was unclear
+    former: Vector = stored("judged")
+    former_variance: Vector = stored("judged")
 
 
 class Drift(Block):
@@ -146,5 +179,6 @@ class Verdicts(Block):
     mark: Vector = stored("judged")  # θ when that was last taken
     mark_variance: Vector = stored("judged")
     variance: Vector = scratch("d")  # the learner's own, before any scale
+    scale: Vector = scratch("d")
     std: Vector = scratch("d")
     reopened: Vector = scratch("judged")  # Pᵢᵢ, if this window has widened it for being too sure; else −1

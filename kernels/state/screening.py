@@ -15,6 +15,7 @@ class Admission(Block):
     memory: int = setting()  # for how many samples an unknown input spoils the prediction
     true_for: float = stored()  # seconds; −1 while the condition is false
     settling: int = stored()  # samples still to be kept from learning
+    refusal: int = scratch()  # the `Cause`, where this sample is not to be learned from
 
 
 class Archive(Block):
@@ -37,6 +38,10 @@ class Clock(Block):
     step: float = stored()  # since the sample before
     was_long: bool = stored()
     gap: bool = stored()
+    absence: float = scratch()  # the seconds that the gap lasted
+    pause: float = stored()  # the last long step
+    paused_at: int = stored()  # and its sample
+    pauses: int = stored()  # how many like it have come in close succession
     phase: float = stored()  # time that a discrete model is behind, in its periods
 
 

@@ -73,7 +73,13 @@ def twin_of(s):
 def test_the_kernel_is_the_joint_filter(given):
     """The twin takes over once the start is past, and never sees the kernel again."""
     u, y = record(0)
-    spec = {"inputs": ["command", "load"], "outputs": ["angle", "mixed"], "dt": STEP, "model": MODEL}
+    spec = {
+        "inputs": ["command", "load"],
+        "outputs": ["angle", "mixed"],
+        "dt": STEP,
+        "corrections": False,
+        "model": MODEL,
+    }
     estimator = Estimator(spec | {"learner": {"drift": 0} | given})
     estimator.update(u[:WARM_UP], y[:WARM_UP])
     twin = twin_of(estimator._engine.state)

@@ -40,7 +40,9 @@ def _saved(name):
     random = np.random.default_rng(0)
     u = np.c_[steps(random, 3000, 5, -1, 1), steps(random, 3000, 8, -1, 1)]
     y = signal.lfilter([0, 0.2], [1, -0.9], u @ [1, 0.25]) + 0.01 * random.standard_normal(3000)
-    estimator = Estimator({"inputs": ["u", "v"], "outputs": ["y"], "dt": 0.1, "model": MODELS[name]})
+    estimator = Estimator(
+        {"inputs": ["u", "v"], "outputs": ["y"], "dt": 0.1, "corrections": False, "model": MODELS[name]}
+    )
     estimator.update(u, y)
     return estimator.to_bytes()
 

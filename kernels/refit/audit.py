@@ -1,0 +1,354 @@
+"""One audit of recorded rows: are the measurements flawed, is θ̂ the most likely, and what else could explain them?
+
+An audit is a pure function of its rows and its `Brief`, so one that a restart breaks off can be done again.
+"""
+
+import math
+from typing import NamedTuple, cast
+
+import msgspec
+import numpy as np
+
+from thetahat.kernels.engine.assembly import assembly_for
+from thetahat.kernels.models.corrected import SENSOR_LAG, CorrectedModel, Correction, Term
+from thetahat.kernels.models.regression import RegressionModel
+from thetahat.kernels.readout.flaws import Findings
+from thetahat.kernels.refit.evidence import bend, echo_in, last_rows_differ, penalty, unexplained
+from thetahat.kernels.refit.gauss_newton import Fit, Prior, bounded_step, evaluate
+from thetahat.kernels.refit.likelihood import CHUNK, Hypothesis, Likelihood, Work
+from thetahat.kernels.refit.record import jump_size, piled_up, possible_terms, shifted
+from thetahat.kernels.refit.search import LONGEST_DELAY, LONGEST_LEAD, Input, Offer, Search, needed_behind
+from thetahat.kernels.rows import EXTRAS
+from thetahat.kernels.spec import Spec
+from thetahat.kernels.state.corrections import COARSE, DELAY, GLIDE, LAG, LOOKAHEAD, SPANS, SPIKES
+
+# Shares of a variance.
+_UNEXPLAINED = 0.05  # of an output, beyond which a model may have missed a delay altogether
+_MISFIT = 0.05  # of the innovations, that the inputs may still foretell
+_BENT = 0.8  # of the errors of a free run, that powers of the inputs may explain
+_APART = 6.0  # squared, in standard deviations
+_CLOSED = 0.8  # of an input, that may answer the outputs' noise
+_NAMED = 0.2  # of the innovations, from which their colour is called a disturbance
+# A run through the rows that errs this many times as much as the stream did has lost the state, and shows nothing.
+_UNLIKE = 30.0
+_ALWAYS_SCANNED = 512  # rows
+
+
+class Brief(msgspec.Struct):
+    """What the stream's filter knows when the audit starts."""
+
+    correction: Correction | None
+    theta: list[float]
+    stds: list[float]
+    ratios: list[float]
+    levels: list[float]
+    squares: list[float]  # of its recent errors
+    roundings: list[float]
+    directions: list[list[float]]
+    owners: list[int]
+    step: float
+    settled: bool  # its terms were found in more rows than these
+    suspect: int  # how many of the last rows seemed to be of a changed plant
+    proven: bool  # it has been trusted
+    doubted: bool  # it may be in a false minimum
+    misfit: bool  # was found in fewer rows than these
+    resigned: bool  # or in as many
+    drifts: bool
+
+
+class Outcome(NamedTuple):
+    """All vectors are over the model's parameters, and then the correction's terms."""
+
+    findings: Findings
+    correction: Correction
+    agrees: bool  # the rows do not object to the filter's θ̂
+    suspicious: bool  # some flaw has nearly paid
+    theta: np.ndarray
+    covariance: np.ndarray
+    information: np.ndarray  # of the rows alone
+    inflation: np.ndarray
+    doubt: np.ndarray
+    moved: np.ndarray  # θ, from where the former correction would put it
+    pull: np.ndarray  # past the bounds
+    prior_stds: np.ndarray
+    fit: Fit
+    jumps: list[float]
+    sentinels: dict[int, tuple[float, int]]
+    row_cost: float  # of a run through the loop
+
+    def replaces(self, brief: Brief, whole: bool) -> bool:
+        """Whether the stream is to go on from this fit. `whole`: the filter has learned from no other rows."""
+        if brief.suspect or self.correction != (brief.correction or Correction()):
+            return True
+        # A filter that has been right differs from the later rows where the plant has moved, not where it is stuck.
+        return not brief.drifts and (
+            (not self.agrees or bool(brief.correction))
+            if whole
+            else not (self.agrees or brief.proven or brief.resigned)
+        )
+
+
+def waits_of(correction: Correction | None, outputs: int) -> np.ndarray:
+    return (
+        np.zeros(outputs, int) if correction is None else correction.behind - np.array(correction.late or [0] * outputs)
+    )
+
+
+class Auditor:
+    def __init__(self, spec: Spec, brief: Brief, rows: np.ndarray) -> None:
+        self.brief, self.former = brief, brief.correction or Correction()
+        self.plain = plain = assembly_for(spec)
+        inputs, outputs = len(spec.inputs), len(spec.outputs)
+        rows = shifted(rows, inputs, -waits_of(brief.correction, outputs))
+        self.sentinels = {}
+        for j, readings in enumerate(rows[:, inputs:-EXTRAS].T):
+            if found := piled_up(readings[: 16 * CHUNK]):
+                self.sentinels[j], readings[readings == found[0]] = found, np.nan
+        self.columns = [spec.inputs.index(name) for name in spec.model_inputs]
+        sample = rows[::1, self.columns][: 16 * CHUNK].T
+        self.jumps = [jump_size(u) for u in sample]
+        self.groups = self._groups(sample, outputs)
+        terms = tuple(sorted({term for group in self.groups for term in group}))
+        self.rough_step = float(f"{brief.step:.2g}")
+        offered = Correction(terms, LONGEST_LEAD + 1 + LOOKAHEAD, (), LONGEST_DELAY, self.rough_step, coloured=True)
+        self.assembly = assembly_for(spec, offered)
+        self.model = cast(CorrectedModel, self.assembly.model)
+        self.likelihood = Likelihood(
+            self.assembly, rows, self.jumps, (brief.directions, brief.owners), brief.step, brief.roundings
+        )
+        self.size = plain.model.size
+        self.own = [*range(self.size), *(self.model.term_places[term] for term in self.former.terms)]
+
+    def _groups(self, inputs: np.ndarray, outputs: int) -> list[tuple[Term, ...]]:
+        """The flaws on offer, each as its terms."""
+        groups, model = [], self.plain.model
+        for i, (u, jump) in enumerate(zip(inputs, self.jumps, strict=True)):
+            kinds = possible_terms(u, jump, bool(model.state_names))
+            groups += [
+                tuple(Term(kind, i) for kind in each)
+                for each in kinds
+                if each != (DELAY,) or i not in model.delay_places
+            ]
+        if groups:
+            groups += [(Term(SENSOR_LAG, j),) for j in range(outputs)]
+        offered = {term for group in groups for term in group}
+        return groups + [(term,) for term in self.former.terms if term not in offered]
+
+    def _prior(self) -> Prior:
+        s, model, brief = self.likelihood.blank, self.plain.model, self.brief
+        centre, std = s.theta.copy(), s.prior_std.copy()
+        if isinstance(model, RegressionModel):
+            given = [i for i, parameter in model.described.items() if parameter.std is not None]
+            std[: self.size] = np.where(
+                np.isin(range(self.size), given),
+                std[: self.size],
+                model.sizes_in(self.likelihood.rows[: 16 * CHUNK])[1],
+            )
+        self.prior_stds = std.copy()
+        if brief.settled:
+            terms = self.own[self.size :]
+            centre[terms], std[terms] = (
+                brief.theta[self.size :],
+                np.clip(brief.stds[self.size :], 1e-6 * std[terms], std[terms]),
+            )
+        return Prior(centre, std, s.guards.lower, s.guards.upper, s.guards.keeps_sign > 0)
+
+    def _offer(self) -> Offer:
+        places, model = self.model.term_places, self.plain.model
+        delays = {term.signal: place for term, place in places.items() if term.kind == DELAY}
+        delays |= {i: place for i, place in model.delay_places.items() if self.likelihood.blank.free[place]}
+        return Offer(
+            flaws=[frozenset(places[term] for term in group) for group in self.groups],
+            inputs=[Input(self.columns[i], place, places.get(Term(GLIDE, i), -1)) for i, place in delays.items()],
+            timing=frozenset(place for term, place in places.items() if not SPIKES <= term.kind <= COARSE),
+            input_lags=[place for term, place in places.items() if term.kind == LAG],
+            sensor_lags=[place for term, place in places.items() if term.kind == SENSOR_LAG],
+            adaptive=self.plain.shared.adaptive_channels,
+            adapting=lambda: assembly_for(
+                self.plain.spec, msgspec.structs.replace(self.model.correction, coloured=False)
+            ),
+            direct=self.model.feeds_through,
+            kept=frozenset(self.own[self.size :] if self.brief.settled else ()),
+        )
+
+    def _start(self) -> Hypothesis:
+        s, brief = self.likelihood.blank, self.brief
+        theta = s.theta.copy()
+        theta[self.own] = brief.theta
+        free = frozenset(place for place in self.own if s.free[place])
+        delays = [theta[place] / brief.step for term, place in self.model.term_places.items() if term.kind == DELAY]
+        behind = min(needed_behind(delays, self.former.late), self.former.behind)
+        return Hypothesis(theta, free, np.array(brief.ratios), np.array(brief.levels), behind, self.former.late)
+
+    def run(self) -> Work[Outcome | None]:
+        """None if the rows hold too little, if no θ within the bounds fits them, or if the plant has changed."""
+        prior, offer, start, likelihood = self._prior(), self._offer(), self._start(), self.likelihood
+        likelihood.allow_for(max([start.behind, *(start.theta[each.delay] / likelihood.step for each in offer.inputs)]))
+        first = yield from evaluate(likelihood, prior, start)
+        if lost := first is None:
+            first = yield from evaluate(likelihood, prior, start._replace(theta=likelihood.blank.theta))
+        if first is None:
+            return None
+        errors = first.score.plain_variances / np.maximum(1 - first.score.slow_share, 1e-15)
+        if self.brief.proven and not self.former.coloured and (errors > _UNLIKE * np.array(self.brief.squares)).any():
+            return None
+        search = Search(likelihood, prior, offer, first)
+        agrees = not lost and bounded_step(first, search.prior(start), start.free)[1] < 2 * penalty(len(start.free))
+        held = search.held_back()
+        yield from search.polish()
+        before, held = search.best.hypothesis.theta, held or search.held_back()
+        if held:
+            if not (yield from search.run_unbounded(held, self.brief.doubted)):
+                return None
+        elif (
+            (yield from self._smells(search))
+            or (self.brief.doubted and not agrees and not self.brief.resigned)
+            or self.brief.misfit
+        ):
+            yield from search.run(self.brief.doubted)
+        elif self.former.terms:
+            yield from search.drop_flaws()
+        if self.brief.suspect and (yield from self._has_changed(search, start)):
+            return None
+        flawed = bool(self.former.terms) or search.best.hypothesis.free != start.free
+        low_gain = search.best.hypothesis.ratios.max(initial=0.0) < 1
+        coloured = (
+            self.former.coloured
+            and low_gain
+            and (self.brief.settled or search.colour(search.best) > 10 * penalty(SPANS))
+        )
+        if not coloured and (search.colour(search.best) > 0 or search.white or self.former.coloured):
+            coloured = yield from search.needs_noise_model()
+        findings, doubt = Findings(), search.doubt(flawed)
+        plain = None
+        if coloured or flawed:
+            findings, open_loop = yield from self._examine(search)
+            if coloured and (findings.misfit or self.former.plain) and open_loop:
+                plain = yield from search.free_run(start.theta, self.size)
+        if plain is not None:
+            torn = self._torn(search.best, plain)
+            findings.torn, doubt = np.flatnonzero(torn).tolist(), np.maximum(doubt, torn)
+            if findings.torn or self.former.plain:
+                findings.misfit = findings.misfit or [0]
+                return self._outcome(search, findings, coloured, agrees, doubt, start.theta, plain)
+        if coloured and search.is_strained():
+            return None
+        if coloured:
+            yield from search.restate(cautious=True, rounds=2)
+        return self._outcome(search, findings, coloured, agrees, doubt, before)
+
+    def _torn(self, whitened: Fit, plain: Fit) -> np.ndarray:
+        """The variance with which an error bar covers both fits, as far as they differ by more than chance."""
+        chance = sum(np.maximum(fit.jackknife(), np.diag(fit.covariance)) for fit in (whitened, plain))
+        apart = (plain.hypothesis.theta - whitened.hypothesis.theta) ** 2
+        return np.where(apart > _APART * chance, apart / 4, 0.0)
+
+    def _has_changed(self, search: Search, start: Hypothesis) -> Work[bool]:
+        """Unless the filter was astray or lacked a flaw's term, and one θ now fits the suspect rows like the others."""
+        best = search.best
+        if self.brief.proven and best.hypothesis.free <= start.free:
+            return True
+        chunks = yield from search.whitened(best)
+        return not chunks or last_rows_differ(chunks, best.free, self.brief.suspect) > 3 * penalty(len(best.free))
+
+    def _smells(self, search: Search) -> Work[bool]:
+        """Whether there is reason for a search. Most audits end here, after one run through the rows."""
+        score = search.best.score
+        # Under a wrong form every flaw is significant, so one that comes late must also be large.
+        least = _MISFIT * score.readings * self.brief.resigned
+        if search.is_strained() or any(saving > least for saving, *_ in search.prospects()[:1]):
+            return True
+        if search.colour(search.best) > 0 and not self.former.coloured:
+            return True
+        wide = (score.variances > _UNEXPLAINED * self.likelihood.spreads).any()
+        if wide or self.former.coloured or len(self.likelihood.rows) <= _ALWAYS_SCANNED:
+            return any(
+                saving > least for saving, _ in search.shifts(search.best, (yield from search.whitened(search.best)))
+            )
+        return False
+
+    def _examine(self, search: Search) -> Work[tuple[Findings, bool]]:
+        """For feedback and a wrong structure, which no term corrects. And whether a free run is unbiased."""
+        best, findings = search.best, Findings()
+        chunks, open_loop = (yield from search.whitened(best)), True
+        outputs = range(len(best.hypothesis.levels))
+        for each in search.offer.inputs if chunks else ():
+            answer = echo_in(chunks, each.column, search.ahead(best.hypothesis, each))
+            if answer.saving > 2 * penalty(answer.terms):
+                findings.feedback.append(self.columns.index(each.column))
+                open_loop &= bool(answer.share < _MISFIT)
+                findings.closed_loop |= bool(answer.share > _CLOSED)
+            present = search.offer.direct and not findings.feedback
+            behind = LOOKAHEAD + best.hypothesis.behind - present
+            for j in outputs:
+                share, by_chance = unexplained(chunks, each.column, j, behind)
+                findings.misfit += [j] * bool(share > _MISFIT + by_chance and j not in findings.misfit)
+            yield 0.5 * len(self.likelihood.rows) * len(outputs)
+        for j in outputs if chunks and self.columns and not findings.feedback else ():
+            bent = (
+                best.score.slow_share[j] > _BENT
+                and bend(chunks, self.columns, j, LOOKAHEAD + best.hypothesis.behind) > _BENT
+            )
+            findings.misfit += [j] * bool(bent and j not in findings.misfit)
+        return findings, open_loop
+
+    def _outcome(
+        self,
+        search: Search,
+        findings: Findings,
+        coloured: bool,
+        agrees: bool,
+        doubt: np.ndarray,
+        before: np.ndarray,
+        plain: Fit | None = None,
+    ) -> Outcome:
+        """`plain` takes the best fit's place, but for the flaws' own sizes."""
+        fit, places, step = plain or search.best, self.model.term_places, self.likelihood.step
+        best = fit.hypothesis
+        terms = tuple(term for term, place in places.items() if place in search.best.hypothesis.free)
+        longest = max([0.0, *(best.theta[places[term]] / step for term in terms if term.kind == DELAY)])
+        reach = self.former.reach if longest + 1 <= self.former.reach else 2 * math.ceil(longest) + 4
+        reach *= any(term.kind == DELAY for term in terms)
+        rough_step = self.former.step if 0.8 < self.former.step / step < 1.25 else self.rough_step
+        # Spikes and noise are told by later samples, unless a delay has brought those already.
+        delays = {term.signal: best.theta[places[term]] / step for term in terms if term.kind == DELAY}
+        waits = [
+            LOOKAHEAD - (not self.model.feeds_through) - round(max(delays.get(term.signal, 0.0), 0.0))
+            for term in terms
+            if SPIKES <= term.kind <= COARSE
+        ]
+        correction = Correction(
+            terms,
+            best.behind + max([0, *waits]),
+            best.late,
+            reach,
+            rough_step if terms else 1.0,
+            bool(coloured),
+            plain is not None,
+        )
+        shares = fit.score.slow_share
+        findings.disturbed = np.flatnonzero(shares >= min(_NAMED, shares.max())).tolist() if coloured else []
+        findings.rows = len(self.likelihood.rows)
+        own, covariance = [*range(self.size), *(places[term] for term in terms)], fit.covariance
+        if plain is not None:
+            covariance[self.size :, self.size :] = search.best.covariance[self.size :, self.size :]
+        variances, prior = np.diag(covariance), search.prior(best)
+        pull = covariance @ fit.descent * ((best.theta <= prior.lower) | (best.theta >= prior.upper))
+        return Outcome(
+            findings=findings,
+            correction=correction,
+            agrees=agrees,
+            suspicious=any(saving > -0.5 * penalty(1) for saving, *_ in search.prospects()[:1]),
+            theta=best.theta[own],
+            covariance=covariance[np.ix_(own, own)],
+            information=fit.score.products.sum(axis=0)[np.ix_(own, own)],
+            inflation=(fit.jackknife() / (variances + 1e-300))[own],
+            doubt=doubt[own],
+            moved=(best.theta - before)[own],
+            pull=pull[own],
+            prior_stds=self.prior_stds[own],
+            fit=fit,
+            jumps=self.jumps,
+            sentinels=self.sentinels,
+            row_cost=self.likelihood.row_cost,
+        )
