@@ -18,7 +18,7 @@ from thetahat.service.stores.base import StoreError
 
 # A larger model is left out, and so are those whose parameters have no meaning of their own.
 MOST_OF_A_SESSION = 64
-BLACK_BOXES = ("auto", "neural")
+BLACK_BOXES = ("auto", "linear", "neural")
 
 
 class _Value(msgspec.Struct):

@@ -65,10 +65,10 @@ def test_a_parameter_may_be_named_like_a_built_in_condition():
     assert states(estimator) == {"a": "raised", "b": "raised"}
 
 
-@pytest.mark.parametrize("kind", ["equations", "auto"])
+@pytest.mark.parametrize("kind", ["equations", "auto", "linear", "process"])
 @pytest.mark.parametrize("before", [{}, {"old": {"when": "misfit"}}], ids=["first alerts", "other alerts"])
 def test_amending_changes_no_prediction(kind, before):
-    spec = car_spec(alerts=before) | ({"model": {"kind": kind}} if kind == "auto" else {})
+    spec = car_spec(alerts=before) | ({} if kind == "equations" else {"model": {"kind": kind}})
     car, plain = Car(0), Estimator(spec)
     plain.update(*car.drive(100))
     amended = copy_of(plain)
@@ -114,7 +114,7 @@ def test_45_alerts_follow_a_rollback_while_idle():
     assert [kind for kind, _ in alert_events(estimator)] == ["alert_raised", "alert_cleared"] * 2
 
 
-@pytest.mark.parametrize("kind", ["equations", "arx", "oe", "neural", "auto"])
+@pytest.mark.parametrize("kind", ["equations", "arx", "oe", "neural", "auto", "linear", "process"])
 def test_45_a_forecast_after_a_rollback_starts_from_the_latest_reading(kind):
     car = Car(0)
     estimator = Estimator(car_spec() | ({} if kind == "equations" else {"model": {"kind": kind}}))
