@@ -7,7 +7,6 @@ from scipy import signal
 
 from benchmarks.rows import Row
 from thetahat.kernels import Estimator
-from thetahat.kernels.models import MODELS
 
 STEP = 0.1
 
@@ -69,7 +68,7 @@ def coverage(plant, kind):
 
 
 def measure(seeds=range(1000, 1200), kinds=("equations", "process", "armax", "oe", "bj", "linear", "auto")):
-    for kind in (kind for kind in kinds if kind in MODELS or kind == "auto"):
+    for kind in kinds:
         for closed in (False, True):
             results = np.array([coverage(draw(seed, closed), kind) for seed in seeds if seed % 2 == closed])
             gain, phase, step, _ = results.mean(axis=0)

@@ -3,9 +3,11 @@
 import math
 import re
 import textwrap
+from collections.abc import Collection
 from functools import cache
 from importlib.resources import files
 from string import Template
+from typing import Any
 
 import numpy as np
 
@@ -20,14 +22,20 @@ from thetahat.kernels.readout.reading import step_seconds
 from thetahat.kernels.readout.uncertainty import channel_covariances, noise_covariances
 from thetahat.kernels.reports import Export
 from thetahat.kernels.state import State
+from thetahat.kernels.state.corrections import LAG, SPANS
 
 MOST_PARAMETERS = 20_000
 # In noise levels, as in engine/sample.py.
 _FIRST_DOUBT = 1e6
+# In noise levels, as in filter/whitening.py.
+_WILD = 400.0
+_WHEN = re.compile(r"^#when (\w+)\n(.*?)^#end\n", re.MULTILINE | re.DOTALL)
 
 
-def template(name: str) -> Template:
-    return Template((files(__package__) / "templates" / name).read_text(encoding="utf-8"))
+def template(name: str, features: Collection[str] = ()) -> Template:
+    """Lines between `#when FEATURE` and `#end` are kept only with that feature."""
+    text = (files(__package__) / "templates" / name).read_text(encoding="utf-8")
+    return Template(_WHEN.sub(lambda block: block[2] * (block[1] in features), text))
 
 
 def prefix_for(stem: str) -> str:
@@ -75,6 +83,34 @@ def _integrator(macro: str) -> str:
     )
 
 
+def _flaws(s: State) -> tuple[dict[str, int], str]:
+    """How much the model has of each correction that needs a memory, and the code for them."""
+    if not s.corrected:
+        return {}, ""
+    counts = {
+        "shaped": np.any(s.felt.terms[:, LAG] >= 0),
+        "behind": s.holding.samples,
+        "lagged": s.sensor_lag.active,
+        "coloured": s.whitening.active,
+        "weighed": s.whitening.active or s.holding.samples,
+    }
+    counts = {feature: count for feature, count in counts.items() if count}
+    carried = s.whitening.coefficients[:, ::SPANS].diagonal() if s.whitening.active else np.zeros(s.outputs)
+    # A term that is not there has the place −1.
+    theta = np.append(s.theta, 0.0)
+    return counts, template("flaws.c", counts).substitute(
+        counts,
+        spans=SPANS,
+        input_poles=initializer(theta[s.felt.terms[:, LAG]]),
+        waits=", ".join(map(str, s.holding.of_output)),
+        sensor_poles=initializer(theta[s.sensor_lag.term]),
+        carried=initializer(carried.clip(0, 1)),
+        wild=number(_WILD),
+        weights=initializer(s.whitening.weight),
+        coefficients=initializer(s.whitening.coefficients),
+    )
+
+
 def _helpers(code: str) -> str:
     """Only those that `code` calls, since a compiler warns of the others."""
     helpers = template("helpers.c").template.strip().split("\n\n")
@@ -115,10 +151,13 @@ def c_files(engine: Recursion, export: Export, stem: str, single: bool = False) 
     in_order = dict[int, Value](enumerate(s.theta.tolist())) | dict(
         zip(engine.assembly.places.tolist(), theta, strict=True)
     )
+    flaws, flaws_code = _flaws(s)
+    behind = Symbol("variable", detail="model->behind") if s.holding.samples else 0.0
     readings = variables("model->reading[{}]", s.outputs)
-    found = formulas(model, s, Variables([*in_order.values()], [*x], past, [*readings], step))
+    found = formulas(model, s, Variables([*in_order.values()], [*x], past, [*readings], step, behind))
     lags = [each.operands[0] for each in needed_for(found.dynamics + found.outputs) if each.operation == "past"]
-    longest = max(evaluate(lags, dict(zip(theta, export.theta, strict=True))), default=0.0)
+    values = dict[Any, float](zip([*theta, behind], [*export.theta, s.holding.samples], strict=True))
+    longest = max(evaluate(lags, values), default=0.0)
     # A delay that is a parameter may be made longer.
     history = math.ceil(longest) * (1 + any(isinstance(lag, Symbol) for lag in lags)) + 2
 
@@ -129,10 +168,11 @@ def c_files(engine: Recursion, export: Export, stem: str, single: bool = False) 
     }
     signals, columns = model.inputs + model.spec.outputs, np.r_[s.history.columns, s.inputs : s.inputs + s.outputs]
     lowest, highest = np.array([export.ranges.get(signal, (math.nan, math.nan)) for signal in signals]).T
-    source = template("model.c").substitute(
+    source = template("model.c", [*flaws, *["continuous"] * s.needs_seconds]).substitute(
         functions | _filter(s, step),
         name=name,
         NAME=macro,
+        flaws=flaws_code,
         header=f"{stem}.h",
         theta=initializer(export.theta),
         parameter_names=_names(model.names),
@@ -152,7 +192,9 @@ def c_files(engine: Recursion, export: Export, stem: str, single: bool = False) 
         _places(macro, "THETA", {each: parameter_note(export, each) for each in export.parameters}),
     ]
     lines = [line for text in about(export) for line in textwrap.wrap(c_text.comment(text), 110)]
-    header = template("model.h").substitute(
+    header = template("model.h", flaws).substitute(
+        flaws,
+        spans=SPANS,
         about="\n".join(f" * {line}" for line in lines),
         name=name,
         NAME=macro,

@@ -22,6 +22,7 @@ from thetahat.kernels.models.regression import RegressionModel
 from thetahat.kernels.models.state_space import ProcessModel, StateSpaceModel
 from thetahat.kernels.models.transfer import Source, TransferModel
 from thetahat.kernels.state import State
+from thetahat.kernels.state.corrections import DELAY, GLIDE
 
 
 class Variables(NamedTuple):
@@ -30,6 +31,7 @@ class Variables(NamedTuple):
     past: Callable[[int, Value], Value]  # an input so many samples ago, on a straight line between whole ones
     readings: list[Value]  # of the sample that is being stepped to; NaN where there is none
     step: float
+    behind: Value = 0.0  # samples by which the model's time is behind the newest input
 
 
 class Formulas(NamedTuple):
@@ -73,10 +75,13 @@ def _run_tape(s: State, start: int, stop: int, variables: list[Value]) -> list[V
 
 @formulas.register
 def _equations(model: EquationsModel, s: State, v: Variables) -> Formulas:
-    lags = [delay / v.step for delay in s.equations.delay.tolist()]
     # The rates see each input's mean over the step, and the outputs the value that acts at its end.
-    means = [v.past(i, 1.0 + lag) for i, lag in enumerate(lags)]
-    ends = [v.past(i, apply("ceil", lag * (1 - 1e-9))) for i, lag in enumerate(lags)]
+    means, ends = [], []
+    for i, (delay, terms) in enumerate(zip(s.equations.delay.tolist(), s.felt.terms, strict=True)):
+        found, glide = (v.theta[place] if place >= 0 else 0.0 for place in terms[[DELAY, GLIDE]])
+        lag = apply("max", v.behind + (delay + found) / v.step, 0.0)
+        ends.append(v.past(i, lag))
+        means.append(0.5 * glide * ends[-1] + (1.0 - 0.5 * glide) * v.past(i, lag + 1.0))
     rates = _run_tape(s, s.integration.start, s.integration.stop, [*v.theta, *v.x, *means])
     readings = _run_tape(s, s.equations.start, s.equations.stop, [*v.theta, *v.x, *ends])
     return Formulas([rates[i] for i in s.integration.results], [readings[j] for j in s.equations.results], True)

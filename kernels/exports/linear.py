@@ -67,22 +67,21 @@ def _minimal(system: _System, rest: float) -> _System:
 def _from_rates(local: LocalModel) -> tuple[_System, np.ndarray] | None:
     """The Jacobians themselves and the dead times, if the model is one of differential equations."""
     model, s, n = local.stepper.assembly.model, local.stepper.live, local.states
-    if s.sampled or not n:
+    if s.sampled or not n or n > s.states:
         return None
-    x, taps = [Symbol("variable") for _ in range(n)], defaultdict[tuple[int, Value], Symbol](lambda: Symbol("variable"))
-    found = formulas(model, s, Variables(s.theta.tolist(), [*x], lambda i, lag: taps[i, lag], [], local.dt))
-    values = dict(zip(x, local.x.tolist(), strict=True)) | {tap: local.u[i] for (i, _), tap in taps.items()}
-    results = found.dynamics + found.outputs
-    slopes = np.array([evaluate(tangents(results, {each: 1.0}), values) for each in values]).T
-    sources, lags = np.reshape(np.array(list(taps), float), (-1, 2)).T
-    own = sources[:, None] == np.arange(len(local.u))
-    # The rates see an input one sample back even without dead time: it is held over the step.
-    by_taps = np.abs(slopes[:, n:]) / np.r_[local.state_sizes, np.ones(local.outputs)][:, None]
-    on_rates = by_taps[:n].sum(axis=0)[:, None] * own
-    weights = np.where(on_rates.any(axis=0), on_rates, by_taps[n:].sum(axis=0)[:, None] * own)
-    dead = lags @ weights / np.maximum(weights.sum(axis=0), 1e-300) - on_rates.any(axis=0)
-    (A, C), (B, D) = np.split(slopes[:, :n], [n]), np.split(slopes[:, n:] @ own, [n])
-    return _minimal(_System(A, B, C, D, model.state_names, local.state_sizes), 0.0), dead.clip(min=0.0)
+    x, u = [Symbol("variable") for _ in range(n)], [Symbol("variable") for _ in local.u]
+    lags: dict[int, list[Value]] = defaultdict(list)
+
+    def past(source: int, lag: Value) -> Symbol:
+        lags[source].append(lag)
+        return u[source]
+
+    found = formulas(model, s, Variables(s.theta.tolist(), [*x], past, [], local.dt))
+    values = dict(zip(x + u, np.r_[local.x, local.u].tolist(), strict=True))
+    slopes = np.array([evaluate(tangents(found.dynamics + found.outputs, {each: 1.0}), values) for each in values]).T
+    (A, C), (B, D) = np.split(slopes[:, :n], [n]), np.split(slopes[:, n:], [n])
+    dead = np.array([min(evaluate(lags[i], {})) for i in range(len(u))])
+    return _minimal(_System(A, B, C, D, model.state_names, local.state_sizes), 0.0), dead
 
 
 def _of_process(local: LocalModel) -> tuple[_System, np.ndarray] | None:

@@ -63,7 +63,7 @@ def _is_true(a: float) -> bool:
     return abs(a) > 0
 
 
-def _of_math(name: str, function: Callable[..., Any], partials: Callable[..., tuple[Value, ...]] | None) -> Rule:
+def _of_math(name: str, function: Callable[..., Any], partials: Callable[..., tuple[Value, ...]]) -> Rule:
     return Rule(f"MATH({name})({{0}})", function, partials)
 
 
@@ -111,7 +111,6 @@ RULES = {
     "log10": _of_math("log10", np.log10, lambda v, a: (1.0 / (a * math.log(10)),)),
     "sqrt": _of_math("sqrt", np.sqrt, lambda v, a: (0.5 / v,)),
     "abs": _of_math("fabs", np.abs, lambda v, a: (apply("sign", a),)),
-    "ceil": _of_math("ceil", np.ceil, None),
     "floor": Rule("MATH(floor)({0})", np.floor),
     "sign": Rule("sign({0})", np.sign),
     "table": Rule("look_up({detail}, {0}, 0)", _interpolate, lambda v, a: (apply("slope", a, detail=v.detail),)),

@@ -29,7 +29,7 @@ def realize(local: LocalModel, keeps_dead_time: bool) -> Realization:
     if local.B[:, acting & (local.lags == 0)].any() or not n:
         C, direct, ahead = local.C, local.D, 0
     else:
-        C, direct, ahead = local.observed, local.by_taps(advances=False)[n:], 1
+        (C, direct), ahead = np.hsplit(local.observed, [n]), 1
     # (input, lag, its column of x(k + 1) and y(k))
     effects = [
         (source, lag - early, column)
@@ -55,7 +55,7 @@ def realize(local: LocalModel, keeps_dead_time: bool) -> Realization:
 
 def state_names(local: LocalModel, realization: Realization) -> list[str]:
     model = local.stepper.assembly.model
-    return model.state_names + [f"{model.inputs[i]}[-{lag + realization.dead[i]}]" for i, lag in realization.past]
+    return local.state_names + [f"{model.inputs[i]}[-{lag + realization.dead[i]}]" for i, lag in realization.past]
 
 
 def linearize(local: LocalModel) -> Linearization:
@@ -67,6 +67,6 @@ def linearize(local: LocalModel) -> Linearization:
         outputs=list(local.point.outputs),
         states=state_names(local, found),
         u=local.u.tolist(),
-        x=[*local.x, *(local.u[source] for source, _ in found.past)],
+        x=[*local.state, *(local.u[source] for source, _ in found.past)],
         y=list(local.point.outputs.values()),
     )

@@ -9,6 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
+from thetahat.kernels.readout.lags import lags_of, observed_with_lags, with_lags
 from thetahat.kernels.readout.operating_point import steady_shift, typical_point
 from thetahat.kernels.readout.stepping import Stepper, state_sizes
 from thetahat.kernels.reports import OperatingPoint
@@ -26,32 +27,43 @@ class LocalModel:
         if u is None or x is None:
             u, typical = typical_point(stepper, u)
             x = typical if x is None else x
-        self.u, self.x, self.states, self.outputs = u, x, len(x), stepper.live.outputs
+        self.u, self.x, self.outputs = u, x, stepper.live.outputs
         self._inputs, self.input_sizes = stepper.held(u), stepper.sizes(u)
         self._step, self.taps = stepper.step(x, self._inputs), stepper.taps(x, u)
         self.sources, self.lags = np.reshape(self.taps, (-1, 2)).astype(int).T
-        self.matrix = np.c_[self._step.by_x, self.by_taps(advances=True)]
+        self._tap_sizes, self._found_lags = self.input_sizes[self.sources], lags_of(stepper, self.taps)
+        # The model's own states come first, and its lags' behind them.
+        self._own = np.c_[self._step.by_x, self._by_taps(advances=True)]
+        self.state_names = stepper.assembly.model.state_names + [lag.name for lag in self._found_lags]
+        self.states, self.matrix = (
+            len(self.state_names),
+            with_lags(stepper, self._found_lags, self._own[..., None])[..., 0],
+        )
         n, own = self.states, self.sources[:, None] == np.arange(len(u))
         self.A, self.B, self.C, self.D = (part for rows in np.split(self.matrix, [n]) for part in np.hsplit(rows, [n]))
         pushes = np.c_[self.B @ own * self.input_sizes, self.B * self._tap_sizes]
-        self.state_sizes = state_sizes(stepper.live, x, self.A, pushes)
+        self.state_sizes = state_sizes(
+            np.pad(np.maximum(np.abs(x), np.abs(stepper.live.x)), (0, n - len(x))), self.A, pushes
+        )
 
-    @property
-    def _tap_sizes(self) -> np.ndarray:
-        return self.input_sizes[self.sources]
-
-    def by_taps(self, advances: bool) -> np.ndarray:
-        """The derivatives of x and y by each tap. Without advancing, they show which taps reach y past the state."""
+    def _by_taps(self, advances: bool) -> np.ndarray:
         columns = [
-            self.stepper.slope(self.x, self._inputs, (lag, source), self.input_sizes[source], advances).value
-            for source, lag in self.taps
+            self.stepper.slope(self.x, self._inputs, (lag, source), size, advances).value
+            for (source, lag), size in zip(self.taps, self._tap_sizes, strict=True)
         ]
-        return np.reshape(columns, (len(columns), self.states + self.outputs)).T
+        return np.reshape(columns, (len(columns), len(self.x) + self.outputs)).T
 
     @cached_property
     def observed(self) -> np.ndarray:
-        """∂y(k)/∂x(k)"""
-        return self.stepper.step(self.x, self._inputs, advances=False).by_x[self.states :]
+        """The derivatives of y(k) by x(k), and then by the taps that reach it past the state."""
+        own = np.c_[self.stepper.step(self.x, self._inputs, advances=False).by_x, self._by_taps(advances=False)]
+        return observed_with_lags(self.stepper, self._found_lags, own[len(self.x) :])
+
+    @property
+    def state(self) -> list[float]:
+        """x, and then what the lags hold."""
+        signals = [*self.point.inputs.values(), *self.point.outputs.values()]
+        return self.x.tolist() + [signals[lag.signal] for lag in self._found_lags]
 
     @cached_property
     def acting(self) -> np.ndarray:
@@ -63,9 +75,9 @@ class LocalModel:
 
     @cached_property
     def point(self) -> OperatingPoint:
-        model, n = self.stepper.assembly.model, self.states
+        model, n = self.stepper.assembly.model, len(self.x)
         y = self.stepper.step(self.x, self._inputs, advances=False).value[n:]
-        pace = np.abs(np.c_[(self.A - np.eye(n)) * self.state_sizes, self.B * self._tap_sizes]).sum(axis=1)
+        pace = np.abs(self._own - np.eye(*self._own.shape))[:n] @ np.r_[self.state_sizes[:n], self._tap_sizes]
         return OperatingPoint(
             inputs=dict(zip(model.inputs, self.u.tolist(), strict=True)),
             outputs=dict(zip(model.spec.outputs, y.tolist(), strict=True)),
@@ -76,18 +88,18 @@ class LocalModel:
     @cached_property
     def derivatives(self) -> np.ndarray:
         """∂M/∂θ, with θ's index last. A steady state moves with θ, or a mere shift of hidden states would count."""
-        n, d = self.states, self._step.by_theta.shape[1]
+        n, d = len(self.x), self._step.by_theta.shape[1]
         if self.matrix.size * d > _MOST_DERIVATIVES:
             raise ValueError(
                 f"the error bands need {self.matrix.size * d:,} derivatives; the limit is {_MOST_DERIVATIVES:,}"
             )
-        shift = steady_shift(self.A, self._step.by_theta[:n], self.state_sizes) * self._follows_theta
+        shift = steady_shift(self._own[:n, :n], self._step.by_theta[:n], self.state_sizes[:n]) * self._follows_theta
         places: list[int | tuple] = [*range(n), *((lag, source) for source, lag in self.taps)]
-        result = np.empty((*self.matrix.shape, d))
-        for column, (at, size) in enumerate(zip(places, np.r_[self.state_sizes, self._tap_sizes], strict=True)):
+        result = np.repeat(self._own[..., None], 1 + d, axis=2)
+        for column, (at, size) in enumerate(zip(places, np.r_[self.state_sizes[:n], self._tap_sizes], strict=True)):
             slope = self.stepper.slope(self.x, self._inputs, at, size)
-            result[:, column] = slope.by_theta + slope.by_x @ shift
-        return result
+            result[:, column, 1:] = slope.by_theta + slope.by_x @ shift
+        return np.ascontiguousarray(with_lags(self.stepper, self._found_lags, result)[..., 1:])
 
     def from_states(self, omega: np.ndarray) -> np.ndarray:
         """(zI − A)⁻¹ at these radians a sample. z lies a hair outside the circle, to miss an integrator's pole."""

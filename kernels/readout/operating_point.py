@@ -51,7 +51,7 @@ def typical_point(stepper: Stepper, u: np.ndarray | None = None) -> tuple[np.nda
     with suppress(ValueError):
         for iteration in range(_ITERATIONS if n else 0):
             step, by_u = stepper.step(x, at[None]), stepper.by_held_inputs(x, at)
-            sizes = state_sizes(s, x, step.by_x[:n], by_u[:n] * stepper.sizes(at))
+            sizes = state_sizes(np.maximum(np.abs(x), np.abs(s.x)), step.by_x[:n], by_u[:n] * stepper.sizes(at))
             # The unknowns are the moves of x and u, each in units of its size.
             slopes = np.c_[(step.by_x - np.eye(len(step.by_x), n)) * sizes, by_u * u_spans]
             move, free = _solutions(slopes[:n] / sizes[:, None], ((x - step.value[:n]) / sizes)[:, None])

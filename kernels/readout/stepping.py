@@ -19,6 +19,7 @@ from thetahat.kernels.rows import EXTRAS, LEARN, STEP
 from thetahat.kernels.screening.history import rewind, set_inputs
 from thetahat.kernels.screening.signals import forget_turns
 from thetahat.kernels.state import State
+from thetahat.kernels.state.corrections import COARSE, LAG
 
 # Of a signal's range. Smaller, and the little that one sample moves a slow plant would drown in rounding.
 NUDGE = 1e-4
@@ -49,6 +50,11 @@ class Stepper:
         s.replaying, s.literal, s.sampled = True, False, False
         forget_divergence(s.guards)
         forget_turns(s.signals)
+        if s.corrected:
+            # What has a memory of its own is left out; see lags.py.
+            s.corrected, s.holding.samples, s.felt.shaped = False, 0, 0
+            s.felt.slot[:] = s.felt.terms[:, LAG : COARSE + 1] = -1
+            s.tape.tangents[s.parameters :] = 0.0
 
     def held(self, u: np.ndarray) -> np.ndarray:
         """Inputs that have stood still: a row for each lag that the model can read."""
@@ -112,9 +118,9 @@ class Stepper:
         return [tap for source in range(len(u)) for tap in read_among(source, 0, len(inputs))]
 
 
-def state_sizes(live: State, x: np.ndarray, A: np.ndarray, B: np.ndarray) -> np.ndarray:
+def state_sizes(levels: np.ndarray, A: np.ndarray, B: np.ndarray) -> np.ndarray:
     """A change in each state that matters: the most that a step in one of B's inputs moves it within 256 samples."""
-    A, sizes = A / np.abs(np.linalg.eigvals(A)).max(initial=1.0), 0.01 * np.maximum(np.abs(x), np.abs(live.x))
+    A, sizes = A / np.abs(np.linalg.eigvals(A)).max(initial=1.0), 0.01 * levels
     for _ in range(9):
         sizes = np.maximum(sizes, np.abs(B).max(axis=1, initial=0.0))
         A, B = A @ A, B + A @ B

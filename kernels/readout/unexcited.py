@@ -52,7 +52,7 @@ def unknown_share(local: LocalModel, omega: np.ndarray) -> np.ndarray:
         return np.zeros((len(omega), local.outputs, len(local.u)))
     omega = np.maximum(omega, lowest_frequency(s))
     process, measured = noise_covariances(s, local.dt, local.A)
-    reach = local.observed @ local.from_states(omega)
+    reach = (local.observed[:, : local.states] @ local.from_states(omega))[:, :, : s.states]
     noise = np.sum(reach @ process * reach.conj(), axis=2).real + measured
     signal = np.abs(local.transfer(omega)) ** 2 * s.counts.learned * _octave_energies(stretches, omega)[:, None]
     return 1 / np.hypot(1, signal / np.maximum(4 * noise, 1e-200)[:, :, None]).clip(max=1e100) ** 2

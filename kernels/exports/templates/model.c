@@ -58,6 +58,7 @@ $observe
 }
 
 $advance
+$flaws
 static void doubt_state(instance *model)
 {
     EACH(i, N) EACH(j, N) model->covariance[i][j] = start_covariance[i][j];
@@ -70,6 +71,20 @@ static void restart(instance *model)
     doubt_state(model);
     model->unseen = $unseen;
     model->started = 0;
+#when behind
+    EACH(row, BEHIND + 1) EACH(j, OUTPUTS) model->waiting[row][j] = R(NAN);
+    model->behind = BEHIND;
+    model->pending = 0;
+#end
+#when coloured
+    EACH(j, OUTPUTS) EACH(b, SPANS) model->errors[j][b] = 0;
+#end
+#when weighed
+    EACH(j, OUTPUTS) {
+        model->expected[j] = 0;
+        model->weight[j] = start_weights[j];
+    }
+#end
 }
 
 void ${name}_init(instance *model)
@@ -94,44 +109,6 @@ static int take(instance *model, int i, real value)
     model->value[i] = value + model->turns[i];
     model->seen[i] = 1;
     return 1;
-}
-
-/* A and C are filled unless they are null. */
-static int predict(instance *model, const real *u, const real *measured, real *y, real (*A)[N], real (*C)[N])
-{
-    real next[N], size = 0;
-    EACH(i, INPUTS) take(model, i, u[i]);
-    EACH(j, OUTPUTS) {
-        model->reading[j] = measured && take(model, INPUTS + j, measured[j]) ? model->value[INPUTS + j] : R(NAN);
-    }
-    EACH(row, model->started ? 1 : HISTORY) {
-        model->newest = (model->newest + 1) % HISTORY;
-        EACH(i, INPUTS) model->history[model->newest][i] = model->value[i];
-    }
-    if (model->started && model->unseen > 0) {
-        /* A delayed input is still one from before the start, so the readings tell nothing lasting of the state. */
-        model->unseen--;
-        doubt_state(model);
-    }
-    if (model->started && STATES > 0) {
-        advance(model, next, A);
-        EACH(i, STATES) model->x[i] = next[i];
-    }
-    model->started = 1;
-    observe(model, model->x, y, C);
-    EACH(i, STATES) size += MATH(fabs)(model->x[i]);
-    EACH(j, OUTPUTS) size += MATH(fabs)(y[j]);
-    if (size < R(INFINITY)) return 0;
-    EACH(j, OUTPUTS) y[j] = R(NAN);
-    restart(model);
-    return 1;
-}
-
-int ${name}_simulate(instance *model, const real *u, real *y)
-{
-    const int failed = predict(model, u, 0, y, 0, 0);
-    EACH(j, OUTPUTS) y[j] -= model->turns[INPUTS + j];
-    return failed;
 }
 
 /* P = A P A' + Q */
@@ -168,6 +145,14 @@ static void correct(instance *model, int j, const real *c, real error, real *shi
     real cross[N], gain[N], own, variance;
     if (!model->anchored[j]) EACH(i, STATES) EACH(k, STATES) P[i][k] += first_doubt[j][i][k];
     own = project(P, c, cross);
+#when continuous
+    /* In a stiff plant that may not have been enough. */
+    const real shortfall = model->anchored[j] ? 0 : 100 * measurement_noise[j] / own;
+    if (shortfall > 1 && shortfall < R(1e20)) {
+        EACH(i, STATES) EACH(k, STATES) P[i][k] += 100 * shortfall * first_doubt[j][i][k];
+        own = project(P, c, cross);
+    }
+#end
     variance = own + measurement_noise[j];
     if (!(variance > 0)) return;
     if (!model->anchored[j] && 2 * own > variance) error *= variance / own;
@@ -183,18 +168,106 @@ static void correct(instance *model, int j, const real *c, real error, real *shi
     }
 }
 
+/* Brings x to this sample, and gives the outputs there. A and C are filled unless they are null. */
+static int predict(instance *model, const real *u, const real *measured, real *y, real (*A)[N], real (*C)[N])
+{
+    real next[N], size = 0;
+    EACH(i, INPUTS) take(model, i, u[i]);
+    EACH(j, OUTPUTS) {
+        real reading = measured ? measured[j] : R(NAN);
+#when behind
+        reading = waited(model, j, reading);
+#end
+        model->reading[j] = take(model, INPUTS + j, reading) ? model->value[INPUTS + j] : R(NAN);
+    }
+    EACH(row, model->started ? 1 : HISTORY) {
+        model->newest = (model->newest + 1) % HISTORY;
+        EACH(i, INPUTS) model->history[model->newest][i] = model->value[i];
+    }
+#when shaped
+    shape_inputs(model);
+#end
+    if (model->started && model->unseen > 0) {
+        /* A delayed input is still one from before the start, so the readings tell nothing lasting of the state. */
+        model->unseen--;
+        doubt_state(model);
+    }
+    if (model->started && STATES > 0) {
+        advance(model, next, A);
+        EACH(i, STATES) model->x[i] = next[i];
+        if (A) propagate(model->covariance, A);
+    }
+    observe(model, model->x, y, C);
+    EACH(i, STATES) size += MATH(fabs)(model->x[i]);
+    EACH(j, OUTPUTS) size += MATH(fabs)(y[j]);
+    return size < R(INFINITY);
+}
+
+static int step(instance *model, const real *u, const real *measured, real *y, real (*A)[N], real (*C)[N])
+{
+    real predicted[OUTPUTS], shift[N] = {0};
+    if (!predict(model, u, measured, predicted, A, C)) {
+        EACH(j, OUTPUTS) y[j] = R(NAN);
+        restart(model);
+        return 1;
+    }
+    EACH(j, OUTPUTS) y[j] = -model->turns[INPUTS + j];
+#when behind
+    run_ahead(model, predicted, y);
+#end
+#when lagged
+    EACH(j, model->started ? OUTPUTS : 0) predicted[j] += sensor_poles[j] * (model->shown[j] - predicted[j]);
+#end
+#when coloured
+    foretell(model, y);
+#end
+    EACH(j, OUTPUTS) {
+        real error = model->reading[j] - predicted[j];
+        y[j] += predicted[j];
+        if (!C || isnan(error)) continue;
+        EACH(i, STATES) error -= C[j][i] * shift[i];
+#when weighed
+        real cross[N];
+        const real variance = measurement_noise[j] + project(model->covariance, C[j], cross);
+        const real weight = MATH(sqrt)(measurement_noise[j] / variance);
+        const int is_first = STATES > 0 && !model->anchored[j];
+        if (!is_first) model->weight[j] = weight;
+#end
+#when coloured
+        model->weight[j] = weight;
+        /* The first reading sets the state, which so takes up the disturbance. */
+        if (is_first) EACH(b, SPANS) model->errors[j][b] = 0;
+        else remember(model->errors[j], weight * error);
+#end
+        correct(model, j, C[j], error, shift);
+    }
+#when lagged
+    EACH(j, OUTPUTS) {
+        model->shown[j] = predicted[j];
+        EACH(i, C ? STATES : 0) model->shown[j] += C[j][i] * shift[i];
+    }
+#end
+#when coloured
+    EACH(j, OUTPUTS) if (isnan(model->reading[j])) remember(model->errors[j], model->foretold[j]);
+#end
+    EACH(i, STATES) model->x[i] += shift[i];
+    model->started = 1;
+    return 0;
+}
+
 int ${name}_filter(instance *model, const real *u, const real *measured, real *y)
 {
-    real A[N][N], C[OUTPUTS][N], shift[N] = {0};
-    const int advances = model->started;
-    if (predict(model, u, measured, y, A, C)) return 1;
-    if (advances) propagate(model->covariance, A);
-    EACH(j, OUTPUTS) {
-        real error = model->reading[j] - y[j];
-        EACH(i, STATES) error -= C[j][i] * shift[i];
-        if (!isnan(error)) correct(model, j, C[j], error, shift);
-        y[j] -= model->turns[INPUTS + j];
-    }
-    EACH(i, STATES) model->x[i] += shift[i];
-    return 0;
+    real A[N][N], C[OUTPUTS][N];
+#when behind
+    model->pending = measured ? BEHIND : model->pending - 1;
+#end
+    return step(model, u, measured, y, A, C);
+}
+
+int ${name}_simulate(instance *model, const real *u, real *y)
+{
+#when behind
+    if (model->pending > 0) return ${name}_filter(model, u, 0, y);
+#end
+    return step(model, u, 0, y, 0, 0);
 }

@@ -51,6 +51,19 @@ typedef struct {
     ${name}_real reading[${NAME}_OUTPUTS];
     unsigned char seen[${NAME}_INPUTS + ${NAME}_OUTPUTS], anchored[${NAME}_OUTPUTS], started;
     int newest, unseen;
+#when behind
+    ${name}_real waiting[$behind + 1][${NAME}_OUTPUTS], behind;
+    int pending;
+#end
+#when lagged
+    ${name}_real shown[${NAME}_OUTPUTS];
+#end
+#when coloured
+    ${name}_real errors[${NAME}_OUTPUTS][$spans], foretold[${NAME}_OUTPUTS];
+#end
+#when weighed
+    ${name}_real weight[${NAME}_OUTPUTS], expected[${NAME}_OUTPUTS];
+#end
 } ${name}_model;
 
 /* The parameters as they were learned, and their names in UTF-8. */

@@ -9,6 +9,12 @@ from tests.kernels.test_conformance import CASES, U, Y, trained
 from tests.plants import Car, car_spec
 from tests.reference.integration import steps
 from thetahat.kernels import Estimator
+from thetahat.kernels.engine.assembly import assembly_for
+from thetahat.kernels.engine.copies import carry, started
+from thetahat.kernels.filter.whitening import set_coefficients
+from thetahat.kernels.models.corrected import SENSOR_LAG, Correction, Term
+from thetahat.kernels.models.felt import set_jumps
+from thetahat.kernels.state.corrections import DELAY, FINE, GLIDE, LAG, SPIKES
 
 EVERY_FUNCTION = (
     "sin(y) + cos(u)*tan(0.3*y) + asin(0.2*y)*acos(0.1*y) + atan(y) + atan2(y, 2 + v) + sinh(y) - cosh(y) + tanh(y)"
@@ -34,6 +40,7 @@ _FEATURES = {
         "states": {"y": "(a*(u + load) + 0.5*v + bias - y)/b"},
         "disturbances": {"load": {"std": 0.1}, "bias": {"time": 5}},
     },
+    "delay as a parameter": _LAG | {"delays": {"u": "late"}, "parameters": {"a": 1.5, "b": 0.7, "late": 0.13}},
     "stiff": _LAG | {"states": {"y": "(w - y)/b", "w": "2000*(a*u + 0.5*v - w - 0.1*w^3)"}},
     "friction": _LAG
     | {
@@ -54,9 +61,21 @@ _FEATURES = {
     "curves at the stops": {"kind": "linear", "curves": True},
     "process of order 2": {"kind": "process", "order": 2},
 }
+# Terms of a correction with their sizes, and its other keys. They are set here, since an audit finds few at once.
+_SHAPING = {(LAG, 0): 0.4, (SPIKES, 0): 0.9, (FINE, 1): 0.5}
+_FLAWS = {
+    "late and gliding inputs": ({(DELAY, 0): 0.17, (GLIDE, 0): 0.8, (GLIDE, 1): 0.3}, {"reach": 4}),
+    "an input that is logged late": ({(DELAY, 0): -0.14}, {"behind": 2, "reach": 2}),
+    "lags": ({(LAG, 0): 0.6, (DELAY, 0): 0.25, (SENSOR_LAG, 0): 0.7}, {"reach": 4}),
+    "two outputs, all flaws": (
+        _SHAPING | {(DELAY, 1): -0.14, (SENSOR_LAG, 1): 0.5},
+        {"behind": 3, "late": (0, 2), "reach": 2, "coloured": True},
+    ),
+    "two outputs, flawed regression": ({(DELAY, 0): 0.12, (SENSOR_LAG, 0): 0.8}, {"reach": 3, "coloured": True}),
+}
 # The learner makes no difference to the formulas, but `literal` does.
 KINDS = {case[0] + ", literal" * case[2]: case for case in CASES if case[1] == ("adam" if case[2] else "kalman")}
-NAMES = [*KINDS, *_FEATURES, "car", "heading"]
+NAMES = [*KINDS, *_FEATURES, *_FLAWS, "car", "heading"]
 
 
 def _record(name):
@@ -71,7 +90,25 @@ def _record(name):
         model = {"kind": "equations", "states": {"y": "a*(u + 1)"}, "parameters": {"a": 1}}
         heading = lfilter([0, 0.1], [1, -1], u[:, :1] + 1, axis=0) + 0.01 * random.standard_normal((1500, 1))
         return spec | {"model": model, "periodic": {"y": 6.0}, "auxiliary": ["v"]}, u, heading % 6
-    return spec | {"model": _FEATURES[name]}, u, y.clip(-0.6, 0.7) if "stops" in name else y
+    if name in _FLAWS:
+        model = _LAG | {"outputs": {"z": "y + 0.3*v"} if name.startswith("two") else {}}
+        u[::37, 0] += 3
+        u += 0.02 * random.standard_normal(u.shape)
+        return spec | {"model": {"kind": "regression"} if "regression" in name else model}, u, y
+    # Most of these are not the plant's form, and flaws would be found to make up for that.
+    return spec | {"model": _FEATURES[name], "corrections": False}, u, y.clip(-0.6, 0.7) if "stops" in name else y
+
+
+def _correct(engine, terms, keys):
+    plain = engine.state
+    engine.assembly = assembly_for(engine.spec, Correction(tuple(Term(*term) for term in terms), step=0.1, **keys))
+    s = engine.state = engine.assembly.new_state()
+    carry(plain, s, ("signals", "clock", "noise", "counts", "archive"))
+    s.theta[:], s.prior_std[:], s.built = [*plain.theta, *terms.values()], 0.1, True
+    set_jumps(s, [0.2, 0.2])
+    if s.whitening.active:
+        set_coefficients(s.whitening, np.random.default_rng(0).uniform(0, 0.08, s.whitening.coefficients.shape))
+    started(s)
 
 
 @cache
@@ -81,5 +118,7 @@ def case(name):
         return trained(KINDS[name]), U[:300], Y[:300]
     spec, u, y = _record(name)
     estimator = Estimator(spec)
-    estimator.update(u, y)
+    estimator.update(u[: 40 if name in _FLAWS else None], y[: 40 if name in _FLAWS else None])
+    if name in _FLAWS:
+        _correct(estimator._engine, *_FLAWS[name])
     return estimator, u[-300:], y[-300:]

@@ -41,6 +41,10 @@ def test_the_linear_models_have_the_models_response(name):
     )
     expected = found.gain * np.exp(1j * np.radians(found.phase))
     assert np.abs(response(discrete, HZ) - expected).max() < 1e-6 * found.gain.max()
+    if "gliding" in name:
+        # A glide is how the log was sampled, and no part of the plant.
+        assert continuous.delays == pytest.approx([0.17, 0])
+        return
     # Slowly enough that a dead time's fraction of a sample, and an approximation, do not show.
     slow = HZ < 0.15
     assert (

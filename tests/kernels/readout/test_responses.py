@@ -4,9 +4,13 @@ import pytest
 from scipy import signal
 
 from benchmarks.bands import coverage, draw
+from tests.kernels.exports.cases import case
 from tests.kernels.readout.test_linearization import MODELS, trained
 from tests.plants import Car, car_spec, lag, lag_spec
 from thetahat.kernels import Estimator
+from thetahat.kernels.engine.copies import frozen
+from thetahat.kernels.readout.responses import _unexcited_variance
+from thetahat.kernels.readout.uncertainty import ParameterSpread
 
 HZ = np.array([0, 0.01, 0.1, 0.7, 2.0, 5.0])
 
@@ -113,3 +117,22 @@ def test_a_learner_without_a_covariance_gives_no_band():
 def test_what_cannot_be_answered_is_refused(call, message):
     with pytest.raises(ValueError, match=message):
         call(Estimator(lag_spec(dt=0.1)))
+
+
+@pytest.mark.parametrize("name", ["late and gliding inputs", "lags", "delay as a parameter"])
+def test_the_delays_and_lags_that_were_found_are_in_the_response_and_its_band(name):
+    estimator, still = case(name)[0], np.zeros((40, 2))
+    s, local = estimator._engine.state, estimator._local([0, 0], None)
+
+    def stepped(change=0.0):
+        own = frozen(s)
+        own.theta[:] += change
+        runs = [estimator._engine.simulate_with(own.copy(), np.r_[still, still + u], still[:0, :1]) for u in np.eye(2)]
+        return np.stack(runs, axis=2)[40:]
+
+    np.testing.assert_allclose(estimator.step_response(3.9, u=[0, 0]).mean, stepped(), atol=1e-7)
+    slopes = np.stack([stepped(change) - stepped(-change) for change in 1e-6 * np.eye(s.parameters)], axis=3) / 2e-6
+    spread = ParameterSpread(estimator._engine.assembly, estimator._engine.assessed())
+    unexcited = _unexcited_variance(local, np.arange(40))
+    found = estimator.step_response(3.9, u=[0, 0]).std ** 2 - unexcited
+    np.testing.assert_allclose(found, spread.variance(slopes), rtol=1e-3, atol=1e-12)
