@@ -277,7 +277,7 @@ class Estimator:
 
         It holds near the inputs `u` and the state `x`. By default that is the steady state in the middle of the data.
         """
-        spread = ParameterSpread(self._engine.assembly, self._engine.assessed())
+        spread = ParameterSpread(self._engine.assembly, self._engine.assessed()).for_bands(self._engine.state)
         return responses.frequency_response(self._local(u, x), spread, hz)
 
     def step_response(
@@ -292,7 +292,7 @@ class Estimator:
 
         It has every sample, or at most `points` of them. `u` and `x` are as for `frequency_response`.
         """
-        spread = ParameterSpread(self._engine.assembly, self._engine.assessed())
+        spread = ParameterSpread(self._engine.assembly, self._engine.assessed()).for_bands(self._engine.state)
         return responses.step_response(self._local(u, x), spread, seconds, points)
 
     def reset(self, parameters: Iterable[str] | None = None) -> None:

@@ -1,9 +1,14 @@
 """The noise, and the doubt about θ, as matrices."""
 
+from typing import Self
+
 import numpy as np
 
 from thetahat.kernels.engine.assembly import Assembly
 from thetahat.kernels.state import State
+
+# Of a variance, as in monitors/verdicts.py.
+_MARGIN = 1.15
 
 
 class ParameterSpread:
@@ -17,6 +22,12 @@ class ParameterSpread:
             # A parameter that nothing is known of is wrong by any amount, but only where it has an effect.
             self._reported = np.nan_to_num(s.verdicts.std, nan=1e30, posinf=1e30).clip(max=1e30) ** 2
             self._unseen = self._covariance.diagonal() <= 0
+
+    def for_bands(self, s: State) -> Self:
+        """Without the margin that each std has for an unknown process noise, with which 95% bands hold over 99%."""
+        if self.known and s.noise.joint:
+            self._reported /= _MARGIN
+        return self
 
     def variance(self, derivatives: np.ndarray) -> np.ndarray:
         """Of the quantities whose derivatives run along the last axis.

@@ -41,7 +41,8 @@ def test_the_c_runs_and_filters_as_the_model_does(name, tmp_path):
         span = np.ptp(expected, axis=0)
         assert (span > 0).all()
         assert (np.abs(double(u, y_start) - expected) / span).max() < tolerance
-        assert (np.abs(single(u, y_start) - expected) / span).max() < 1e-3
+        # So do the first readings of any filter, where there are only float's digits.
+        assert (np.abs(single(u, y_start) - expected) / span)[min(len(y_start), 10) :].max() < 1e-3
 
 
 @pytest.mark.parametrize("name", ["car", "every function", "two outputs, auto", "bj", "regression"])

@@ -132,7 +132,7 @@ def test_the_delays_and_lags_that_were_found_are_in_the_response_and_its_band(na
 
     np.testing.assert_allclose(estimator.step_response(3.9, u=[0, 0]).mean, stepped(), atol=1e-7)
     slopes = np.stack([stepped(change) - stepped(-change) for change in 1e-6 * np.eye(s.parameters)], axis=3) / 2e-6
-    spread = ParameterSpread(estimator._engine.assembly, estimator._engine.assessed())
+    spread = ParameterSpread(estimator._engine.assembly, estimator._engine.assessed()).for_bands(s)
     unexcited = _unexcited_variance(local, np.arange(40))
     found = estimator.step_response(3.9, u=[0, 0]).std ** 2 - unexcited
     np.testing.assert_allclose(found, spread.variance(slopes), rtol=1e-3, atol=1e-12)
