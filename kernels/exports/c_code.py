@@ -83,7 +83,7 @@ def _integrator(macro: str) -> str:
     )
 
 
-def _flaws(s: State) -> tuple[dict[str, int], str]:
+def _flaws(s: State) -> tuple[dict[str, Any], str]:
     """How much the model has of each correction that needs a memory, and the code for them."""
     if not s.corrected:
         return {}, ""
