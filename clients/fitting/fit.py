@@ -50,8 +50,7 @@ class Outcome:
     def body(self) -> dict[str, Any]:
         diagnostics = self.estimator.diagnostics().model_dump(mode="json")
         body = self.estimator.estimate().model_dump(mode="json")
-        body |= {part: diagnostics[part] for part in ("fit", "counts", "excitation")}
-        body["flaws"] = diagnostics.get("flaws", [])
+        body |= {part: diagnostics[part] for part in ("fit", "counts", "excitation", "flaws")}
         if not self.moved:
             outputs = ", ".join(self.estimator.spec.outputs)
             verdict = {"status": "unexcited", "reason": f"{outputs} never changes, so there is nothing to learn from"}

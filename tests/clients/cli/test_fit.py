@@ -1,5 +1,6 @@
 import os
 import tracemalloc
+from html import escape
 
 import numpy as np
 import pytest
@@ -266,3 +267,13 @@ def test_one_pass_is_the_streams_own_result_and_the_default_is_the_librarys_fit(
     stream.update_rows(rows := np.column_stack([table[:, 1:], table[:, 0], np.ones(1000)]))
     assert streamed["theta"] == stream.theta.tolist()
     assert whole["theta"] == passes.fit(stream.spec, [rows]).theta.tolist()
+
+
+def test_a_flaw_is_named_in_the_terminal_and_in_the_report(log, tmp_path):
+    table = lag(3000)
+    table[:, 1] = np.roll(table[:, 1], -3)
+    model = '[model]\nkind = "equations"\nstates = { y = "(gain*u - y)/tau" }\nparameters = { gain = 1, tau = 0.5 }'
+    options = (log(table), *SIGNALS, "--spec", write(tmp_path / "spec.toml", model))
+    delay = next(flaw for flaw in run_json("fit", *options)["flaws"] if flaw["kind"] == "delay")
+    assert delay["text"] in run("fit", *options, "--report", tmp_path / "fit.html")
+    assert escape(delay["text"]) in (tmp_path / "fit.html").read_text(encoding="utf-8")
