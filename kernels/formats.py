@@ -20,5 +20,6 @@ MIGRATIONS: dict[int, list[migration.Step]] = {
         *(migration.add(f"change.{name}") for name in ("recent_information", "blamed", "former", "former_variance")),
         *map(migration.add, ("clock.pause", "clock.paused_at", "clock.pauses", "counts.unlearned")),
         *map(migration.add, ("sensors.sentinel", "sensors.dropouts")),
+        migration.add("observer.fastest"),
     ],
 }

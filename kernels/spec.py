@@ -54,6 +54,7 @@ class Parameter(Section):
     max: Number | None = None
     drift: NotNegative | None = Field(None, description="Its random walk, as a std per √second. Default: estimated")
     fixed: bool = False
+    nuisance: bool = Field(False, description="In `equations`: it is learned and shown, but no verdict waits for it")
     unit: Unit | None = None
 
     @model_validator(mode="before")

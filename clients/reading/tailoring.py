@@ -113,9 +113,19 @@ def with_settings(fields: Fields, settings: Sequence[str]) -> Fields:
         elif key := key or _MAIN_KEYS[owners[name]] or "":
             entry = table[name] if isinstance(table[name], dict) else {"initial": table[name]}
             table[name] = entry | {key: _value(text)}
+            if owners[name] == "parameters" and key == "initial":
+                table[name] |= _scaled_std(entry, _value(text))
         else:
             table[name] = _value(text)
     return fields
+
+
+def _scaled_std(parameter: dict[str, Any], guess: Any) -> dict[str, float]:
+    """A new guess is as uncertain, for its size, as the one that it replaces."""
+    former, std = parameter.get("initial"), parameter.get("std")
+    if isinstance(former, int | float) and isinstance(std, int | float) and isinstance(guess, int | float):
+        return {"std": std * abs(guess / former)} if former and guess else {}
+    return {}
 
 
 def _table_from(name: str, text: str, former: Any) -> dict[str, list[float]]:

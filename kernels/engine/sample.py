@@ -18,6 +18,7 @@ from thetahat.kernels.filter.observer import (
     correct_state,
     forget_state,
     inflate_covariance,
+    lose_track,
     propagate_covariance,
     propagate_sensitivity,
     settle_state,
@@ -63,6 +64,7 @@ from thetahat.kernels.state.journal import Cause
 # How far the state is doubted, in noise levels, to follow a measurement and to start from one.
 _FOLLOW = 1e2
 _ANCHOR = 1e6
+_NEWTON_STEPS = 6
 
 
 @kernel
@@ -81,7 +83,7 @@ def _restart(s: State) -> None:
     if s.clock.gap and s.live and s.started:
         note_absence(s, s.clock.absence)
     if not s.literal:
-        forget_state(s)
+        lose_track(s, s.clock.absence if s.clock.gap and s.started and not s.replaying else 0.0)
         models.restart(s)
         if not s.frozen:
             hold_back(s, s.admission.memory)
@@ -158,6 +160,22 @@ def _noise_variance(s: State, j: int) -> float:
 
 
 @rare
+def _approach(s: State, j: int, innovation: float) -> float:
+    """Newton's steps to a state that gives this reading. Returns what is left of the innovation.
+
+    A filter that took one step along a curve, such as a cell's voltage over its charge, would be sure of a wrong state.
+    """
+    for _ in range(_NEWTON_STEPS):
+        from_state, before = state_variance(s, j), s.prediction[j]
+        if not (from_state > s.noise.level[j] and innovation * innovation > s.noise.level[j]):
+            break
+        add_scaled(s.x, innovation / from_state, s.observer.cross, s.state_groups)
+        models.observe(s, True)
+        innovation -= s.prediction[j] - before
+    return innovation
+
+
+@rare
 def _follow(s: State, j: int, psi: Vector, innovation: float, anchor: bool) -> None:
     if is_warming_up(s, j) and not anchor and s.learning:
         average_level(s, j, 0.5 * innovation * innovation)
@@ -176,6 +194,8 @@ def _follow(s: State, j: int, psi: Vector, innovation: float, anchor: bool) -> N
             shortfall = _FOLLOW * s.noise.level[j] / max(state_variance(s, j), 1e-30 * s.noise.level[j])
             if 1.0 < shortfall < 1e20:
                 inflate_covariance(s, j, _ANCHOR * _FOLLOW * shortfall)
+        if anchor and s.direct and s.needs_seconds and not s.corrected:
+            innovation, psi = _approach(s, j, innovation), _gradient(s, j)
         variance = _noise_variance(s, j)
         # The reading is taken whole, however far off the state was.
         from_state = variance - s.noise.measured * s.noise.level[j]

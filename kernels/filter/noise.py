@@ -170,7 +170,8 @@ def give_intensities(noise: Noise, variances: np.ndarray) -> None:
     noise.ratio[channels] = noise.adaptive[channels] = 0
 
 
-def give_stationary(s: State, state: int, variance: float) -> None:
+def give_stationary(s: State, state: int, variance: float, time: float) -> None:
+    s.noise.renewal[state] = 2.0 * variance / time
     s.noise.stationary[state] = s.observer.start_variance[state] = variance
     s.noise.ratio[state] = s.noise.adaptive[state] = 0
 

@@ -33,6 +33,9 @@ from thetahat.kernels.native import (
 from thetahat.kernels.native.vectors import flush_tiny
 from thetahat.kernels.state import State
 
+# In seconds. In a longer one, the plant may have done what it was never seen to do.
+_LONGEST_ABSENCE = 60.0
+
 
 @inline
 def _propagate_integrators(s: State) -> float:
@@ -163,6 +166,8 @@ def propagate_covariance(s: State, step: float, periods: float) -> float:
     for i in range(n):
         observer.covariance[i, i] += noise.intensity[i] * step + noise.stationary[i] * (1.0 - s.A[i, i] * s.A[i, i])
         trace += observer.covariance[i, i]
+        if observer.start_variance[i] > 0.0 and abs(s.x_next[i] - s.x[i]) < 1e30 * step:
+            observer.fastest[i] = max(observer.fastest[i], abs(s.x_next[i] - s.x[i]) / step)
         observer.cross[i] = 0.0
         for j in range(n):
             observer.cross[i] += s.A[i, j] * observer.deviation[j]
@@ -175,7 +180,10 @@ def propagate_covariance(s: State, step: float, periods: float) -> float:
 def inflate_covariance(s: State, j: int, ratio: float) -> None:
     """Doubt the states behind output j, by `ratio` times its noise."""
     for c in range(s.noise.channels):
-        if owner_of(s, c) == j and not (ratio > 1e3 and c < s.states and s.observer.start_variance[c] > 0.0):
+        declared = c < s.states and s.observer.start_variance[c] > 0.0
+        # A state whose start and noise are both the user's, such as a cell's charge, does not jump to a reading.
+        exact = declared and s.needs_seconds and not s.noise.adaptive[c] and s.noise.intensity[c] == 0.0
+        if owner_of(s, c) == j and not (exact or (declared and ratio > 1e3)):
             _add_noise(s, 0, c, ratio * s.noise.level[j])
 
 
@@ -230,20 +238,37 @@ def settle_state(s: State, learned: bool) -> None:
     observer = s.observer
     for i in range(s.states):
         s.x[i] += observer.shift[i] + (dot(observer.sensitivity[i], s.moved, s.groups) if learned else 0.0)
-        observer.deviation[i] -= observer.shift[i]
+        # The model does not claim to foretell a disturbance, so a free run is given its estimate.
+        observer.deviation[i] -= observer.shift[i] * (i < s.states - observer.disturbances)
         observer.shift[i] = 0.0
 
 
 @kernel
 def forget_state(s: State) -> None:
     """The state is unknown, and the next measurements will set it."""
-    observer = s.observer
-    for row in range(s.states * (1 + s.noise.channels)):
+    lose_track(s, 0.0)
+
+
+@kernel
+def lose_track(s: State, absence: float) -> None:
+    """Nothing was seen for so many seconds, or for an unknown time at 0.
+
+    After a short absence, a state that has a start variance and cannot have moved that far keeps what is known of it.
+    """
+    observer, kept = s.observer, s.observer.cross
+    for i in range(s.states):
+        moved = (observer.fastest[i] * absence) ** 2 + s.noise.renewal[i] * absence
+        short = s.needs_seconds and 0.0 < absence < _LONGEST_ABSENCE
+        kept[i] = moved if short and moved < observer.start_variance[i] else 0.0
+    for row in range(s.states, s.states * (1 + s.noise.channels)):
         clear(observer.covariance[row], s.state_groups)
     for i in range(s.states):
-        clear(observer.sensitivity[i], observer.groups)
+        for k in range(s.states):
+            observer.covariance[i, k] = observer.covariance[i, k] if kept[i] and kept[k] else 0.0
+        observer.covariance[i, i] += kept[i] or observer.start_variance[i]
+        if not kept[i]:
+            clear(observer.sensitivity[i], observer.groups)
         clear(observer.spare[i], observer.groups)
-        observer.covariance[i, i] = observer.start_variance[i]
         observer.deviation[i] = observer.shift[i] = 0.0
     for j in range(s.outputs):
         set_anchored(s, j, False)

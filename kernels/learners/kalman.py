@@ -152,7 +152,8 @@ def prediction_variance(s: State, psi: Vector) -> float:
 def _allow_for_curvature(s: State, step: float) -> None:
     """As θ moves, what earlier samples fixed turns with it, so the wide directions' doubt reaches the narrow."""
     kalman, turn = s.kalman, 0.0
-    for i in range(s.parameters):
+    # A nuisance that the data leave open wanders for ever, without moving the rest.
+    for i in range(s.parameters - s.nuisances):
         turn += (step * kalman.cross[i] / (abs(s.theta[i]) + 0.1 * s.prior_std[i])) ** 2
     for i in range(s.parameters):
         if kalman.covariance[i, i] < s.prior_std[i] ** 2:

@@ -32,7 +32,7 @@ class Model:
     needs_scales = False  # it is built from the archive
     filters = False  # measurements enter its state even under `literal`
     variants: Sequence[Any] = (None,)  # the ways to build it, the plainest first
-    nuisances = 0  # parameters behind the named ones
+    nuisances = 0  # the last parameters, which get no verdict
     passes = 1  # over the archive, when it is built
 
     def __init__(self, spec: Spec, tape: Tape) -> None:
@@ -69,6 +69,8 @@ class Model:
         for name, parameter in parameters.items():
             if name not in places:
                 raise ValueError(f"parameters: {unknown_name(name, places, 'parameter')}")
+            if parameter.nuisance:
+                raise ValueError(f"parameters.{name}: only `equations` can have a nuisance")
             self.described[places[name]] = parameter
 
     def configure(self, s: State) -> None:

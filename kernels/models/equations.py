@@ -71,6 +71,9 @@ class EquationsModel(Model):
         super().__init__(spec, tape)
         _check_names(spec, cast(EquationsSpec, spec.model))
         model = with_disturbances(cast(EquationsSpec, spec.model), spec.dt)
+        self.nuisances = sum(parameter.nuisance for parameter in model.parameters.values())
+        if self.nuisances == len(model.parameters):
+            raise ValueError("model.parameters: every one is a nuisance, which leaves nothing to judge")
         self.equations = model = model.model_copy(update={"parameters": {**model.parameters, **nuisances}})
         self.disturbances, self.quantities = model.disturbances, model.quantities
         self.size, self.state_names = len(model.parameters), list(model.states)
@@ -149,9 +152,11 @@ class EquationsModel(Model):
             i = self.state_names.index(name)
             s.x[i] = s.guards.x_start[i] = start.initial
             s.observer.start_variance[i] = (start.std or 0.0) ** 2
+        s.observer.disturbances = len(self.disturbances)
         for name, disturbance in self.disturbances.items():
             if disturbance.std:
-                give_stationary(s, self.state_names.index(name), disturbance.std**2)
+                time = disturbance.time or model.parameters[f"{name}.time"].initial
+                give_stationary(s, self.state_names.index(name), disturbance.std**2, time)
         self.quantity_programs.configure(s)
         s.direct = not all(d <= register < d + s.states for register in self.reading_results)
         if not s.direct:

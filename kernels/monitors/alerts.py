@@ -27,7 +27,7 @@ class Condition:
 
     def __init__(self, name: str, alert: Alert, model: Model, tape: Tape) -> None:
         self.hold = alert.hold
-        names = [*model.names, *model.quantities] if model.identifiable else []
+        names = [*model.names[: model.size - model.nuisances], *model.quantities] if model.identifiable else []
         self.silent = alert.when.strip() == SILENT and SILENT not in names
         if self.silent and alert.hold < 1:
             raise ValueError(f"alerts.{name}: `silent` needs a `hold` of at least 1, the seconds without a sample")

@@ -135,7 +135,9 @@ def judge_fit(s: State) -> None:
         # The noise is in both errors, and is not the model's fault.
         excess = (fit.free[j] - fit.one_step[j] * (s.observer.active or s.whitening.active)) / fit.free_count[j]
         swing = max(fit.free_hold[j] / fit.free_count[j], fit.swing[j], fit.in_race * s.output_scale[j] ** 2)
-        poor = excess > (_GOOD if fit.poor[j] else _POOR) * (_DISTURBED if s.audit.disturbed else 1.0) * swing
+        # A free run is given the disturbances that the spec names, and so needs no allowance for them.
+        allowance = _DISTURBED if s.audit.disturbed and not s.observer.disturbances else 1.0
+        poor = excess > (_GOOD if fit.poor[j] else _POOR) * allowance * swing
         # What a sound linear model misses is a disturbance, provided that the inputs explain something.
         disturbed = s.state_space.sound and _run_spread(s, j) > _EXPLAINED * fit.free[j]
         # A model of the noise, or a static one, may be right and still explain little. Its residuals are then white.

@@ -39,12 +39,12 @@ def _variance(s: State, slope: Vector) -> float:
 @kernel
 def _recent_information(s: State, slope: Vector) -> float:
     gram, total = s.gram, 0.0
-    for i in range(s.parameters):
+    for i in range(s.judged):
         if slope[i] != 0.0 and gram.scale[i] == 0.0:
             return 0.0
         for j in range(s.parameters):
             total += slope[i] * gram.scale[i] * gram.inverse[i, j] * slope[j] * gram.scale[j]
-    return 1.0 / abs(total)
+    return 1.0 / (abs(total) + 1e-200)
 
 
 @kernel

@@ -48,7 +48,7 @@ def states(assembly: Assembly, s: State) -> dict[str, StateEstimate]:
         variances = np.diag(s.observer.covariance[: s.states]) + from_theta
         stds = np.sqrt(variances) if s.observer.active and s.sensors.anchored.any() else np.full(s.states, np.nan)
     described = model.initial_states | model.disturbances
-    units = {name: each.unit for name, each in described.items() if each.unit}
+    units = assembly.spec.units | {name: each.unit for name, each in described.items() if each.unit}
     return {
         name: StateEstimate(value=value, std=std, unit=units.get(name))
         for name, value, std in zip(assembly.model.state_names, s.x, stds, strict=True)

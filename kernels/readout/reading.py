@@ -25,6 +25,7 @@ from thetahat.kernels.reports import (
     Fit,
     OutputFit,
     ParameterEstimate,
+    Status,
     Summary,
 )
 from thetahat.kernels.rows import EXTRAS, LEARN
@@ -53,7 +54,10 @@ def estimate(assembly: Assembly, s: State) -> Estimate:
         reason = "this model needs dt in its spec, or a timestamp on each sample"
     reasons, parameters, theta = s.verdicts.reasons.tolist(), {}, s.theta[assembly.places].tolist()
     for name, i, value, std in zip(model.names, assembly.places.tolist(), theta, stds(assembly, s), strict=True):
-        if model.identifiable:
+        status: Status
+        if model.identifiable and i >= s.judged and s.free[i]:
+            status, why = "learning", "it is a nuisance: allowed for, but not judged"
+        elif model.identifiable:
             status, why = status_of(reasons[i]), messages.get(i) or PARAMETER_REASONS[reasons[i]]
         else:
             status = "learning" if status_of(overall) == "trusted" else status_of(overall)

@@ -219,7 +219,7 @@ class Auditor:
         )
         if not coloured and (search.colour(search.best) > 0 or search.white or self.former.coloured):
             coloured = yield from search.needs_noise_model()
-        findings, doubt = Findings(), search.doubt(flawed)
+        findings, doubt = Findings(), np.maximum(search.doubt(flawed), self._timing_doubt(search.best.hypothesis))
         plain = None
         if coloured or flawed:
             findings, open_loop = yield from self._examine(search)
@@ -242,6 +242,18 @@ class Auditor:
         chance = sum(np.maximum(fit.jackknife(), np.diag(fit.covariance)) for fit in (whitened, plain))
         apart = (plain.hypothesis.theta - whitened.hypothesis.theta) ** 2
         return np.where(apart > _APART * chance, apart / 4, 0.0)
+
+    def _timing_doubt(self, best: Hypothesis) -> np.ndarray:
+        """A delay that is the user's parameter looks like a lag, and like half a step of an input that glides."""
+        doubt, places, step = np.zeros(len(best.theta)), self.model.term_places, self.likelihood.step
+        for i, place in self.plain.model.delay_places.items():
+            glide, lag = places.get(Term(GLIDE, i)), places.get(Term(LAG, i))
+            moves = np.mean(np.diff(self.likelihood.rows[: 16 * CHUNK, self.columns[i]]) != 0) > 0.5
+            pole = 0.0 if lag is None else best.theta[lag]
+            decided = glide is None or (glide in best.free and self.model.feeds_through)
+            unsure = step * (0.5 * (moves and not decided) - 1 / math.log(max(pole, 1e-300)))
+            doubt[place] = (unsure / 2) ** 2 * (place in best.free)
+        return doubt
 
     def _has_changed(self, search: Search, start: Hypothesis) -> Work[bool]:
         """Unless the filter was astray or lacked a flaw's term, and one θ now fits the suspect rows like the others."""

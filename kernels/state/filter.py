@@ -12,6 +12,7 @@ class Noise(Block):
     adaptive: Indices = setting("channels")
     intensity: Vector = setting("states")  # variance per second, where the user gave it
     stationary: Vector = setting("states")  # the long-run variance of a disturbance, where the user gave it
+    renewal: Vector = setting("states")  # and the variance that it gains in a second
     direction: Matrix = stored("channels", "states")
     owner: Indices = stored("channels")
     ratio: Vector = stored("channels")
@@ -30,6 +31,8 @@ class Observer(Block):
     start_variance: Vector = setting("states")  # where the user gave it
     sensitivity: Matrix = stored("states", "wide")
     covariance: Matrix = stored("covariance_rows", "states")  # P, then ∂P/∂κ for each noise channel
+    disturbances: int = setting()  # how many of the last states are
+    fastest: Vector = stored("states")  # the highest rate of each, per second
     deviation: Vector = stored("states")  # of a free run from x, to first order
     spare: Matrix = scratch("states", "wide")
     product: Matrix = scratch("states", "states")

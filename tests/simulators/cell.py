@@ -17,7 +17,7 @@ def discharge(seed, pairs=1, seconds=7200):
     charge = 0.9 - np.r_[0, np.cumsum(current)[:-1]] / (3600 * capacity)
     temperature = random.uniform(10, 25) + integrate.cumulative_trapezoid(current**2, t, initial=0) / 2000
     scale = np.exp(0.025 * (25 - temperature)) * (1 + 0.3 * (0.5 - charge) + 0.8 * (0.5 - charge) ** 2)
-    branches = [(random.uniform(0.01, 0.025), random.uniform(15, 40)), (0.012, 400.0)][:pairs]
+    branches = [(random.uniform(0.01, 0.025), random.uniform(15, 40)), (0.008, 4.0)][:pairs]
     voltage = np.interp(charge, CHARGES, VOLTS) + 0.003 * wander(random, seconds, 1500, 200) - series * scale * current
     for resistance, lag in branches:
         voltage -= signal.lfilter([0, resistance * -np.expm1(-1 / lag)], [1, -np.exp(-1 / lag)], scale * current)
@@ -28,4 +28,6 @@ def discharge(seed, pairs=1, seconds=7200):
     }
     truth = {"capacity": capacity, "series_resistance": series, "temperature_coefficient": 0.025}
     truth |= dict(zip(("rc_resistance", "time_constant"), branches[0], strict=True))
+    for resistance, lag in branches[1:]:
+        truth |= {"fast_resistance": resistance, "fast_time_constant": lag}
     return Log(t, signals, truth, {"charge": charge})

@@ -35,13 +35,17 @@ LORRY = Vehicle(
 )
 
 
-def drive(seed, vehicle=CAR, seconds=600, calm=False, hills=0.02):
-    """A mixed drive changes its speed every half minute. A calm one cruises, and changes it gently and seldom."""
+def drive(seed, vehicle=CAR, seconds=600, calm=False, hills=0.02, crests=100):
+    """A mixed drive changes its speed every half minute. A calm one cruises, and changes it gently and seldom.
+
+    The grade has a std of `hills`, forgets itself in 500 m, and is smooth over `crests` metres.
+    """
     random, count, h = np.random.default_rng(seed), int(seconds * RATE), 1 / (RATE * FINE)
     mass = random.uniform(*vehicle.masses)
     drag, rolling = ([vehicle.drag, vehicle.rolling] * random.uniform(0.8, 1.25, 2)).tolist()
     metres = np.arange(0, 40 * seconds + 100, 5.0)
-    road = interpolate.CubicSpline(metres, hills * wander(random, len(metres), 100, 20))(np.arange(metres[-1])).tolist()
+    slopes = hills * wander(random, len(metres), 100, crests / 5)
+    road = interpolate.CubicSpline(metres, slopes)(np.arange(metres[-1])).tolist()
     low, high = (0.75 * vehicle.speeds[1], 0.9 * vehicle.speeds[1]) if calm else vehicle.speeds
     targets = levels(random, count, RATE * (120 if calm else 30), low, high).tolist()
     fidget = ((0.02 if calm else 0.1) * wander(random, count, 2 * RATE, 3)).tolist()

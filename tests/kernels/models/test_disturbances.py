@@ -89,3 +89,44 @@ def test_a_noise_that_the_table_leaves_out_is_estimated():
 def test_an_unknown_name_among_the_noises_is_named(key):
     with pytest.raises(ValueError, match=f"{key}: unknown .* 'aa'; did you mean 'a'"):
         two_tanks(**{key: {"aa": 0.1}})
+
+
+def tank(gap):
+    """The std of a slow state, just after a gap of so many seconds."""
+    model = {
+        "kind": "equations",
+        "states": {"level": "rate*u"},
+        "outputs": {"y": "level**3"},
+        "parameters": {"rate": 1e-3},
+    }
+    model["initial_states"] = {"level": {"initial": 0.5, "std": 1}}
+    learner = {"process_noise": 0, "measurement_noise": 0.1}
+    estimator = Estimator({"inputs": ["u"], "outputs": ["y"], "corrections": False, "model": model, "learner": learner})
+    t, random = np.arange(2001) * DT, np.random.default_rng(0)
+    u = np.sign(np.sin(t))
+    y = (2 + 1e-3 * DT * (np.cumsum(u) - u)) ** 3 + 0.1 * random.standard_normal(len(t))
+    t[-1] += gap
+    estimator.update(u, y, t=t)
+    return estimator.estimate().states["level"]
+
+
+def test_a_state_is_found_along_a_curve_from_a_far_start():
+    level = tank(0)
+    assert abs(level.value - 2) < 0.005
+    assert level.std < 0.001
+
+
+def test_a_slow_state_is_kept_through_a_short_gap_and_not_through_a_long_one():
+    assert tank(0).std < tank(2).std < 0.4 * tank(100).std
+
+
+def test_a_nuisance_is_learned_and_shown_but_holds_up_no_verdict():
+    u, y, _ = record(1, 4000)
+    fields = spec({"std": STD, "time": TIME})
+    fields["model"]["states"]["x"] += " + idle*(u > 5)"
+    fields["model"]["parameters"] = {"idle": {"nuisance": True}} | fields["model"]["parameters"]
+    estimator = Estimator(fields)
+    estimator.update(u, y)
+    found = estimator.estimate()
+    assert (found.status, found.parameters["idle"].status) == ("trusted", "learning")
+    assert estimator.parameter_names == ["gain", "lag", "idle"]
