@@ -238,7 +238,16 @@ class Race(Recursion):
             # A few readings cannot pin hidden states down, and would throw them anywhere but for where they have been.
             set_state(s, *rating.usual_states(champion, kind, rows))
             set_inputs(s.history, u[:1, s.history.columns])
-        return self.run_frozen(s, u, y_start)
+        run = self.run_frozen(s, u, y_start)
+        believed = self._bounds(champion, y_start, 0.999)[None]
+        if blend.are_sound(run[None], believed)[0] or not len(rows):
+            return run
+        # A mean of states may be one that the model has never been in, and cannot return from.
+        s = kind.unpack(champion.packed)
+        replay(s, rows[-SEGMENT:])
+        set_stops(s.stops, stops)
+        again = self.run_frozen(s, u, y_start)
+        return again if blend.are_sound(again[None], believed)[0] else run
 
     def _go_on_with(self, new: Ledger) -> None:
         self._replace(new.runners[0].state)
