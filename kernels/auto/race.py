@@ -18,6 +18,7 @@ from thetahat.kernels.engine.review import build_in
 from thetahat.kernels.filter.observer import set_state
 from thetahat.kernels.models.stops import set_stops
 from thetahat.kernels.monitors.alerts import with_alerts
+from thetahat.kernels.readout.flaws import feedback_flaw
 from thetahat.kernels.readout.reading import step_seconds
 from thetahat.kernels.refit.replay import replay
 from thetahat.kernels.reports import Candidate, Derived, Diagnostics, Export, Standings
@@ -101,7 +102,13 @@ class Race(Recursion):
         return behaviour(self.ledger, self.kinds, s)
 
     def diagnostics(self) -> Diagnostics:
-        diagnostics, s = super().diagnostics(), self.state
+        diagnostics, s, found = super().diagnostics(), self.state, self.ledger.linear
+        allowed_for = self.ledger.runners[0].searched and not found.simulates
+        diagnostics.flaws += [
+            feedback_flaw(name, self.spec.outputs, closed, allowed_for)
+            for name, feedback, closed in zip(self.model.inputs, found.feedback, found.closed, strict=False)
+            if feedback or closed
+        ]
         if not self.kinds:
             return diagnostics
         candidates = [
@@ -238,16 +245,7 @@ class Race(Recursion):
             # A few readings cannot pin hidden states down, and would throw them anywhere but for where they have been.
             set_state(s, *rating.usual_states(champion, kind, rows))
             set_inputs(s.history, u[:1, s.history.columns])
-        run = self.run_frozen(s, u, y_start)
-        believed = self._bounds(champion, y_start, 0.999)[None]
-        if blend.are_sound(run[None], believed)[0] or not len(rows):
-            return run
-        # A mean of states may be one that the model has never been in, and cannot return from.
-        s = kind.unpack(champion.packed)
-        replay(s, rows[-SEGMENT:])
-        set_stops(s.stops, stops)
-        again = self.run_frozen(s, u, y_start)
-        return again if blend.are_sound(again[None], believed)[0] else run
+        return self.run_frozen(s, u, y_start)
 
     def _go_on_with(self, new: Ledger) -> None:
         self._replace(new.runners[0].state)

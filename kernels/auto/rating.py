@@ -128,6 +128,9 @@ def usual_states(entry: Entry, kind: Kind, rows: np.ndarray) -> tuple[np.ndarray
     for piece in np.array_split(rows, min(len(rows), 96)):
         near.append((np.abs(replay(s, piece)[-1] - (high + low) / 2) <= high - low).all())
         visited.append(s.x.copy())
+        if not near[-1]:
+            # It may never return, and was on its way out a piece earlier.
+            s, near[-2:] = kind.unpack(entry.packed), [False] * len(near[-2:])
     states = np.array(visited)[near if any(near) else slice(None)]
     mean = np.mean(states, axis=0)
     covariance = np.einsum("ki,kj", states - mean, states - mean) / len(states)

@@ -18,9 +18,10 @@ from thetahat.kernels.linear.record import record_of
 from thetahat.kernels.linear.slices import Job
 from thetahat.kernels.models.state_space import ProcessModel
 from thetahat.kernels.readout.behaviour import CLOSED_LOOP, Doubts, derived, steady_form
+from thetahat.kernels.readout.flaws import feedback_flaw
 from thetahat.kernels.readout.reading import step_seconds
 from thetahat.kernels.refit.replay import replay
-from thetahat.kernels.reports import Derived
+from thetahat.kernels.reports import Derived, Diagnostics
 from thetahat.kernels.rows import EXTRAS
 from thetahat.kernels.screening.archive import archived_rows, forget_before
 from thetahat.kernels.spec import KalmanSpec, Spec
@@ -177,6 +178,15 @@ class Process(Recursion):
             dead_time_stds=stds,
         )
         return derived(self.assembly, s, steady_form(self.assembly, s), step, doubts)
+
+    def diagnostics(self) -> Diagnostics:
+        diagnostics, memory = super().diagnostics(), self.memory
+        diagnostics.flaws += [
+            feedback_flaw(name, self.spec.outputs, closed)
+            for name, feedback, closed in zip(self.model.inputs, memory.feedback, memory.closed, strict=False)
+            if feedback or closed
+        ]
+        return diagnostics
 
     def _start_over(self) -> None:
         self.memory = _Memory()

@@ -87,9 +87,17 @@ def flaws(assembly: Assembly, s: State, findings: Findings) -> list[Flaw]:
     # By itself, feedback biases nothing.
     for i in findings.feedback if findings.closed_loop or findings.disturbed else ():
         name = model.inputs[i]
-        if findings.closed_loop:
-            text = f"{name} only answers {listed(outputs)}, so the data show the controller; move the set point"
-            found.append(Flaw(kind="feedback", signal=name, size=None, corrected=False, text=text))
-        elif not any(flaw.kind == "input_noise" and flaw.signal == name for flaw in found):  # which echoes too
-            found.append(_allowed("feedback", name, None, f"answers {listed(outputs)} through feedback"))
+        noisy = any(flaw.kind == "input_noise" and flaw.signal == name for flaw in found)  # which echoes too
+        if findings.closed_loop or not noisy:
+            found.append(feedback_flaw(name, outputs, findings.closed_loop))
     return found
+
+
+def feedback_flaw(name: str, outputs: list[str], closed: bool, allowed_for: bool = True) -> Flaw:
+    if closed:
+        text = f"{name} only answers {listed(outputs)}, so the data show the controller; move the set point"
+    elif allowed_for:
+        return _allowed("feedback", name, None, f"answers {listed(outputs)} through feedback")
+    else:
+        text = f"{name} answers {listed(outputs)} through feedback, which may bias the model"
+    return Flaw(kind="feedback", signal=name, size=None, corrected=False, text=text)

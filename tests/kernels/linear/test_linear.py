@@ -87,9 +87,21 @@ def test_steps_in_the_set_point_give_the_plant_under_feedback(kind, seed):
 @pytest.mark.parametrize("kind", ["auto", "linear", "process"])
 @pytest.mark.parametrize("seed", range(2))
 def test_with_a_constant_set_point_nothing_is_trusted(kind, seed):
-    estimate = learned(*pi_loop(seed, 1500, steps=0), kind=kind).estimate()
+    estimator = learned(*pi_loop(seed, 1500, steps=0), kind=kind)
+    estimate = estimator.estimate()
+    assert [(flaw.kind, flaw.corrected) for flaw in estimator.diagnostics().flaws] == [("feedback", False)]
     assert (estimate.status, estimate.derived.gain_status["u"]) == ("unexcited", "unexcited")
     assert "feedback" in estimate.derived.gain_reason["u"]
+
+
+@pytest.mark.parametrize("kind", ["linear", "process"])
+def test_further_passes_do_no_harm(kind):
+    u, y = pi_loop(0, 1500, steps=1)
+    rows = np.c_[u, y, np.full(len(y), np.nan), np.ones(len(y))]
+    spec = learned(u[:1], y[:1], kind=kind).spec
+    once, thrice = (fit(spec, [rows], passes).estimate().derived for passes in (1, 3))
+    assert thrice.gain["u"] == pytest.approx(once.gain["u"], rel=0.1)
+    assert thrice.gain_std["u"] == pytest.approx(once.gain_std["u"], rel=0.5)
 
 
 def test_an_integrators_gain_is_not_trusted():
