@@ -59,7 +59,8 @@ def choose(search: Search) -> Work[Choice]:
         search.beaten |= excess > search.readings * math.log(_IMPLAUSIBLE)
     if search.beaten or (search.nonlinearity and not feedback):
         fit = yield from _by_held_out_rows(search)
-        if fit and fit.cost < math.inf:
+        # The outputs are scaled, so a variance over 1 is a fit that does worse than their mean.
+        if fit and fit.cost < math.inf and fit.variances.max() < 1:
             allowance = 2 * fit.system.freedom(record.moving) * math.sqrt(persistence(np.concatenate(fit.innovations)))
             # A predictor of far higher order than the held-out rows support is flattered by these rows too.
             # From the predictor's own initial states. Fitted ones would let its slow modes stand in for a drift.
