@@ -67,7 +67,7 @@ def coverage(plant, kind):
     return [*(np.mean(np.abs(error) <= 1.96 * std) for error, std in pairs), np.median(gain_std / gain)]
 
 
-def measure(seeds=range(1000, 1200), kinds=("equations", "process", "armax", "oe", "bj", "linear", "auto")):
+def measure(seeds=range(2000, 2200), kinds=("equations", "process", "armax", "oe", "bj", "linear", "auto")):
     for kind in kinds:
         for closed in (False, True):
             results = np.array([coverage(draw(seed, closed), kind) for seed in seeds if seed % 2 == closed])
