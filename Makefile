@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 FILES := $(shell find kernels service clients -type f ! -name '*.pyc' | sort | cat - pyproject.toml constraints.txt | cksum | cut -d' ' -f1)
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --config-settings editable_mode=strict --editable
 
-.PHONY: demo test test-checked test-lowest benchmark install
+.PHONY: demo test test-checked test-lowest benchmark docs pictures install
 
 demo: install
 	$(BIN)/thetahat demo $(ARGS)
@@ -17,6 +17,7 @@ test: $(VENV)/.test-$(FILES)
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+	$(BIN)/mkdocs build
 	$(BIN)/python -c 'from thetahat.kernels import compile_kernels; compile_kernels(print)'
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
@@ -42,6 +43,12 @@ benchmark: $(VENV)/.benchmark-$(FILES)
 	sh .ci/programs
 	$(BIN)/python -m benchmarks $(ARGS)
 
+docs: $(VENV)/.docs-$(FILES)
+	$(BIN)/mkdocs build
+
+pictures: $(VENV)/.docs-$(FILES)
+	$(BIN)/python docs/pictures/draw.py
+
 install: $(VENV)/.install-$(FILES)
 
 $(BIN)/python:
@@ -49,6 +56,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV) || { rm -rf $(VENV); exit 1; }
 
 $(VENV)/.install-$(FILES): EXTRAS :=
+$(VENV)/.docs-$(FILES): EXTRAS := [docs]
 $(VENV)/.test-$(FILES): EXTRAS := [test]
 $(VENV)/.benchmark-$(FILES): EXTRAS := [test,benchmark]
 

@@ -18,10 +18,14 @@ from tests.servers import Server
 from thetahat.kernels import Estimator
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 # A page that names one of these finds it in its folder.
 RECORDS = ["rigs/tclab_two_heaters.csv"]
 RUNNERS = {"python": [sys.executable, "-c"], "sh": ["sh", "-ec"], "bash": ["bash", "-ec"]}
+
+
+def title(page):
+    return page.relative_to(ROOT).as_posix().removeprefix("docs/")
 
 
 def blocks(page):
@@ -29,8 +33,8 @@ def blocks(page):
 
 
 def anchors(page):
-    titles = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
-    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 def run_example(command, folder, environment):
@@ -48,7 +52,7 @@ def run_example(command, folder, environment):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if any(kind in RUNNERS for kind, _ in blocks(page))], ids=lambda page: page.name
+    "page", [page for page in PAGES if any(kind in RUNNERS for kind, _ in blocks(page))], ids=title
 )
 def test_the_examples_run(page, tmp_path):
     for name in RECORDS:
@@ -76,7 +80,7 @@ def test_the_specs_are_valid():
     assert [Estimator(table) for table in tables if "outputs" in table]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=title)
 def test_the_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
         linked = page.parent / target if target else page

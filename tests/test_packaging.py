@@ -14,5 +14,5 @@ def test_every_package_goes_into_the_wheel():
 def test_the_image_has_every_extra_that_a_server_uses_and_keeps_uploads_on_its_volume():
     extras = set(tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"])
     dockerfile = (ROOT / "docker" / "Dockerfile").read_text()
-    assert set(re.search(r"'\.\[(.*)\]'", dockerfile)[1].split(",")) == extras - {"test", "benchmark"}
+    assert set(re.search(r"'\.\[(.*)\]'", dockerfile)[1].split(",")) == extras - {"test", "benchmark", "docs"}
     assert re.search(r"TMPDIR=(\S+)", dockerfile)[1] == re.search(r"VOLUME (\S+)", dockerfile)[1]

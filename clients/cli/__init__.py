@@ -15,6 +15,7 @@ from thetahat.clients.cli.errors import USER_ERRORS, explain, printable
 
 COMMANDS = (
     "demo",
+    "example",
     "inspect",
     "init",
     "fit",

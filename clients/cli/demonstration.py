@@ -26,6 +26,10 @@ SPEED, TOP_SPEED = 40, 200
 TICK_SECONDS = 0.1
 SERVER_WAIT_SECONDS = 300
 PARTING_SECONDS = 60
+NOT_EXCITED = (
+    '"Not excited" is no fault: at one steady speed the data cannot confirm a value. It is kept, and is judged\n'
+    "again when the speed changes."
+)
 
 
 def demonstrate(seconds: float | None, url: str | None, browser: bool) -> None:
@@ -113,7 +117,8 @@ def _has_display() -> bool:
 def _frame(client: Client, fleet: list[Vehicle], url: str, speed: float) -> Group:
     lead = fleet[0]
     estimates = [client.theta(vehicle.session) for vehicle in fleet]
-    fits = [client.diagnostics(vehicle.session)["fit"] for vehicle in fleet]
+    diagnostics = [client.diagnostics(vehicle.session) for vehicle in fleet]
+    fits = [each["fit"] for each in diagnostics]
     parameters = []
     for name, parameter in estimates[0]["parameters"].items():
         _, value, std, unit, verdict, _ = wording.parameter_row(name, parameter)
@@ -130,7 +135,9 @@ def _frame(client: Client, fleet: list[Vehicle], url: str, speed: float) -> Grou
         terminal.text(lead.scene.caption),
         terminal.table(("parameter", "estimate", "± std", "truth", "unit", "verdict"), parameters, (1, 2, 3)),
         terminal.text(estimates[0]["reason"], "dim"),
+        *map(terminal.text, wording.flaw_lines(diagnostics[0])),
         "",
         terminal.table(("session", "samples", "error in m/s", "verdict"), sessions, (1, 2)),
         terminal.text(f"The error is that of each prediction; the speed sensor's own noise is {car.NOISE} m/s.", "dim"),
+        terminal.text(NOT_EXCITED, "dim"),
     )

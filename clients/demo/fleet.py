@@ -20,7 +20,7 @@ PHYSICAL = SIGNALS | {
         },
     },
 }
-LOAD = 400.0
+LOAD, DELAY = 400.0, 0.3
 
 
 @dataclass(frozen=True)
@@ -32,9 +32,10 @@ class Scene:
 
 
 LOADED_STORY = (
-    Scene(400, "The driver keeps changing speed, so the parameters can be told apart."),
+    Scene(400, f"The driver keeps changing speed. The force acts {DELAY} s late, which thetahat is not told."),
     Scene(400, f"The car has taken on {LOAD:.0f} kg.", LOAD),
-    Scene(1000, "The car cruises at one speed, which says nothing new about its mass.", LOAD, cruising=True),
+    Scene(700, "The car cruises at one speed, which says nothing new about its mass.", LOAD, cruising=True),
+    Scene(300, "The driver changes speed again, so the mass can be checked.", LOAD),
 )
 STORY_SECONDS = sum(scene.seconds for scene in LOADED_STORY)
 
@@ -42,10 +43,12 @@ STORY_SECONDS = sum(scene.seconds for scene in LOADED_STORY)
 class Vehicle:
     """A car that goes through its scenes, and then starts over."""
 
-    def __init__(self, session: str, spec: dict[str, Any], story: tuple[Scene, ...], seed: int) -> None:
+    def __init__(
+        self, session: str, spec: dict[str, Any], story: tuple[Scene, ...], seed: int, delay: float = 0.0
+    ) -> None:
         self.session = session
         self.spec = spec
-        self.car = Car(seed)
+        self.car = Car(seed, delay=delay)
         self._scenes = [scene for scene in story for _ in range(scene.seconds)]
         self.scene = story[0]
 
@@ -63,7 +66,7 @@ class Vehicle:
 def demo_fleet() -> list[Vehicle]:
     """The first is the one to watch."""
     return [
-        Vehicle("demo-loaded-car", PHYSICAL, LOADED_STORY, 1),
+        Vehicle("demo-loaded-car", PHYSICAL, LOADED_STORY, 1, DELAY),
         Vehicle("demo-healthy-car", PHYSICAL, (Scene(1, "keeps changing speed"),), 2),
         Vehicle("demo-cruising-car", PHYSICAL, (Scene(1, "only cruises", cruising=True),), 3),
         Vehicle(

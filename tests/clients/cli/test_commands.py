@@ -91,9 +91,11 @@ def test_the_demo_tells_its_story_and_leaves_nothing_behind(environment, tmp_pat
     assert len(verdicts) == 4
     assert (verdicts["healthy-car"], verdicts["loaded-car"], verdicts["cruising-car"]) == (
         "trusted",
-        "not excited",
+        "trusted",
         "not excited",
     )
+    assert float(re.search(r"force acts (\d+) ms late", last)[1]) == pytest.approx(300, abs=30)
+    assert '"Not excited" is no fault' in last
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["browser", "scratch"]
 
 
