@@ -29,6 +29,7 @@ nav:
       - glossary.md
       - spec.md
       - equations.md
+      - linear.md
       - mass.md
       - steering.md
       - cells.md
