@@ -139,10 +139,12 @@ static real project(real (*P)[N], const real *c, real *cross)
 }
 
 /* Adds the correction by output j to `shift`. P is updated in Joseph's form, which holds up in float. */
-static void correct(instance *model, int j, const real *c, real error, real *shift)
+static void correct(instance *model, int j, real *predicted, real (*C)[N], real error, real *shift)
 {
+    const real *c = C[j];
     real (*P)[N] = model->covariance;
     real cross[N], gain[N], own, variance;
+    (void)predicted;
     if (!model->anchored[j]) EACH(i, STATES) EACH(k, STATES) P[i][k] += first_doubt[j][i][k];
     own = project(P, c, cross);
 #when continuous
@@ -150,6 +152,17 @@ static void correct(instance *model, int j, const real *c, real error, real *shi
     const real shortfall = model->anchored[j] ? 0 : 100 * measurement_noise[j] / own;
     if (shortfall > 1 && shortfall < R(1e20)) {
         EACH(i, STATES) EACH(k, STATES) P[i][k] += 100 * shortfall * first_doubt[j][i][k];
+        own = project(P, c, cross);
+    }
+#end
+#when curved
+    /* Newton's steps to a state that gives the first reading. One step along a curve would be sure of a wrong one. */
+    EACH(iteration, model->anchored[j] ? 0 : 6) {
+        const real before = predicted[j];
+        if (!(own > measurement_noise[j] && error * error > measurement_noise[j])) break;
+        EACH(i, STATES) model->x[i] += error / own * cross[i];
+        observe(model, model->x, predicted, C);
+        error -= predicted[j] - before;
         own = project(P, c, cross);
     }
 #end
@@ -221,9 +234,9 @@ static int step(instance *model, const real *u, const real *measured, real *y, r
 #when coloured
     foretell(model, y);
 #end
+    EACH(j, OUTPUTS) y[j] += predicted[j];
     EACH(j, OUTPUTS) {
         real error = model->reading[j] - predicted[j];
-        y[j] += predicted[j];
         if (!C || isnan(error)) continue;
         EACH(i, STATES) error -= C[j][i] * shift[i];
 #when weighed
@@ -239,7 +252,7 @@ static int step(instance *model, const real *u, const real *measured, real *y, r
         if (is_first) EACH(b, SPANS) model->errors[j][b] = 0;
         else remember(model->errors[j], weight * error);
 #end
-        correct(model, j, C[j], error, shift);
+        correct(model, j, predicted, C, error, shift);
     }
 #when lagged
     EACH(j, OUTPUTS) {

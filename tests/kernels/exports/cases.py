@@ -41,6 +41,7 @@ _FEATURES = {
         "disturbances": {"load": {"std": 0.1}, "bias": {"time": 5}},
     },
     "delay as a parameter": _LAG | {"delays": {"u": "late"}, "parameters": {"a": 1.5, "b": 0.7, "late": 0.13}},
+    "two outputs, curved": _LAG | {"outputs": {"y": "y + 0.3*y^3", "z": "tanh(y) + 0.3*v"}},
     "stiff": _LAG | {"states": {"y": "(w - y)/b", "w": "2000*(a*u + 0.5*v - w - 0.1*w^3)"}},
     "friction": _LAG
     | {
