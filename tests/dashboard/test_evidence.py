@@ -86,7 +86,8 @@ def test_another_model_learns_the_kept_samples_and_stands_beside_the_first(visit
     assert client.session(ids[0])["tags"] == {"trial_of": "first"}
     errors = [f"{client.diagnostics(name)['fit']['rmse']:#.3g}" for name in ids]
     expect(panel.get_by_role("row", name="One-step RMSE").get_by_role("cell")).to_have_text(errors)
-    expect(panel.get_by_role("row", name="Verdict").get_by_role("cell")).to_contain_text(["Does not fit", "Trusted"])
+    verdicts = [client.theta(name)["status"].title() for name in ids]
+    expect(panel.get_by_role("row", name="Verdict").get_by_role("cell")).to_contain_text(verdicts)
     last = [y[-1, 0] - client.trace(name)["yhat"]["y"][-1] for name in reversed(ids)]
     plotted(
         page,
@@ -98,6 +99,16 @@ def test_another_model_learns_the_kept_samples_and_stands_beside_the_first(visit
     expect(panel).to_contain_text("Replayed")
     panel.get_by_role("link", name="first").click()
     expect(page.get_by_role("link", name=ids[0])).to_be_visible()
+
+
+def test_a_flaw_is_shown_in_words_with_whether_it_is_allowed_for(visit, client):
+    client.create("late", lag_spec(dt=0.1))
+    client.post_samples("late", *lag(0, delay=0.3))
+    flaws = client.diagnostics("late")["flaws"]
+    assert ("delay", True) in [(flaw["kind"], flaw["corrected"]) for flaw in flaws]
+    panel = region(visit("sessions/late"), "Flaws in the data")
+    expect(panel.locator(".reason")).to_have_text([flaw["text"] for flaw in flaws])
+    expect(panel.locator(".badge")).to_have_text(["Allowed for" if flaw["corrected"] else "Remains" for flaw in flaws])
 
 
 def test_a_gain_has_its_error_bar_and_verdict(visit, client):

@@ -152,7 +152,7 @@ def test_a_comparison_keeps_the_untrusted_apart_and_its_address_shows_the_same(v
 
 def test_a_model_that_does_not_fit_needs_attention(visit, client):
     u, y = valve(0, 3000)
-    client.create("misfit", valve_spec())
+    client.create("misfit", valve_spec(corrections=False))
     client.post_samples("misfit", u, y + 40 * np.sin(np.arange(3000) / 30)[:, None])
     assert client.diagnostics("misfit")["fit"]["poor"]
     page = visit("?search=misfit&group=attention")
