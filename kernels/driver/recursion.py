@@ -16,7 +16,10 @@ from thetahat.kernels.filter.noise import start_ratios
 from thetahat.kernels.filter.sensors import anchor_all
 from thetahat.kernels.journal.events import EventCode, note_event
 from thetahat.kernels.learners.guards import SOUND, forget_divergence, take_as_sound
+from thetahat.kernels.linear.record import record_of
+from thetahat.kernels.linear.validation import control_laws
 from thetahat.kernels.models.base import Model
+from thetahat.kernels.models.state_space import note_closed_loop
 from thetahat.kernels.models.transfer import TransferModel
 from thetahat.kernels.monitors.alerts import withdraw_alerts
 from thetahat.kernels.monitors.drift import skip_window
@@ -25,6 +28,7 @@ from thetahat.kernels.native import in_python
 from thetahat.kernels.readout import reading
 from thetahat.kernels.readout.alerts import alert_states
 from thetahat.kernels.readout.behaviour import of_transfer_model
+from thetahat.kernels.readout.flaws import feedback_flaw
 from thetahat.kernels.refit.replay import FreeRuns, build, replay
 from thetahat.kernels.reports import Derived, Diagnostics, Estimate, Export
 from thetahat.kernels.rows import EXTRAS, LEARN
@@ -120,7 +124,10 @@ class Recursion:
 
     def diagnostics(self) -> Diagnostics:
         diagnostics = reading.diagnostics(self.assembly, self.assessed())
-        diagnostics.alert_states = alert_states(self.assembly, self.state)
+        diagnostics.alert_states = alert_states(self.assembly, s := self.state)
+        if s.state_space.closed and self._is_watched_for_feedback():
+            names = self._closed_inputs(s, archived_rows(s.archive)) or self.model.inputs
+            diagnostics.flaws = [feedback_flaw(name, self.spec.outputs, closed=True) for name in names]
         return diagnostics
 
     def export(self) -> Export:
@@ -221,11 +228,23 @@ class Recursion:
                 note_ranges(best, live.signals)
         age = best.archive.count - best.review.grown_at
         wait = max(age, 16, len(rows) // 8)
+        if self._is_watched_for_feedback():
+            note_closed_loop(best.state_space, bool(self._closed_inputs(best, rows)))
         if grown and best is live:
             build_in(best, 16)
         else:
-            build_in(best, wait if age < _LAST_CHALLENGE else None)
+            # A loop that is closed may be given a set point at any time.
+            build_in(best, wait if age < _LAST_CHALLENGE else _LAST_CHALLENGE if best.state_space.closed else None)
         self.state = best
+
+    def _is_watched_for_feedback(self) -> bool:
+        return isinstance(self.model, TransferModel) and self.spec.diagnostics and not self.state.fit.in_race
+
+    def _closed_inputs(self, s: State, rows: np.ndarray) -> list[str]:
+        """Those that do nothing but answer the outputs."""
+        record = record_of(rows, s.history.columns, s.inputs, s.period)
+        closed = control_laws(record)[1] if record.stretches else []
+        return [self.model.inputs[i] for i in np.flatnonzero(closed)]
 
     def _replace(self, new: State) -> None:
         """Go on with another state, in the same stream."""

@@ -194,7 +194,7 @@ def _follow(s: State, j: int, psi: Vector, innovation: float, anchor: bool) -> N
             shortfall = _FOLLOW * s.noise.level[j] / max(state_variance(s, j), 1e-30 * s.noise.level[j])
             if 1.0 < shortfall < 1e20:
                 inflate_covariance(s, j, _ANCHOR * _FOLLOW * shortfall)
-        if anchor and s.direct and s.needs_seconds and not s.corrected:
+        if anchor and s.direct and s.needs_seconds and not s.sensor_lag.known:
             innovation, psi = _approach(s, j, innovation), _gradient(s, j)
         variance = _noise_variance(s, j)
         # The reading is taken whole, however far off the state was.

@@ -3,6 +3,7 @@
 import numpy as np
 
 from thetahat.kernels.engine.assembly import Assembly
+from thetahat.kernels.models.transfer import TransferModel
 from thetahat.kernels.monitors.verdicts import Reason
 from thetahat.kernels.readout.wording import listed
 from thetahat.kernels.reports import Excitation, WeakDirection
@@ -31,9 +32,14 @@ def _still_inputs(assembly: Assembly, s: State) -> list[str]:
 
 def _advice(names: list[str], assembly: Assembly, s: State) -> tuple[list[str], str]:
     inputs, still = assembly.model.inputs, _still_inputs(assembly, s)
-    own = [name for name in inputs if name in names] or inputs
+    # An input of equations that has never moved is a constant, such as a level road.
+    spans = dict(zip(assembly.spec.inputs, s.signals.high - s.signals.low, strict=False))
+    varied = [name for name in inputs if spans[name] > 0 or assembly.spec.model.kind != "equations"]
+    own = [name for name in inputs if name in names] or varied or inputs
     if moving := [name for name in own if name in still]:
         return moving, f"{listed(moving)} must move"
+    if isinstance(assembly.model, TransferModel) and len(names) > 1:
+        return own, f"the orders may be too high or the delay wrong, or else {listed(own)} must vary more richly"
     if len(own) > 1:
         return own, f"{listed(own)} must move independently of each other"
     return own, f"{listed(own) or 'the plant'} must move more widely, and not only by feedback"
@@ -41,6 +47,11 @@ def _advice(names: list[str], assembly: Assembly, s: State) -> tuple[list[str], 
 
 def weak_directions(assembly: Assembly, s: State) -> list[tuple[list[int], WeakDirection]]:
     """Each with the unexcited parameters that it explains. `s` must be freshly assessed."""
+    if s.state_space.closed or s.audit.closed_loop:
+        names, inputs = assembly.model.names * assembly.model.identifiable, assembly.model.inputs
+        message = "the input only answers the output through feedback; move the set point"
+        weak = np.flatnonzero(s.verdicts.reasons[: s.judged] == Reason.UNEXCITED).tolist()
+        return [(weak, WeakDirection(parameters=names, inputs=inputs, message=message))]
     if not assembly.model.identifiable or not s.built:
         if s.verdicts.overall != Reason.UNEXCITED:
             return []

@@ -14,7 +14,7 @@ from thetahat.kernels.monitors.verdicts import Reason
 from thetahat.kernels.readout.convergence import convergence
 from thetahat.kernels.readout.directions import excitation, weak_directions
 from thetahat.kernels.readout.quantities import quantities, states
-from thetahat.kernels.readout.wording import EVENTS, MODEL_REASONS, PARAMETER_REASONS, status_of
+from thetahat.kernels.readout.wording import EVENTS, MODEL_REASONS, PARAMETER_REASONS, cause_of, status_of
 from thetahat.kernels.reports import (
     Counts,
     Diagnostics,
@@ -49,7 +49,9 @@ def estimate(assembly: Assembly, s: State) -> Estimate:
     directions = weak_directions(assembly, s) if s.gram.active else []
     messages = {i: direction.message for group, direction in directions for i in group}
     reason = "; ".join(direction.message for _, direction in directions if direction.parameters)
-    reason = reason if reason and overall == Reason.UNEXCITED else MODEL_REASONS[overall]
+    if not (reason and overall == Reason.UNEXCITED):
+        alike = np.flatnonzero(s.verdicts.reasons[: s.judged] == overall).tolist()
+        reason = cause_of(s, overall, alike, MODEL_REASONS[overall])
     if s.needs_seconds and not s.clock.steps and s.counts.samples > 2:
         reason = "this model needs dt in its spec, or a timestamp on each sample"
     reasons, parameters, theta = s.verdicts.reasons.tolist(), {}, s.theta[assembly.places].tolist()
@@ -58,7 +60,10 @@ def estimate(assembly: Assembly, s: State) -> Estimate:
         if model.identifiable and i >= s.judged and s.free[i]:
             status, why = "learning", "it is a nuisance: allowed for, but not judged"
         elif model.identifiable:
-            status, why = status_of(reasons[i]), messages.get(i) or PARAMETER_REASONS[reasons[i]]
+            status, why = (
+                status_of(reasons[i]),
+                messages.get(i) or cause_of(s, reasons[i], [i], PARAMETER_REASONS[reasons[i]]),
+            )
         else:
             status = "learning" if status_of(overall) == "trusted" else status_of(overall)
             why = "a network's weight has no meaning of its own; see the verdict on the model"

@@ -1,8 +1,10 @@
 """Verdicts and events in plain words."""
 
 from thetahat.kernels.journal.events import EventCode
+from thetahat.kernels.monitors.audit import NOTICE
 from thetahat.kernels.monitors.verdicts import Reason
 from thetahat.kernels.reports import Status
+from thetahat.kernels.state import State
 
 PARAMETER_REASONS = {
     Reason.TOO_FEW: "too few samples have been learned from",
@@ -27,6 +29,10 @@ MODEL_REASONS = PARAMETER_REASONS | {
     Reason.PINNED: "the data pull a parameter past its bound",
 }
 
+_UNCONFIRMED = "the plant was out of sight, or the readings contradict the model, and new samples must bear it out"
+_TORN = "the plant does not follow the model's form, and the best value depends on the time scale"
+_RIVALLED = "a flaw in the measurements, which the data cannot rule out yet, would move it"
+
 EVENTS = {
     EventCode.EXCITATION_LOST: "the recent data no longer determine {}",
     EventCode.EXCITATION_REGAINED: "the data are varied enough again",
@@ -46,6 +52,19 @@ def status_of(reason: int) -> Status:
     if reason >= Reason.UNEXCITED:
         return "unexcited" if reason == Reason.UNEXCITED else "invalid"
     return "trusted" if reason >= Reason.PRECISE else "learning"
+
+
+def cause_of(s: State, reason: Reason, places: list[int], usual: str) -> str:
+    """The words for the verdict on these parameters: the usual ones, unless more is known."""
+    if reason == Reason.TOO_FEW and s.audit.gates and not s.audit.done and s.counts.learned >= 2 * NOTICE:
+        return "the measurements have not been checked for flaws yet"
+    if reason == Reason.TOO_WIDE and s.change.unconfirmed[places].any():
+        return _UNCONFIRMED
+    if reason == Reason.TOO_WIDE and s.audit.active and (2 * s.audit.doubt[places] > s.verdicts.std[places] ** 2).any():
+        return _TORN if s.audit.misfit else _RIVALLED
+    if status_of(reason) == "trusted" and reason != Reason.FIXED and s.change.idle_windows > 1:
+        return f"{usual.replace('recent ', '')}, as of t = {s.change.learned_at:.10g}; nothing has been learned since"
+    return usual
 
 
 def listed(names: list[str]) -> str:

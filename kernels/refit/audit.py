@@ -220,15 +220,15 @@ class Auditor:
         if not coloured and (search.colour(search.best) > 0 or search.white or self.former.coloured):
             coloured = yield from search.needs_noise_model()
         findings, doubt = Findings(), np.maximum(search.doubt(flawed), self._timing_doubt(search.best.hypothesis))
-        plain = None
+        plain, stays_plain = None, self.former.plain and self.brief.resigned
         if coloured or flawed:
             findings, open_loop = yield from self._examine(search)
-            if coloured and (findings.misfit or self.former.plain) and open_loop:
+            if coloured and (findings.misfit or stays_plain) and open_loop:
                 plain = yield from search.free_run(start.theta, self.size)
         if plain is not None:
             torn = self._torn(search.best, plain)
             findings.torn, doubt = np.flatnonzero(torn).tolist(), np.maximum(doubt, torn)
-            if findings.torn or self.former.plain:
+            if findings.torn or stays_plain:
                 findings.misfit = findings.misfit or [0]
                 return self._outcome(search, findings, coloured, agrees, doubt, start.theta, plain)
         if coloured and search.is_strained():
@@ -273,11 +273,12 @@ class Auditor:
         if search.colour(search.best) > 0 and not self.former.coloured:
             return True
         wide = (score.variances > _UNEXPLAINED * self.likelihood.spreads).any()
-        if wide or self.former.coloured or len(self.likelihood.rows) <= _ALWAYS_SCANNED:
-            return any(
-                saving > least for saving, _ in search.shifts(search.best, (yield from search.whitened(search.best)))
-            )
-        return False
+        if not (wide or self.former.coloured or len(self.likelihood.rows) <= _ALWAYS_SCANNED):
+            return False
+        # Under feedback later inputs always explain some of the noise.
+        behind = math.inf if wide or self.former.coloured else search.best.hypothesis.behind
+        shifts = search.shifts(search.best, (yield from search.whitened(search.best)))
+        return any(saving > least and start.behind <= behind for saving, start in shifts)
 
     def _examine(self, search: Search) -> Work[tuple[Findings, bool]]:
         """For feedback and a wrong structure, which no term corrects. And whether a free run is unbiased."""
@@ -297,10 +298,8 @@ class Auditor:
                 findings.misfit += [j] * bool(share > _MISFIT + by_chance and j not in findings.misfit)
             yield 0.5 * len(self.likelihood.rows) * len(outputs)
         for j in outputs if chunks and self.columns and not findings.feedback else ():
-            bent = (
-                best.score.slow_share[j] > _BENT
-                and bend(chunks, self.columns, j, LOOKAHEAD + best.hypothesis.behind) > _BENT
-            )
+            share, by_chance = bend(chunks, self.columns, j, LOOKAHEAD + best.hypothesis.behind)
+            bent = best.score.slow_share[j] > _BENT and share > max(_BENT, by_chance)
             findings.misfit += [j] * bool(bent and j not in findings.misfit)
         return findings, open_loop
 

@@ -129,8 +129,11 @@ def trend(chunks: list[Chunk], free: list[int]) -> float:
     return float(np.max((both[:, -1] - explained @ whole[:-1, -1]) ** 2 / (np.abs(left) + 1e-200), initial=0.0))
 
 
-def bend(chunks: list[Chunk], columns: list[int], j: int, behind: int) -> float:
-    """The share of output j's errors that powers of the inputs explain. A noise model hides that on smooth inputs."""
+def bend(chunks: list[Chunk], columns: list[int], j: int, behind: int) -> tuple[float, float]:
+    """The share of output j's errors that powers of the inputs explain, and that by chance.
+
+    A noise model hides it on smooth inputs.
+    """
     u, errors, measured = (
         np.concatenate(each)
         for each in zip(
@@ -143,5 +146,10 @@ def bend(chunks: list[Chunk], columns: list[int], j: int, behind: int) -> float:
     )
     u = (u - u.mean(axis=0)) / (u.std(axis=0) + 1e-200)
     rows = np.column_stack([errors, u, u * u, u * u * u])[measured]
-    sums = products_of(rows - rows.mean(axis=0))
-    return 1 - _left(sums, np.arange(1, len(sums))) / (sums[0, 0] + 1e-200)
+    rows -= rows.mean(axis=0)
+    sums = products_of(rows)
+    # Bartlett: two unrelated signals correlate by chance as far as their spectra overlap.
+    power = np.abs(np.fft.rfft(rows[:, :2], axis=0)) ** 2
+    overlap = power[:, 0] @ power[:, 1] / (2 * power.sum(axis=0).prod() + 1e-200)
+    share = 1 - _left(sums, np.arange(1, len(sums))) / (sums[0, 0] + 1e-200)
+    return share, float(-np.expm1(-overlap * penalty(len(sums) - 1)))

@@ -15,6 +15,8 @@ from thetahat.kernels.state.corrections import LOOKAHEAD
 LONGEST_DELAY, LONGEST_LEAD = 250, 32  # samples
 # Of the process noise over the measurement noise: a free run, and one that cannot get lost.
 _FREE_RUN, _NEARLY_FREE = 1e-6, 1e-3
+# So little hides in a short record, and still sets the error bars. Nor could the stream's filter adapt from nothing.
+_UNSEEN = 1e-4
 _FAR_FACTORS = (1e2, 1e4, 1e6, 1e-2, 1e-4)
 # A rival weighs exp(−its extra cost/this). Twice the likelihood's 2, since its model is not exact either.
 _TEMPER = 4.0
@@ -353,6 +355,9 @@ class Search:
         saving = trend(chunks, fit.free) if chunks else 0.0
         return max(-readings * math.log1p(-min(saving / readings, 0.999)) - penalty(2), 0.0)
 
+    def _floored(self, hypothesis: Hypothesis) -> np.ndarray:
+        return np.where(self.offer.adaptive, np.maximum(hypothesis.ratios, _UNSEEN), hypothesis.ratios)
+
     def needs_noise_model(self) -> Work[bool]:
         """Whether it does better than white process noise of the right size, or a parameter that drifts.
 
@@ -360,14 +365,11 @@ class Search:
         """
         coloured = self.best
         if self.colour(coloured) <= 0 and coloured.hypothesis.ratios.max(initial=0.0) < 1:
-            # The filter adapts its process noise from there, which it cannot do from nothing.
-            ratios = np.where(
-                self.offer.adaptive, np.maximum(coloured.hypothesis.ratios, 1e-4), coloured.hypothesis.ratios
-            )
-            self.best = coloured._replace(hypothesis=coloured.hypothesis._replace(ratios=ratios))
+            yield from self.restate(4, coloured=False, ratios=self._floored(coloured.hypothesis))
             return False
         to_beat = coloured.cost + penalty(coloured.score.colour_terms)
-        white = (yield from self._adapted())._replace(coloured=False)
+        white = yield from self._adapted()
+        white = white._replace(coloured=False, ratios=self._floored(white))
         plain = yield from self.fit(white, 2, hopeful=True)
         if plain is None:
             return True
