@@ -11,7 +11,7 @@ from thetahat.kernels.engine import snapshot
 from thetahat.kernels.engine.assembly import assembly_for
 from thetahat.kernels.engine.copies import carry, frozen, started
 from thetahat.kernels.engine.loop import Task, perform, run
-from thetahat.kernels.engine.review import build_in, has_grown, note_ranges
+from thetahat.kernels.engine.review import build_in, has_grown, is_due, note_ranges
 from thetahat.kernels.filter.noise import start_ratios
 from thetahat.kernels.filter.sensors import anchor_all
 from thetahat.kernels.journal.events import EventCode, note_event
@@ -41,6 +41,7 @@ from thetahat.kernels.state import State
 STREAM_PARTS = ("signals", "clock", "admission", "archive", "counts", "events", "alerts", "audit")
 # A model is challenged by new ones at doubling ages, up to this many samples after its range last grew.
 _LAST_CHALLENGE = 2048
+_SELDOM = 1 << 15
 # A challenger, or a less plain variant, must cut the free run's squared error to this share.
 _CLEAR_WIN = 0.9
 # One model for two parts of the archive has this many times the squared error of one for each.
@@ -102,8 +103,17 @@ class Recursion:
         if self.state.signals.spoiled:
             self._start_over()
             note_event(self.state, EventCode.OUTLIERS, -1)
-        else:
+        elif self.state.scaled and (has_grown(self.state) or not self._is_mature()):
             self._rebuild()
+        else:
+            self._watch_loop()
+
+    def _is_mature(self) -> bool:
+        """Whether only the watch on its loop is left to do."""
+        s = self.state
+        return (
+            self.assembly.watched and not s.fit.in_race and s.archive.count - s.review.grown_at >= 2 * _LAST_CHALLENGE
+        )
 
     def _start_over(self) -> None:
         self._replace(started(self.assembly.new_state()))
@@ -125,8 +135,8 @@ class Recursion:
     def diagnostics(self) -> Diagnostics:
         diagnostics = reading.diagnostics(self.assembly, self.assessed())
         diagnostics.alert_states = alert_states(self.assembly, s := self.state)
-        if s.state_space.closed and self._is_watched_for_feedback():
-            names = self._closed_inputs(s, archived_rows(s.archive)) or self.model.inputs
+        if s.state_space.closed and self.assembly.watched:
+            names = self._closed_inputs() or self.model.inputs
             diagnostics.flaws = [feedback_flaw(name, self.spec.outputs, closed=True) for name in names]
         return diagnostics
 
@@ -228,21 +238,25 @@ class Recursion:
                 note_ranges(best, live.signals)
         age = best.archive.count - best.review.grown_at
         wait = max(age, 16, len(rows) // 8)
-        if self._is_watched_for_feedback():
-            note_closed_loop(best.state_space, bool(self._closed_inputs(best, rows)))
         if grown and best is live:
             build_in(best, 16)
         else:
-            # A loop that is closed may be given a set point at any time.
-            build_in(best, wait if age < _LAST_CHALLENGE else _LAST_CHALLENGE if best.state_space.closed else None)
+            build_in(best, wait if age < _LAST_CHALLENGE else None)
         self.state = best
+        self._watch_loop()
 
-    def _is_watched_for_feedback(self) -> bool:
-        return isinstance(self.model, TransferModel) and self.spec.diagnostics and not self.state.fit.in_race
+    def _watch_loop(self) -> None:
+        """A loop may be closed, or be given a set point, at any time."""
+        if self.assembly.watched and not (s := self.state).fit.in_race:
+            note_closed_loop(s.state_space, closed := bool(self._closed_inputs()))
+            if not s.review.build_at or is_due(s):
+                build_in(s, min(s.archive.count, _LAST_CHALLENGE if closed else _SELDOM))
 
-    def _closed_inputs(self, s: State, rows: np.ndarray) -> list[str]:
+    def _closed_inputs(self) -> list[str]:
         """Those that do nothing but answer the outputs."""
-        record = record_of(rows, s.history.columns, s.inputs, s.period)
+        s = self.state
+        rows, step = archived_rows(s.archive), reading.step_seconds(self.assembly, s)
+        record = record_of(rows, s.history.columns, s.inputs, step)
         closed = control_laws(record)[1] if record.stretches else []
         return [self.model.inputs[i] for i in np.flatnonzero(closed)]
 

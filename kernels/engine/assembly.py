@@ -33,6 +33,7 @@ _MOST_IDENTIFIED = 2000
 _GRAM_OF_NETWORK = 256
 _SEGMENT, _AUDITED_SEGMENT = 256, 512
 # Of the model's inputs, the outputs and the parameters. An audit's cost grows with the square of each.
+_FIRST_WATCH = 64  # samples
 _MOST_AUDITED = (8, 4, 48)
 _NETWORK_WEIGHT_LIMIT = 1e3
 _COMMON_PARTS = {
@@ -89,6 +90,10 @@ class Assembly:
         self.monitored = spec.diagnostics or (model.identifiable and (bounded or not (model.linear or spec.literal)))
         self.audited = bool(correction) or _can_be_audited(spec, model)
         self.monitored |= self.audited
+        # For a loop that is closed, in which these models would learn the controller.
+        self.watched = spec.model.kind in ("arx", "armax", "oe", "bj") and spec.diagnostics and not spec.literal
+        self.watched &= spec.corrections and 0 < len(model.inputs) <= _MOST_AUDITED[0]
+        self.archived = self.scaled or self.audited or self.watched
         if self.audited and spec.model.kind == "equations":
             self.segment = _AUDITED_SEGMENT
         self.condition = Program(self.tape, dict.fromkeys(spec.inputs + spec.outputs))
@@ -100,7 +105,7 @@ class Assembly:
         spec, model = self.spec, self.model
         parts = {*_COMMON_PARTS, *model.parts, self.learner.part}
         optional = {
-            "archive": self.scaled or self.audited,
+            "archive": self.archived,
             "audit": self.audited,
             "gram": self.monitored,
             "drift": self.estimates_drift,
@@ -124,7 +129,7 @@ class Assembly:
             setattr(s, trait, getattr(model, trait))
         s.literal, s.live, s.scaled, s.built = spec.literal, not spec.literal, self.scaled, not self.scaled
         s.nuisances, s.judged = model.nuisances, (model.size - model.nuisances) * model.identifiable
-        s.archived = self.scaled or self.audited
+        s.archived, s.review.build_at = self.archived, _FIRST_WATCH * (self.watched and not self.scaled)
         configure_audit(s.audit, self.audited, gates=spec.model.kind == "equations")
         s.period, s.unit[:], s.output_scale[:], s.free[:] = spec.dt or 0.0, 1.0, 1.0, 1.0
         s.tape.code, s.tape.values, s.tape.points = self.tape.arrays()

@@ -35,7 +35,7 @@ def _run_rows(s: State, rows: Matrix, out: Matrix, first: int, end: int, with_st
             return k + 1
         if s.archived and s.live:
             record(s)
-            if (s.scaled and wants_building(s)) or audit_is_due(s):
+            if wants_building(s) or audit_is_due(s):
                 return k + 1
     return 0
 

@@ -59,7 +59,7 @@ is_due = in_python(_is_due)
 @inline
 def wants_building(s: State) -> bool:
     review = s.review
-    if has_widened(s):
+    if s.scaled and has_widened(s):
         for i in range(s.inputs + s.outputs):
             # Before the first build only an output counts: there is nothing to scale until one has moved.
             if (i >= s.inputs or (s.built and s.signals.modelled[i])) and _has_doubled(s, i):

@@ -18,6 +18,7 @@ _USUAL = 9.0
 _FADE = 7 / 8
 # In windows.
 ARMED_AFTER, _NAMING = 6, 24
+_IDLE_FADE = 0.75
 _PASSING = 4  # a pause this short is a manoeuvre that the model leaves out
 _ABSENT = 60.0  # seconds
 _WORTH_DOUBT = 0.05  # of a parameter
@@ -158,6 +159,8 @@ def note_window(s: State, learned: bool, seconds: float) -> bool:
         score, information = change.idle_score[i], change.idle_information[i]
         clear = score * score > _ALARM * _slow_level(s, i) * information
         contradicted |= clear and abs(score) > _WORTH_DOUBT * abs(s.theta[i]) * information
+        change.idle_score[i], change.idle_information[i] = _IDLE_FADE * score, _IDLE_FADE * information
+    for i in range(s.judged if learned else 0):
         change.idle_score[i] = change.idle_information[i] = 0.0
     if learned:
         if change.idle_windows > 1:

@@ -258,7 +258,7 @@ class Auditor:
     def _has_changed(self, search: Search, start: Hypothesis) -> Work[bool]:
         """Unless the filter was astray or lacked a flaw's term, and one θ now fits the suspect rows like the others."""
         best = search.best
-        if self.brief.proven and best.hypothesis.free <= start.free:
+        if self.brief.proven and not (self.brief.misfit or self.brief.resigned) and best.hypothesis.free <= start.free:
             return True
         chunks = yield from search.whitened(best)
         return not chunks or last_rows_differ(chunks, best.free, self.brief.suspect) > 3 * penalty(len(best.free))
@@ -284,7 +284,7 @@ class Auditor:
         """For feedback and a wrong structure, which no term corrects. And whether a free run is unbiased."""
         best, findings = search.best, Findings()
         chunks, open_loop = (yield from search.whitened(best)), True
-        outputs = range(len(best.hypothesis.levels))
+        outputs, any_bent = range(len(best.hypothesis.levels)), False
         for each in search.offer.inputs if chunks else ():
             answer = echo_in(chunks, each.column, search.ahead(best.hypothesis, each))
             if answer.saving > 2 * penalty(answer.terms):
@@ -301,7 +301,11 @@ class Auditor:
             share, by_chance = bend(chunks, self.columns, j, LOOKAHEAD + best.hypothesis.behind)
             bent = best.score.slow_share[j] > _BENT and share > max(_BENT, by_chance)
             findings.misfit += [j] * bool(bent and j not in findings.misfit)
-        return findings, open_loop
+            any_bent |= bool(bent)
+        # A static model that only lacks dynamics is after the prompt effect, which the whitened fit gives.
+        return findings, open_loop and (
+            any_bent or bool(self.plain.model.state_names) or (self.brief.resigned and self.former.plain)
+        )
 
     def _outcome(
         self,

@@ -310,7 +310,7 @@ class Search:
         return starts
 
     def start_elsewhere(self) -> Work[None]:
-        """From the first guess, in a free run. And a divisor of which the data say nothing may be orders off."""
+        """From the first guess, in a free run."""
         best, terms = self.best.hypothesis, frozenset().union(*self.offer.flaws)
         theta = np.where(np.isin(np.arange(len(best.theta)), list(terms)), 0.0, self._prior.centre)
         ratios = np.where(self.offer.adaptive, np.minimum(best.ratios, _NEARLY_FREE), best.ratios)
@@ -330,6 +330,9 @@ class Search:
             )
             if winner is not None and self._at_all_scales(winner) < self._at_all_scales(own) - penalty(1):
                 self.best, self.rivals = winner, []
+
+    def try_far_sizes(self) -> Work[None]:
+        """A divisor of which the data say nothing may be orders off."""
         vague = np.diag(self.best.covariance) > 0.25 * self.best.hypothesis.theta**2
         for i in np.flatnonzero(vague & self._prior.keeps_sign).tolist():
             start = self.best.hypothesis
@@ -408,6 +411,7 @@ class Search:
         yield from self.polish()
         yield from self.restate(levels=self.best.score.variances)
         if elsewhere:
+            yield from self.try_far_sizes()
             yield from self.start_elsewhere()
         yield from self.choose_gain()
         for count in range(_MOST_FLAWS):
