@@ -165,6 +165,10 @@ def _approach(s: State, j: int, innovation: float) -> float:
 
     A filter that took one step along a curve, such as a cell's voltage over its charge, would be sure of a wrong state.
     """
+    if s.corrected:  # a sensor's lag is forgotten with the state
+        innovation += s.prediction[j]
+        models.observe(s, True)
+        innovation -= s.prediction[j]
     for _ in range(_NEWTON_STEPS):
         from_state, before = state_variance(s, j), s.prediction[j]
         if not (from_state > s.noise.level[j] and innovation * innovation > s.noise.level[j]):
@@ -194,7 +198,7 @@ def _follow(s: State, j: int, psi: Vector, innovation: float, anchor: bool) -> N
             shortfall = _FOLLOW * s.noise.level[j] / max(state_variance(s, j), 1e-30 * s.noise.level[j])
             if 1.0 < shortfall < 1e20:
                 inflate_covariance(s, j, _ANCHOR * _FOLLOW * shortfall)
-        if anchor and s.direct and s.needs_seconds and not s.sensor_lag.known:
+        if anchor and s.direct and s.needs_seconds:
             innovation, psi = _approach(s, j, innovation), _gradient(s, j)
         variance = _noise_variance(s, j)
         # The reading is taken whole, however far off the state was.

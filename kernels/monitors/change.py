@@ -126,7 +126,7 @@ def note_absence(s: State, seconds: float) -> None:
     change = s.change
     for i in range(s.judged if seconds >= _ABSENT and change.active else 0):
         change.unconfirmed[i] = s.free[i] > 0.0 and s.counts.learned > 0
-        change.recent_score[i] = change.recent_information[i] = 0.0
+        change.recent_score[i] = change.recent_information[i] = change.score[i] = change.information[i] = 0.0
 
 
 @kernel

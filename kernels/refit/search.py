@@ -8,7 +8,7 @@ import numpy as np
 
 from thetahat.kernels.engine.assembly import Assembly
 from thetahat.kernels.refit.evidence import best_shift, echo_in, penalty, trend
-from thetahat.kernels.refit.gauss_newton import Fit, Prior, bounded_step, evaluate, fit_from, improve, inverse
+from thetahat.kernels.refit.gauss_newton import Fit, Prior, fit_from, improve, inverse
 from thetahat.kernels.refit.likelihood import Chunk, Hypothesis, Likelihood, Work
 from thetahat.kernels.state.corrections import LOOKAHEAD
 
@@ -338,14 +338,8 @@ class Search:
             start = self.best.hypothesis
             for factor in _FAR_FACTORS:
                 far = start._replace(theta=start.theta * np.where(np.arange(len(start.theta)) == i, factor, 1.0))
-                fit = yield from evaluate(
-                    self.likelihood,
-                    self.prior(far),
-                    far._replace(theta=far.theta.clip(self._prior.lower, self._prior.upper)),
-                )
-                if fit is not None and fit.cost - bounded_step(fit, self.prior(far), far.free)[
-                    1
-                ] < self.best.cost - penalty(1):
+                fit = yield from self.fit(far, 3)
+                if fit is not None and fit.cost < self.best.cost - penalty(1):
                     self.consider((yield from improve(self.likelihood, self.prior(far), fit, 15)), 1.0)
 
     def colour(self, fit: Fit) -> float:
