@@ -193,6 +193,9 @@ class Audited(Recursion):
             self.assembly, self.state = succeed(self.assembly, self.assessed(), successor, outcome, stop, whole)
         elif self.state.whitening.active:
             set_coefficients(self.state.whitening, outcome.fit.score.coefficients)
+        doubt = outcome.doubt
+        if successor is None and not self.state.drift.walk.any():
+            doubt = np.maximum(doubt, outcome.objection(self.state.theta))
         s, findings = self.state, outcome.findings
         for j, (value, count) in outcome.sentinels.items():
             note_sentinel(s.sensors, j, value, count)
@@ -202,7 +205,7 @@ class Audited(Recursion):
         self.findings = findings
         note_findings(
             s.audit,
-            outcome.doubt,
+            doubt,
             bool(findings.disturbed and not findings.misfit),
             findings.closed_loop,
             outcome.correction.plain,

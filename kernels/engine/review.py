@@ -154,17 +154,19 @@ def _report_change(s: State, changed: int) -> None:
 @kernel
 def _take_alarm(s: State, changed: int) -> None:
     """θ is learned anew at once. The event waits until it is clear what has changed, and that it is no flaw."""
-    s.review.changed_at = s.archive.count
+    s.review.changed_at, sure = s.archive.count, not s.audit.active
+    for i in range(s.judged):
+        sure |= s.change.unconfirmed[i] != 0
     if not s.audit.alarm:
         if s.change.unnamed:
             _report_change(s, SOME)
-        waits = changed == SOME or (s.audit.active and s.archive.count > 0)
+        waits = changed == SOME or (not sure and s.archive.count > 0)
         estimate_stds(s)
         await_name(s, waits, changed)
         if not waits:
             _report_change(s, changed)
     learners.reopen(s)
-    judge_anew(s, not s.audit.active)
+    judge_anew(s, sure)
 
 
 @rare

@@ -136,7 +136,7 @@ def _judge_one(s: State, i: int, enough: bool, poor: bool, motion: float) -> Rea
     if s.audit.gates and not s.audit.done:
         return Reason.TOO_FEW
     limit = TRUSTED[int(Reason.ONLY_SMALL <= was <= Reason.SMALL)]
-    if weak or not std < limit * size:
+    if weak or s.change.unconfirmed[i] or not std < limit * size:
         return Reason.TOO_WIDE
     return Reason.PRECISE if std < limit * abs(theta) else Reason.SMALL
 

@@ -17,7 +17,7 @@ from thetahat.kernels.refit.evidence import bend, echo_in, last_rows_differ, pen
 from thetahat.kernels.refit.gauss_newton import Fit, Prior, bounded_step, evaluate
 from thetahat.kernels.refit.likelihood import CHUNK, Hypothesis, Likelihood, Work
 from thetahat.kernels.refit.record import jump_size, piled_up, possible_terms, shifted
-from thetahat.kernels.refit.search import LONGEST_DELAY, LONGEST_LEAD, Input, Offer, Search, needed_behind
+from thetahat.kernels.refit.search import FREE_RUN, LONGEST_DELAY, LONGEST_LEAD, Input, Offer, Search, needed_behind
 from thetahat.kernels.rows import EXTRAS
 from thetahat.kernels.spec import Spec
 from thetahat.kernels.state.corrections import COARSE, DELAY, GLIDE, LAG, LOOKAHEAD, SPANS, SPIKES
@@ -31,7 +31,7 @@ _CLOSED = 0.8  # of an input, that may answer the outputs' noise
 _NAMED = 0.2  # of the innovations, from which their colour is called a disturbance
 # A run through the rows that errs this many times as much as the stream did has lost the state, and shows nothing.
 _UNLIKE = 30.0
-_ALWAYS_SCANNED = 512  # rows
+_ALWAYS_SCANNED, _YOUNG = 512, 1024  # rows
 
 
 class Brief(msgspec.Struct):
@@ -75,6 +75,11 @@ class Outcome(NamedTuple):
     jumps: list[float]
     sentinels: dict[int, tuple[float, int]]
     row_cost: float  # of a run through the loop
+
+    def objection(self, theta: np.ndarray) -> np.ndarray:
+        """The variance with which an error bar around this θ reaches as far as the rows put it, beyond chance."""
+        chance = np.diag(self.covariance) * np.maximum(self.inflation, 1.0) + self.doubt
+        return np.maximum((self.theta - theta) ** 2 - _APART * chance, 0.0) / 4
 
     def replaces(self, brief: Brief, whole: bool) -> bool:
         """Whether the stream is to go on from this fit. `whole`: the filter has learned from no other rows."""
@@ -178,7 +183,10 @@ class Auditor:
         free = frozenset(place for place in self.own if s.free[place])
         delays = [theta[place] / brief.step for term, place in self.model.term_places.items() if term.kind == DELAY]
         behind = min(needed_behind(delays, self.former.late), self.former.behind)
-        return Hypothesis(theta, free, np.array(brief.ratios), np.array(brief.levels), behind, self.former.late)
+        ratios = np.array(brief.ratios)
+        if self.former.plain:
+            ratios[self.plain.shared.adaptive_channels] = FREE_RUN
+        return Hypothesis(theta, free, ratios, np.array(brief.levels), behind, self.former.late)
 
     def run(self) -> Work[Outcome | None]:
         """None if the rows hold too little, if no θ within the bounds fits them, or if the plant has changed."""
@@ -284,7 +292,8 @@ class Auditor:
         """For feedback and a wrong structure, which no term corrects. And whether a free run is unbiased."""
         best, findings = search.best, Findings()
         chunks, open_loop = (yield from search.whitened(best)), True
-        outputs, any_bent = range(len(best.hypothesis.levels)), False
+        # In few rows, a flaw that is not found yet looks like a wrong form.
+        outputs, any_bent = range(len(best.hypothesis.levels) * (len(self.likelihood.rows) > _YOUNG)), False
         for each in search.offer.inputs if chunks else ():
             answer = echo_in(chunks, each.column, search.ahead(best.hypothesis, each))
             if answer.saving > 2 * penalty(answer.terms):

@@ -14,7 +14,7 @@ from thetahat.kernels.state.corrections import LOOKAHEAD
 
 LONGEST_DELAY, LONGEST_LEAD = 250, 32  # samples
 # Of the process noise over the measurement noise: a free run, and one that cannot get lost.
-_FREE_RUN, _NEARLY_FREE = 1e-6, 1e-3
+FREE_RUN, _NEARLY_FREE = 1e-6, 1e-3
 # So little hides in a short record, and still sets the error bars. Nor could the stream's filter adapt from nothing.
 _UNSEEN = 1e-4
 _FAR_FACTORS = (1e2, 1e4, 1e6, 1e-2, 1e-4)
@@ -282,7 +282,7 @@ class Search:
             return
         natural = yield from self._adapted()
         fits = [self.best, (yield from self.fit(natural, 0, hopeful=True))]
-        for ratio in (_NEARLY_FREE, _FREE_RUN):
+        for ratio in (_NEARLY_FREE, FREE_RUN):
             ratios = np.where(self.offer.adaptive, np.minimum(natural.ratios, ratio), natural.ratios)
             fits.append((yield from self.fit(self.best.hypothesis._replace(ratios=ratios), 0, hopeful=True)))
             if fits[-1] is None or fits[-1].score.slow_share.max() > 1 - 1 / _MOST_STRAY:
@@ -315,7 +315,8 @@ class Search:
         theta = np.where(np.isin(np.arange(len(best.theta)), list(terms)), 0.0, self._prior.centre)
         ratios = np.where(self.offer.adaptive, np.minimum(best.ratios, _NEARLY_FREE), best.ratios)
         start = best._replace(theta=theta, free=best.free - terms, behind=0, late=(), coloured=False, ratios=ratios)
-        plain = yield from self.fit(start, 15, hopeful=True)
+        if (plain := (yield from self.fit(start, 15, hopeful=True))) is not None:
+            plain = yield from self._at_far_sizes(plain)
         apart = 0.0 if plain is None else np.abs(plain.hypothesis.theta - best.theta) - 0.1 * np.abs(best.theta)
         if plain is not None and np.any(np.delete(apart, list(terms)) > 0):
             fits, others = [], sorted(best.free - plain.hypothesis.free - self.offer.timing)
@@ -331,16 +332,16 @@ class Search:
             if winner is not None and self._at_all_scales(winner) < self._at_all_scales(own) - penalty(1):
                 self.best, self.rivals = winner, []
 
-    def try_far_sizes(self) -> Work[None]:
+    def _at_far_sizes(self, fit: Fit) -> Work[Fit]:
         """A divisor of which the data say nothing may be orders off."""
-        vague = np.diag(self.best.covariance) > 0.25 * self.best.hypothesis.theta**2
+        vague = np.diag(fit.covariance) > 0.25 * fit.hypothesis.theta**2
         for i in np.flatnonzero(vague & self._prior.keeps_sign).tolist():
-            start = self.best.hypothesis
+            start = fit.hypothesis
             for factor in _FAR_FACTORS:
                 far = start._replace(theta=start.theta * np.where(np.arange(len(start.theta)) == i, factor, 1.0))
-                fit = yield from self.fit(far, 3)
-                if fit is not None and fit.cost < self.best.cost - penalty(1):
-                    self.consider((yield from improve(self.likelihood, self.prior(far), fit, 15)), 1.0)
+                other = yield from fit_from(self.likelihood, self.prior(far), far, 8, fit.cost)
+                fit = other if other is not None and other.cost < fit.cost - penalty(1) else fit
+        return fit
 
     def colour(self, fit: Fit) -> float:
         """What the noise model saves beyond its price."""
@@ -385,7 +386,7 @@ class Search:
     def free_run(self, start: np.ndarray, size: int) -> Work[Fit | None]:
         """The fit of the first so many parameters that weighs all time scales alike, from the better of two starts."""
         best = self.best.hypothesis
-        ratios, own = np.where(self.offer.adaptive, _FREE_RUN**2, best.ratios), frozenset(range(size)) & best.free
+        ratios, own = np.where(self.offer.adaptive, FREE_RUN**2, best.ratios), frozenset(range(size)) & best.free
         plain = best._replace(coloured=False, ratios=ratios, free=own)
         fits = []
         for theta in (start, self._prior.centre):
@@ -405,7 +406,6 @@ class Search:
         yield from self.polish()
         yield from self.restate(levels=self.best.score.variances)
         if elsewhere:
-            yield from self.try_far_sizes()
             yield from self.start_elsewhere()
         yield from self.choose_gain()
         for count in range(_MOST_FLAWS):

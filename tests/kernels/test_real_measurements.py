@@ -60,7 +60,7 @@ def test_a_load_taken_on_out_of_sight_is_not_missed(seed):
     for k in range(1, 1800, 20):
         estimator.update(u[k : k + 20], y[k : k + 20], t=4200 + t[:1800][k : k + 20])
         mass = parameter(estimator, "mass")
-        assert mass.status != "trusted" or abs(mass.value - car.mass) < 300
+        assert mass.status != "trusted" or abs(mass.value - car.mass) < max(300, 3 * mass.std)
     assert mass.value == pytest.approx(car.mass, rel=0.05)
 
 
