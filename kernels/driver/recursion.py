@@ -257,7 +257,7 @@ class Recursion:
         s = self.state
         rows, step = archived_rows(s.archive), reading.step_seconds(self.assembly, s)
         record = record_of(rows, s.history.columns, s.inputs, step)
-        closed = control_laws(record)[1] if record.stretches else []
+        closed = control_laws(record)[1] if record.stretches else np.empty(0)
         return [self.model.inputs[i] for i in np.flatnonzero(closed)]
 
     def _replace(self, new: State) -> None:

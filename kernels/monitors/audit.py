@@ -38,6 +38,7 @@ def restart_audits(s: State, sure: bool) -> None:
     """The plant has changed, and is audited as often as a new one. A flaw can look like a change, until it is found."""
     audit = s.audit
     audit.due, audit.running = (s.counts.learned + NOTICE) * audit.active, False
+    audit.done &= not sure
     audit.rows_from, audit.alarm = (s.archive.count, 0) if sure else (audit.rows_from, s.archive.count)
     for i in range(s.parameters if audit.active else 0):
         audit.variance[i] = 0.0

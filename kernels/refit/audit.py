@@ -228,6 +228,8 @@ class Auditor:
         if not coloured and (search.colour(search.best) > 0 or search.white or self.former.coloured):
             coloured = yield from search.needs_noise_model()
         findings, doubt = Findings(), np.maximum(search.doubt(flawed), self._timing_doubt(search.best.hypothesis))
+        if coloured and flawed:
+            doubt = doubt + search.approximation_doubt()
         plain, stays_plain = None, self.former.plain and self.brief.resigned
         if coloured or flawed:
             findings, open_loop = yield from self._examine(search)

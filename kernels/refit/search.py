@@ -21,6 +21,7 @@ _FAR_FACTORS = (1e2, 1e4, 1e6, 1e-2, 1e-4)
 # A rival weighs exp(−its extra cost/this). Twice the likelihood's 2, since its model is not exact either.
 _TEMPER = 4.0
 _MOST_FLAWS = 8
+_INEXACT = 0.1  # of a correction's effect on θ
 _HIGH_GAIN = 0.05  # what a filter that follows each reading must save of the cost, for each
 _MOST_STRAY = 300.0  # the innovations' variance, over what the noise model leaves of it
 # Where no flaw has been found, one that falls short of its price by more than this is taken to be absent.
@@ -401,6 +402,14 @@ class Search:
         rivals += [(-saving, step) for saving, _, step in self.prospects()]
         rivals = [(extra, step) for extra, step in rivals if flawed or extra < _SUSPICIOUS]
         return np.max([math.exp(-max(extra, 0.0) / _TEMPER) * step**2 for extra, step in rivals] + [0 * theta], axis=0)
+
+    def approximation_doubt(self) -> np.ndarray:
+        """Terms that leave colour behind may only approximate the flaw. The variance that this adds to θ."""
+        theta, covariance = self.best.hypothesis.theta, self.best.covariance
+        own = sorted(self.best.hypothesis.free & frozenset().union(*self.offer.flaws))
+        effects = covariance[:, own] @ inverse(covariance[np.ix_(own, own)]) * theta[own]
+        effects[own] = 0.0
+        return (_INEXACT * effects.sum(axis=1)) ** 2
 
     def run(self, elsewhere: bool) -> Work[None]:
         yield from self.polish()
