@@ -57,6 +57,7 @@ class AsyncFeed:
 
     @property
     def connected(self) -> bool:
+        """Whether the socket is open. While it is not, samples are kept and sent later."""
         return self._link.connected
 
     async def _put(self, session: str, *sample: Any) -> None:
@@ -92,9 +93,11 @@ class AsyncStream(StreamState, AsyncFeed):
         self._link = link
 
     async def send(self, u: Any = None, y: Any = None, t: Any = None, learn: Any = True, cursor: Any = None) -> None:
+        """Queues one sample or a block, by position or as dicts by name."""
         await self._put(self._link.session, u, y, t, learn, cursor)
 
     async def update(self, u: Any = None, y: Any = None, t: Any = None, learn: Any = True, cursor: Any = None) -> Rows:
+        """Sends, and waits for the predictions."""
         future = self._link.put(self._link.session, u, y, t, learn, cursor, wait=True)
         return shaped_like(await asyncio.wrap_future(future), u, y)
 
@@ -106,11 +109,13 @@ class AsyncFleet(FleetState, AsyncFeed):
         self._link = link
 
     async def open(self, sessions: Iterable[str]) -> None:
+        """Takes sessions over. `send` does so when needed, but one at a time."""
         await self._link.open(sessions)
 
     async def send(
         self, session: str, u: Any = None, y: Any = None, t: Any = None, learn: Any = True, cursor: Any = None
     ) -> None:
+        """Queues samples for one session, as `AsyncStream.send` does."""
         if not self._link.knows(session):
             await self.open([session])
         await self._put(session, u, y, t, learn, cursor)
@@ -159,12 +164,15 @@ class AsyncClient(Calls[Awaitable[Any]]):
             raise self._address.unreachable(error) from None
 
     async def ready(self) -> bool:
+        """Whether the server answers, and can make samples durable."""
         try:
             return bool(await self._call("GET", "/readyz"))
         except ServiceError as error:
             return self._not_ready(error)
 
     def stream(self, session: str, spec: Any = None, **options: Any) -> Opened[AsyncStream]:
+        """As `Client.stream`. Use it with `await` or with `async with`."""
+
         async def opening() -> AsyncStream:
             link = StreamLink(self._address, asyncio.get_running_loop(), session, **options)
             if spec is not None:
@@ -175,6 +183,8 @@ class AsyncClient(Calls[Awaitable[Any]]):
         return Opened(opening)
 
     def fleet(self, sessions: Iterable[str] = (), **options: Any) -> Opened[AsyncFleet]:
+        """As `Client.fleet`. Use it with `await` or with `async with`."""
+
         async def opening() -> AsyncFleet:
             link = FleetLink(self._address, asyncio.get_running_loop(), **options)
             await self._links.start(link, sessions)
@@ -183,9 +193,11 @@ class AsyncClient(Calls[Awaitable[Any]]):
         return Opened(opening)
 
     def watch(self, session: str | None = None, *, every: float | None = None) -> AsyncIterator[dict[str, Any]]:
+        """As `Client.watch`. Use it with `async for`."""
         return watch(self._address, session, every)
 
     async def close(self) -> None:
+        """Flushes and closes its feeds."""
         await self.__aexit__(None)
 
     async def __aenter__(self) -> Self:

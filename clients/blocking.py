@@ -61,6 +61,7 @@ class Feed:
 
     @property
     def connected(self) -> bool:
+        """Whether the socket is open. While it is not, samples are kept and sent later."""
         return self._link.connected
 
     def flush(self, timeout: float | None = None) -> None:
@@ -115,6 +116,7 @@ class Fleet(FleetState, Feed):
     def send(
         self, session: str, u: Any = None, y: Any = None, t: Any = None, learn: Any = True, cursor: Any = None
     ) -> None:
+        """Queues samples for one session, as `Stream.send` does."""
         link = self._link
         if not link.knows(session):
             self.open([session])
@@ -184,6 +186,7 @@ class Client(Calls[Any]):
             partial.unlink(missing_ok=True)
 
     def ready(self) -> bool:
+        """Whether the server answers, and can make samples durable."""
         try:
             return bool(self._call("GET", "/readyz"))
         except ServiceError as error:

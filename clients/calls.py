@@ -73,6 +73,7 @@ class Calls(ABC, Generic[Answer]):
 
     @property
     def url(self) -> str:
+        """The server's address."""
         return self._address.url
 
     def create(
@@ -125,6 +126,7 @@ class Calls(ABC, Generic[Answer]):
         return self._call("GET", session_path(session, "/samples"), **query)
 
     def session(self, session: str) -> Answer:
+        """A session's listing, its spec, and how many samples it has."""
         return self._call("GET", session_path(session))
 
     def sessions(
@@ -139,6 +141,7 @@ class Calls(ABC, Generic[Answer]):
         return self._call("GET", "/v1/sessions", prefix=prefix, tag=tag, after=after, limit=limit)
 
     def delete(self, session: str) -> Answer:
+        """Removes a session with its history, checkpoints and samples."""
         return self._call("DELETE", session_path(session))
 
     def post_samples(
@@ -150,9 +153,11 @@ class Calls(ABC, Generic[Answer]):
         return self._call("POST", session_path(session, "/samples"), body)
 
     def theta(self, session: str) -> Answer:
+        """Each parameter's value, std and verdict, and the verdict on the whole model."""
         return self._call("GET", session_path(session, "/theta"))
 
     def diagnostics(self, session: str) -> Answer:
+        """Excitation, fit, counts, flaws and the states of the alerts."""
         return self._call("GET", session_path(session, "/diagnostics"))
 
     def forecast(self, session: str, u: Any) -> Answer:
@@ -170,6 +175,7 @@ class Calls(ABC, Generic[Answer]):
         return self._call("GET", session_path(session, "/trace"), since=since, until=until, points=points)
 
     def events(self, session: str, since: int = 0) -> Answer:
+        """The last 500 events, from index `since` on."""
         return self._call("GET", session_path(session, "/events"), since=since)
 
     def export(self, session: str, format: str | None = None, *, single: bool = False) -> Answer:
@@ -195,19 +201,24 @@ class Calls(ABC, Generic[Answer]):
         return self._call("GET", session_path(session, "/linear-model"), continuous=continuous, **_numbers(u=u, x=x))
 
     def linearize(self, session: str, u: Any = None, x: Any = None) -> Answer:
+        """A, B, C and D for one step, at the inputs `u` and the state `x`; by default, the present ones."""
         return self._call("POST", session_path(session, "/linearization"), {"u": u, "x": x})
 
     def reset(self, session: str, parameters: str | Sequence[str] | None = None) -> Answer:
+        """Forgets all that was learned, or only the named parameters."""
         parameters = [parameters] if isinstance(parameters, str) else parameters
         return self._call("POST", session_path(session, "/reset"), {"parameters": parameters})
 
     def pause(self, session: str) -> Answer:
+        """Stops learning. Samples are still accepted and predicted."""
         return self._call("POST", session_path(session, "/pause"))
 
     def resume(self, session: str) -> Answer:
+        """Starts learning again after `pause`."""
         return self._call("POST", session_path(session, "/resume"))
 
     def checkpoints(self, session: str) -> Answer:
+        """The earlier states that `rollback` can go back to."""
         return self._call("GET", session_path(session, "/checkpoints"))
 
     def checkpoint(self, session: str) -> Answer:
@@ -215,6 +226,7 @@ class Calls(ABC, Generic[Answer]):
         return self._call("POST", session_path(session, "/checkpoints"))
 
     def rollback(self, session: str, checkpoint: int) -> Answer:
+        """Goes back to the checkpoint with this id. It makes a checkpoint first, so it can be undone."""
         return self._call("POST", session_path(session, "/rollback"), {"checkpoint": checkpoint})
 
     def download(self, session: str) -> Answer:
@@ -222,6 +234,7 @@ class Calls(ABC, Generic[Answer]):
         return self._call("GET", session_path(session, "/snapshot"))
 
     def upload(self, session: str, download: bytes) -> Answer:
+        """Creates a session from the bytes that `download` gave."""
         return self._call("PUT", session_path(session, "/snapshot"), download)
 
     def parameter(self, name: str, *, prefix: str | None = None, tag: str | Sequence[str] | None = None) -> Answer:
@@ -229,7 +242,9 @@ class Calls(ABC, Generic[Answer]):
         return self._call("GET", f"/v1/parameters/{quote(name, safe='')}", prefix=prefix, tag=tag)
 
     def presets(self) -> Answer:
+        """The names of the ready-made specs."""
         return self._call("GET", "/v1/presets")
 
     def preset(self, name: str) -> Answer:
+        """A ready-made spec, as TOML text that `create` takes."""
         return self._call("GET", f"/v1/presets/{quote(name, safe='')}")

@@ -179,14 +179,17 @@ class StreamState:
 
     @property
     def epoch(self) -> str:
+        """Tells this session from an earlier or later one with the same id."""
         return self._outbox.epoch
 
     @property
     def inputs(self) -> list[str]:
+        """The inputs' names, in the order that `send` takes them."""
         return self._outbox.layout.inputs
 
     @property
     def outputs(self) -> list[str]:
+        """The outputs' names, in the order that `send` takes them."""
         return self._outbox.layout.outputs
 
     @property
@@ -196,4 +199,5 @@ class StreamState:
 
     @property
     def diagnostics(self) -> dict[str, Any] | None:
+        """The latest that the server has sent."""
         return self._link.latest.get("diagnostics")

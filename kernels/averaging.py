@@ -19,6 +19,8 @@ from thetahat.kernels.spec import AdamSpec, Spec
 
 
 class Averages(NamedTuple):
+    """Means over the record at one θ."""
+
     loss: float  # ½ E[εᵀε]
     gradient: np.ndarray  # E[g]
     direction: np.ndarray  # dθ/dτ
@@ -47,6 +49,7 @@ class AssociatedOde:
         s.adam.alpha, s.symmetry.memory, s.gram.active, s.gram.with_target = 0.0, np.inf, False, False
 
     def at(self, theta: ArrayLike) -> Averages:
+        """The loss, its gradient, dθ/dτ and the asymmetry, with θ held at `theta`."""
         s, predictions = self._start.copy(), np.empty_like(self._y)
         s.theta[self._places] = theta
         run(s.handle, self._rows, predictions)

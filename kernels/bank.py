@@ -22,6 +22,7 @@ class Bank:
         self._held: dict[int, tuple[Recursion, State]] = {}  # the state keeps its handle valid
 
     def put(self, slot: int, estimator: Estimator) -> None:
+        """Places an estimator in a slot, in place of any that was there."""
         if (len(estimator.spec.inputs), len(estimator.spec.outputs)) != (self._inputs, self._outputs):
             raise ValueError(f"this bank is for {self._inputs} inputs and {self._outputs} outputs")
         if slot >= len(self._handles):
@@ -30,6 +31,7 @@ class Bank:
         self._held[slot], self._handles[slot] = (engine, engine.state), engine.state.handle
 
     def remove(self, slot: int) -> None:
+        """Empties a slot, if it is filled."""
         if self._held.pop(slot, None):
             self._handles[slot] = 0
 

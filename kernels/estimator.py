@@ -42,6 +42,8 @@ _ONE = (type(None), float, int, np.bool_)
 
 
 class Forecast(NamedTuple):
+    """The outputs to expect and their standard deviations, with a row for each step and a column for each output."""
+
     mean: np.ndarray
     std: np.ndarray
 
@@ -126,14 +128,17 @@ class Estimator:
 
     @property
     def samples(self) -> int:
+        """How many samples it has been given, whether or not it learned from them."""
         return self._engine.state.counts.samples
 
     @property
     def parameter_names(self) -> list[str]:
+        """The names of the entries of `theta` and `std`, in their order."""
         return self._engine.model.names
 
     @property
     def theta(self) -> np.ndarray:
+        """A copy of the parameters' present estimates."""
         return self._engine.state.theta[self._engine.assembly.places]
 
     @property
@@ -181,10 +186,12 @@ class Estimator:
 
     @property
     def nbytes(self) -> int:
+        """The size of its state in memory."""
         return self._engine.nbytes
 
     @property
     def event_count(self) -> int:
+        """How many events there have been, which is the next one's index."""
         return self._engine.state.events.count
 
     def events(self, since: int = 0) -> list[Event]:
@@ -224,12 +231,15 @@ class Estimator:
         return reading.summary(self._engine.state)
 
     def estimate(self) -> Estimate:
+        """Each parameter with its error bar and verdict, and the verdict on the whole model."""
         return self._engine.estimate()
 
     def diagnostics(self) -> Diagnostics:
+        """The evidence behind the verdicts: excitation, fit, counts and the flaws that were found."""
         return self._engine.diagnostics()
 
     def export(self) -> Export:
+        """The spec, the parameters with their covariance, the state and the verdicts, ready for JSON."""
         return self._engine.export()
 
     def export_files(self, format: str, name: str = "model", *, single: bool = False) -> "Exported":
@@ -305,10 +315,12 @@ class Estimator:
         self._engine.adopt(other._engine)
 
     def to_bytes(self) -> bytes:
+        """The whole state, which `from_bytes` of this or any later release opens."""
         return snapshot.pack(self.spec, self._engine.stored())
 
     @classmethod
     def from_bytes(cls, data: bytes | memoryview) -> Self:
+        """Restores what `to_bytes` saved. Raises ValueError if it is damaged, or is from a later release."""
         spec, arrays = snapshot.unpack(memoryview(data).cast("B"))
         estimator = cls(spec)
         estimator._engine.restore(arrays)

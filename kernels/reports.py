@@ -31,6 +31,8 @@ Measure = Annotated[float | None, BeforeValidator(_finite_or_none)]
 
 
 class ParameterEstimate(BaseModel):
+    """A parameter's value, its standard deviation, and whether to believe it."""
+
     value: float
     std: Measure
     unit: str | None
@@ -48,6 +50,8 @@ class OperatingPoint(BaseModel):
 
 
 class QuantityEstimate(BaseModel):
+    """A formula of the parameters, judged as a parameter is."""
+
     value: Measure = Field(description="Null while its expression has no finite value")
     std: Measure
     unit: str | None
@@ -56,6 +60,8 @@ class QuantityEstimate(BaseModel):
 
 
 class StateEstimate(BaseModel):
+    """A state or a disturbance at the latest sample. It has no verdict."""
+
     value: float
     std: Measure = Field(description="It allows for the doubt about the parameters. Null until the state is measured")
     unit: str | None
@@ -80,6 +86,8 @@ class Derived(BaseModel):
 
 
 class Estimate(BaseModel):
+    """What has been learned, and whether to believe it."""
+
     samples: int
     theta: list[float]
     parameters: dict[str, ParameterEstimate]
@@ -91,6 +99,8 @@ class Estimate(BaseModel):
 
 
 class WeakDirection(BaseModel):
+    """Parameters that the recent data cannot tell apart."""
+
     parameters: list[str]
     inputs: list[str] = Field(description="The inputs that have to move")
     message: str
@@ -120,6 +130,8 @@ class Convergence(BaseModel):
 
 
 class Excitation(BaseModel):
+    """Whether the recent inputs vary enough to reveal the parameters."""
+
     lambda_min: Measure = Field(None, description="Of the recent Gram matrix of ψ, each entry scaled by its best level")
     effective_rank: Measure = None
     bound: Measure = Field(None, description="The most that can remain of the initial parameter error, as a fraction")
@@ -133,6 +145,8 @@ class Excitation(BaseModel):
 
 
 class OutputFit(BaseModel):
+    """How well one output has lately been predicted. Errors are in the output's unit."""
+
     rmse: Measure = Field(None, description="Of the one-step predictions")
     hold_rmse: Measure = Field(None, description="Of holding the last value for one step")
     free_run_rmse: Measure = None
@@ -151,6 +165,8 @@ class Fit(OutputFit):
 
 
 class Counts(BaseModel):
+    """How many samples came, and what became of them."""
+
     samples: int
     learned: int
     missing_inputs: int
@@ -167,6 +183,8 @@ class Counts(BaseModel):
 
 
 class Event(BaseModel):
+    """Something that happened at one sample, such as a change in the plant."""
+
     index: int
     sample: int = Field(description="How many samples came before the one that raised it")
     t: float = Field(description="That sample's timestamp; without timestamps, seconds from the start")
@@ -176,6 +194,8 @@ class Event(BaseModel):
 
 
 class Candidate(BaseModel):
+    """One of the models that `auto` tries."""
+
     name: str
     parameters: int
     free_run_error: Measure = Field(description="RMS on the archive, as a share of the outputs' std")
@@ -192,6 +212,8 @@ class Standings(BaseModel):
 
 
 class AlertState(BaseModel):
+    """Whether an alert is raised, is clear or cannot be judged, and why."""
+
     state: Literal["raised", "clear", "unknown"]
     reason: str
 
@@ -207,6 +229,8 @@ class Flaw(BaseModel):
 
 
 class Diagnostics(BaseModel):
+    """The evidence behind the verdicts."""
+
     excitation: Excitation
     fit: Fit
     counts: Counts
@@ -219,6 +243,8 @@ class Diagnostics(BaseModel):
 
 
 class Summary(BaseModel):
+    """The verdict and the fit in brief, for a list of sessions."""
+
     status: Status
     rmse: Measure
     hold_rmse: Measure

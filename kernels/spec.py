@@ -36,6 +36,8 @@ def unknown_name(name: str, known: Iterable[str], what: str = "name") -> str:
 
 
 class Section(BaseModel):
+    """A part of a spec. It cannot be changed, and refuses unknown keys."""
+
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     @model_validator(mode="before")
@@ -48,6 +50,8 @@ class Section(BaseModel):
 
 
 class Parameter(Section):
+    """What is known of a parameter before any data."""
+
     initial: Number = 0.0
     std: Positive | None = Field(None, description="How far off `initial` may be. Default: |initial|, or 1 at zero")
     min: Number | None = None
@@ -70,18 +74,24 @@ class Parameter(Section):
 
 
 class InitialState(Section):
+    """A guess of a state's first value, and how far off it may be."""
+
     initial: Number = 0.0
     std: Positive | None = None
     unit: Unit | None = None
 
 
 class Disturbance(Section):
+    """A signal that acts on the plant, is not measured, and wanders about zero."""
+
     std: Positive | None = Field(None, description="Its usual size. Default: estimated")
     time: Positive | None = Field(None, description="Seconds in which it forgets its value. Default: estimated")
     unit: Unit | None = None
 
 
 class Quantity(Section):
+    """A formula of the parameters that gets its own error bar and verdict."""
+
     value: Text = Field(description="An expression of the parameters and constants")
     unit: Unit | None = None
 
@@ -92,6 +102,8 @@ class Quantity(Section):
 
 
 class LookupTable(Section):
+    """A curve through points: straight between them, and flat beyond the ends."""
+
     x: list[Number] = Field(min_length=2, max_length=10_000)
     y: list[Number] = Field(min_length=2, max_length=10_000)
 
@@ -114,11 +126,15 @@ Parameters = Annotated[dict[Name, Parameter], Field(max_length=256)]
 
 
 class AutoSpec(Section):
+    """Tries several models on the stream, and answers with the best."""
+
     kind: Literal["auto"] = "auto"
     seed: Seed = 0
 
 
 class ChainSpec(Section):
+    """The keys that `neural` and `polynomial` share."""
+
     order: int = Field(1, ge=0, le=16, description="States per output; 0 is a static model")
     form: Literal["chain", "full"] = Field("chain", description="full: f drives every state, not only the last")
     input_derivatives: int = Field(0, ge=0, le=8)
@@ -132,6 +148,8 @@ class ChainSpec(Section):
 
 
 class NeuralSpec(ChainSpec):
+    """A state-space model whose dynamics are a small neural network."""
+
     kind: Literal["neural"] = "neural"
     hidden: list[Annotated[int, Field(ge=1, le=1024)]] = Field([8], max_length=16)
     activation: Literal["tanh", "sigmoid", "softplus", "silu"] = "tanh"
@@ -141,6 +159,8 @@ class NeuralSpec(ChainSpec):
 
 
 class PolynomialSpec(ChainSpec):
+    """A state-space model whose dynamics are a polynomial of the states and inputs."""
+
     kind: Literal["polynomial"] = "polynomial"
     degree: int = Field(2, ge=1, le=12)
     scaled: bool = Field(False, description="The terms are of centred signals of unit size, not of the user's units")
@@ -149,6 +169,8 @@ class PolynomialSpec(ChainSpec):
 
 
 class EquationsSpec(Section):
+    """Your own differential equations, with named parameters."""
+
     kind: Literal["equations"] = "equations"
     states: dict[Name, Text] = Field({}, max_length=32, description="d/dt of each state")
     outputs: dict[Name, Text] = Field({}, max_length=32)
@@ -165,12 +187,16 @@ class EquationsSpec(Section):
 
 
 class RegressionSpec(Section):
+    """A static linear model: y = θᵀu + offset."""
+
     kind: Literal["regression"] = "regression"
     offset: bool = True
     parameters: Parameters = {}
 
 
 class TransferSpec(Section):
+    """The keys that `arx`, `armax`, `oe` and `bj` share. The orders are named as in MATLAB."""
+
     nb: Order | list[Order] = 1
     nk: Delay | list[Delay] = 1
     offset: bool = True
@@ -178,22 +204,30 @@ class TransferSpec(Section):
 
 
 class ArxSpec(TransferSpec):
+    """A y = B u + e."""
+
     kind: Literal["arx"] = "arx"
     na: Order = 1
 
 
 class ArmaxSpec(TransferSpec):
+    """A y = B u + C e."""
+
     kind: Literal["armax"] = "armax"
     na: Order = 1
     nc: Order = 1
 
 
 class OeSpec(TransferSpec):
+    """Output error: y = (B/F) u + e."""
+
     kind: Literal["oe"] = "oe"
     nf: Order | list[Order] = 1
 
 
 class BjSpec(TransferSpec):
+    """Box-Jenkins: y = (B/F) u + (C/D) e."""
+
     kind: Literal["bj"] = "bj"
     nc: Order = 1
     nd: Order = 1
@@ -201,6 +235,8 @@ class BjSpec(TransferSpec):
 
 
 class LinearSpec(Section):
+    """A linear state-space model, whose order and delays are found where they are left out."""
+
     kind: Literal["linear"] = "linear"
     order: int | None = Field(None, ge=1, le=40, description="The plant's states. Default: found, up to 12")
     delay: Annotated[int, Field(ge=1, le=127)] | list[Annotated[int, Field(ge=1, le=127)]] | None = Field(
@@ -210,12 +246,16 @@ class LinearSpec(Section):
 
 
 class ProcessSpec(Section):
+    """A gain, a time constant and a dead time for each input."""
+
     kind: Literal["process"] = "process"
     order: Literal[1, 2] = 1
     integrating: bool = Field(False, description="The gain is that of the output's rate of change")
 
 
 class AdamSpec(Section):
+    """On-line Adam. With beta1, beta2 and epsilon at 0 it is the sign-sign algorithm."""
+
     kind: Literal["adam"] = "adam"
     alpha: Positive = 1e-3
     beta1: Rate = 0.9
@@ -226,6 +266,8 @@ class AdamSpec(Section):
 
 
 class GradientSpec(Section):
+    """The normalised gradient learner, which comes with Praly's bound on the error."""
+
     kind: Literal["gradient"] = "gradient"
     gain: Positive = Field(0.5, description="γ of φ = γ·Φ/√r. The step is γ²·Φ·error/r")
     decay: bool | Positive = Field(False, description="true: the step falls as 1/k. A number N: as N/(N + k − 1)")
@@ -250,6 +292,8 @@ class GradientSpec(Section):
 
 
 class RlsSpec(Section):
+    """Recursive least squares, or Gauss-Newton where the model is not linear in θ."""
+
     kind: Literal["rls"] = "rls"
     forgetting: float = Field(1.0, gt=0, le=1)
     memory: Positive | None = Field(None, description="Seconds; another way to give `forgetting`")
@@ -263,6 +307,8 @@ class RlsSpec(Section):
 
 
 class KalmanSpec(Section):
+    """An extended Kalman filter of the state and the parameters. Noises that are left out are estimated."""
+
     kind: Literal["kalman"] = "kalman"
     drift: NotNegative | None = Field(None, description="Each parameter's random walk per √second, in units of its std")
     measurement_noise: Positive | list[Positive] | dict[Name, Positive] | None = Field(
@@ -277,6 +323,8 @@ class KalmanSpec(Section):
 
 
 class Alert(Section):
+    """A condition that is reported once it has held for long enough."""
+
     when: Text = Field(description="A condition on trusted parameters and on `misfit`; or `silent`, for the feed")
     hold: NotNegative = Field(0.0, description="Seconds for which it must have held")
 
@@ -308,6 +356,8 @@ def _drifting(model: Any) -> list[str]:
 
 
 class Spec(Section):
+    """An estimator: its signals, its model and its learner. Only `inputs` and `outputs` are needed."""
+
     model_config = ConfigDict(
         json_schema_extra={
             "examples": [{"inputs": ["pedal"], "outputs": ["speed"], "dt": 0.1, "model": {"kind": "neural"}}]
@@ -370,10 +420,12 @@ class Spec(Section):
 
     @property
     def model_inputs(self) -> list[str]:
+        """The inputs that drive the model: all but the auxiliary ones."""
         return [name for name in self.inputs if name not in self.auxiliary]
 
     @classmethod
     def from_file(cls, path: str | Path) -> Self:
+        """Reads a spec from a TOML or JSON file."""
         return cls.from_fields(read_fields(Path(path)))
 
     @classmethod

@@ -30,6 +30,7 @@ class ServiceError(RuntimeError):
 
     @property
     def status(self) -> int:
+        """The HTTP status that goes with `code`."""
         return STATUS.get(self.code, 400)
 
     @property
@@ -38,10 +39,12 @@ class ServiceError(RuntimeError):
         return self.status == 503
 
     def body(self) -> dict[str, Any]:
+        """The error as it is sent in JSON."""
         return {"type": "error", "code": self.code, "message": str(self), **self.details}
 
     @classmethod
     def from_body(cls, body: dict[str, Any]) -> "ServiceError":
+        """The error that `body` describes."""
         return cls(**{key: value for key, value in body.items() if key != "type"})
 
 

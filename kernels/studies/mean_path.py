@@ -17,6 +17,8 @@ _AVERAGED, _POINTS = 100_000, 20
 
 
 class MeanPath(NamedTuple):
+    """The mean of Adam's runs and the ODE's solution, at the same times τ."""
+
     names: list[str]
     tau: np.ndarray
     mean: np.ndarray  # (points, parameters), like `ode`
@@ -30,12 +32,14 @@ class MeanPath(NamedTuple):
 
 
 def lag_spec(alpha: float, moments: dict[str, float]) -> dict[str, Any]:
+    """A literal spec for the lag, under Adam with this step. `moments` overrides Adam's other keys."""
     model = {"kind": "polynomial", "degree": 1, "initial": START}
     learner = {"kind": "adam", "alpha": alpha} | moments
     return {"inputs": ["u"], "outputs": ["x"], "dt": _PERIOD, "literal": True, "model": model, "learner": learner}
 
 
 def lag_record(seed: int, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The input and the noisy output of `count` simulated samples of the lag."""
     random = np.random.default_rng(seed)
     u = random.uniform(-2, 2, count)
     x = lfilter([0, _PERIOD * TRUTH[2]], [1, -1 - _PERIOD * TRUTH[1]], u)
@@ -43,6 +47,7 @@ def lag_record(seed: int, count: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def mean_path(setting: str, runs: int, tick: Tick, alpha: float = 1e-4) -> MeanPath:
+    """Averages `runs` runs of one of the SETTINGS, and solves the ODE from the same start."""
     spec, stride = lag_spec(alpha, SETTINGS[setting]), round(_DURATION / alpha / _POINTS)
     total = np.zeros((_POINTS + 1, len(START)))
     for seed in range(runs):
