@@ -60,7 +60,7 @@ def project(s: State) -> None:
             # The other parameters take up what this one may not explain.
             if learners.covariance_column(s, i, s.column):
                 add_scaled(theta, -excess / s.column[i], s.column, s.groups)
-            guards.pull[i] += excess
+            guards.pull[i] = pull + excess if abs(excess) < SOUND else 0.0
             changed = True
     if changed:
         for i in range(s.parameters):
