@@ -168,7 +168,7 @@ def c_files(engine: Recursion, export: Export, stem: str, single: bool = False) 
     }
     signals, columns = model.inputs + model.spec.outputs, np.r_[s.history.columns, s.inputs : s.inputs + s.outputs]
     lowest, highest = np.array([export.ranges.get(signal, (math.nan, math.nan)) for signal in signals]).T
-    features = ["continuous", *["curved"] * (s.direct and not s.corrected)] * s.needs_seconds
+    features = ["continuous", *["curved"] * s.direct] * s.needs_seconds
     source = template("model.c", [*flaws, *features]).substitute(
         functions | _filter(s, step),
         name=name,

@@ -156,6 +156,13 @@ static void correct(instance *model, int j, real *predicted, real (*C)[N], real 
     }
 #end
 #when curved
+    if (!model->anchored[j]) {
+        /* A sensor's lag is forgotten with the state. */
+        error += predicted[j];
+        observe(model, model->x, predicted, C);
+        error -= predicted[j];
+        own = project(P, c, cross);
+    }
     /* Newton's steps to a state that gives the first reading. One step along a curve would be sure of a wrong one. */
     EACH(iteration, model->anchored[j] ? 0 : 6) {
         const real before = predicted[j];
