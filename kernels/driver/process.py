@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 
 from thetahat.kernels.driver.recursion import Recursion, hand_over
+from thetahat.kernels.driver.succession import AWAITING_NAME
 from thetahat.kernels.engine.assembly import Assembly
 from thetahat.kernels.engine.copies import carry, started
 from thetahat.kernels.engine.review import build_in, has_grown, note_ranges
@@ -154,7 +155,7 @@ class Process(Recursion):
         )
         replay(s, archived_rows(live.archive, job.stop))
         hand_over(live, s)
-        carry(live, s, ("review.changed_at", "verdicts.reasons", "verdicts.unexcited"))
+        carry(live, s, ("review.changed_at", "verdicts.reasons", "verdicts.unexcited", *AWAITING_NAME))
         self.state = s
         self._confine()
 

@@ -39,11 +39,13 @@ _STREAM = (
     "review",
     "noise.rounding",
 )
+# A change that is not yet reported.
+AWAITING_NAME = tuple(f"change.{name}" for name in ("unnamed", "blamed", "former", "former_variance"))
 # And these go on for the user's parameters.
 _JUDGED = (
     *("audit", "drift", "verdicts.reasons", "verdicts.proven", "verdicts.unexcited", "verdicts.overall"),
-    *(f"change.{name}" for name in ("unnamed", "blamed", "former", "former_variance", "learned_at")),
-    *(f"change.{name}" for name in ("unconfirmed", "recent_score", "recent_information")),
+    *AWAITING_NAME,
+    *(f"change.{name}" for name in ("learned_at", "unconfirmed", "recent_score", "recent_information")),
 )
 _PIECE_COST = 1500.0
 
