@@ -34,6 +34,7 @@ nav:
       - steering.md
       - cells.md
       - verdicts.md
+      - flaws.md
       - telemetry.md
       - responses.md
       - command-line.md
@@ -49,6 +50,7 @@ nav:
       - api.md
       - protocol.md
   - Explanation:
+      - estimator.md
       - auto.md
       - papers.md
       - performance.md
