@@ -4,6 +4,7 @@ import numpy as np
 
 from thetahat.kernels.engine.assembly import Assembly, assembly_for
 from thetahat.kernels.engine.copies import carry, carry_leading, started
+from thetahat.kernels.engine.review import build_in
 from thetahat.kernels.filter.noise import take_noise
 from thetahat.kernels.filter.observer import follow_theta, take_state
 from thetahat.kernels.filter.whitening import set_coefficients
@@ -132,6 +133,8 @@ def succeed(old: Assembly, live: State, s: State, outcome: Outcome, stop: int, w
         take_state(s, live, s.judged)
     carry(live, s, (*_STREAM, *("holding",) * np.array_equal(waits, s.holding.of_output)))
     rewrite(s.archive, rows)
+    if not s.scaled:
+        build_in(s, None)
     carry_leading(live, s, _JUDGED, s.judged)
     skip_window(s.drift)
     in_python(end_free_run)(s)

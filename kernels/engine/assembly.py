@@ -9,6 +9,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from thetahat.kernels.engine.review import build_in
 from thetahat.kernels.expressions.compiler import Program, Tape
 from thetahat.kernels.filter.noise import configure_noise
 from thetahat.kernels.learners import LEARNERS
@@ -129,7 +130,8 @@ class Assembly:
             setattr(s, trait, getattr(model, trait))
         s.literal, s.live, s.scaled, s.built = spec.literal, not spec.literal, self.scaled, not self.scaled
         s.nuisances, s.judged = model.nuisances, (model.size - model.nuisances) * model.identifiable
-        s.archived, s.review.build_at = self.archived, _FIRST_WATCH * (self.watched and not self.scaled)
+        s.archived = self.archived
+        build_in(s, _FIRST_WATCH if self.watched and not self.scaled else None)
         configure_audit(s.audit, self.audited, gates=spec.model.kind == "equations")
         s.period, s.unit[:], s.output_scale[:], s.free[:] = spec.dt or 0.0, 1.0, 1.0, 1.0
         s.tape.code, s.tape.values, s.tape.points = self.tape.arrays()

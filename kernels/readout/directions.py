@@ -47,11 +47,16 @@ def _advice(names: list[str], assembly: Assembly, s: State) -> tuple[list[str], 
 
 def weak_directions(assembly: Assembly, s: State) -> list[tuple[list[int], WeakDirection]]:
     """Each with the unexcited parameters that it explains. `s` must be freshly assessed."""
-    if s.state_space.closed or s.audit.closed_loop:
-        names, inputs = assembly.model.names * assembly.model.identifiable, assembly.model.inputs
-        message = "the input only answers the output through feedback; move the set point"
-        weak = np.flatnonzero(s.verdicts.reasons[: s.judged] == Reason.UNEXCITED).tolist()
-        return [(weak, WeakDirection(parameters=names, inputs=inputs, message=message))]
+    if not (s.state_space.closed or s.audit.closed_loop):
+        return _by_excitation(assembly, s)
+    model, weak = assembly.model, np.flatnonzero(s.verdicts.reasons[: s.judged] == Reason.UNEXCITED).tolist()
+    groups = [direction.parameters for _, direction in _by_excitation(assembly, s)] if model.identifiable else []
+    names = [name for group in groups if len(group) > 1 for name in group] or model.names * model.identifiable
+    message = "the input only answers the output through feedback; move the set point"
+    return [(weak, WeakDirection(parameters=names, inputs=model.inputs, message=message))]
+
+
+def _by_excitation(assembly: Assembly, s: State) -> list[tuple[list[int], WeakDirection]]:
     if not assembly.model.identifiable or not s.built:
         if s.verdicts.overall != Reason.UNEXCITED:
             return []

@@ -21,6 +21,7 @@ _FAR_FACTORS = (1e2, 1e4, 1e6, 1e-2, 1e-4)
 # A rival weighs exp(−its extra cost/this). Twice the likelihood's 2, since its model is not exact either.
 _TEMPER = 4.0
 _MOST_FLAWS = 8
+_FAINT = 0.1  # a share of the innovations that is left to the process noise, however sure its colour is
 _INEXACT = 0.1  # of a correction's effect on θ
 _HIGH_GAIN = 0.05  # what a filter that follows each reading must save of the cost, for each
 _MOST_STRAY = 300.0  # the innovations' variance, over what the noise model leaves of it
@@ -363,7 +364,8 @@ class Search:
         The stream's filter finds those two by itself. If it does not, the best fit becomes one without it.
         """
         coloured = self.best
-        if self.colour(coloured) <= 0 and coloured.hypothesis.ratios.max(initial=0.0) < 1:
+        faint = self.offer.adaptive.any() and coloured.score.slow_share.max() < _FAINT
+        if (faint or self.colour(coloured) <= 0) and coloured.hypothesis.ratios.max(initial=0.0) < 1:
             yield from self.restate(4, coloured=False, ratios=self._floored(coloured.hypothesis))
             return False
         to_beat = coloured.cost + penalty(coloured.score.colour_terms)
