@@ -126,7 +126,7 @@ def _is_stalled(s: State) -> bool:
     windows, poor = s.review.windows, False
     for j in range(s.outputs):
         poor |= s.fit.poor[j] != 0
-    poor &= s.verdicts.overall != Reason.PINNED
+    poor &= s.verdicts.overall != Reason.PINNED and not s.audit.active  # an audit tries other starts itself
     return poor and s.identifiable and not (s.linear or s.literal) and windows >= 16 and windows & (windows - 1) == 0
 
 
