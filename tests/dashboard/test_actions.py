@@ -30,7 +30,7 @@ def test_a_session_is_made_from_a_preset_after_its_mistakes_were_shown_in_place(
     mistakes = [
         ("learn_when =", "lern_when =", "lern_when"),
         ('kind = "equations"', "kind = equations", "TOML"),
-        ("std = 0.4", "std = -1", "drag.std"),
+        ("std = 750", "std = -1", "mass.std"),
     ]
     for good, bad, named in mistakes:
         editor.fill(preset.replace(good, bad))
