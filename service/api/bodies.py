@@ -1,6 +1,7 @@
 """Request and response bodies. Shards read and write the JSON themselves, so here it is only carried."""
 
 import asyncio
+import tempfile
 from collections.abc import AsyncIterator, Coroutine
 from typing import Any, TypeVar
 
@@ -15,16 +16,32 @@ T = TypeVar("T")
 CHUNK_BYTES = 1 << 20
 
 
-async def read_body(request: Request, most: int = limits.MESSAGE_BYTES) -> bytes:
-    too_large = ServiceError("too_large", f"The body of this request holds at most {most >> 20} MiB")
+async def _chunks(request: Request, most: int) -> AsyncIterator[bytes]:
+    too_large = f"The body of this request holds at most {most >> 20} MiB"
     if int(request.headers.get("content-length", 0)) > most:
-        raise too_large
-    chunks, size = [], 0
+        raise ServiceError("too_large", too_large)
+    size = 0
     async for chunk in request.stream():
-        chunks.append(chunk)
         if (size := size + len(chunk)) > most:
-            raise too_large
-    return await asyncio.to_thread(b"".join, chunks) if size > CHUNK_BYTES else b"".join(chunks)
+            raise ServiceError("too_large", too_large)
+        yield chunk
+
+
+async def read_body(request: Request, most: int = limits.MESSAGE_BYTES) -> bytes:
+    chunks = [chunk async for chunk in _chunks(request, most)]
+    return await asyncio.to_thread(b"".join, chunks) if sum(map(len, chunks)) > CHUNK_BYTES else b"".join(chunks)
+
+
+async def read_long_body(request: Request, most: int) -> bytes:
+    """Keeps it in a file until it is whole, so that it is in memory only once, and not at all if it is refused."""
+    try:
+        with tempfile.SpooledTemporaryFile(limits.MESSAGE_BYTES) as file:
+            async for chunk in _chunks(request, most):
+                await asyncio.to_thread(file.write, chunk)
+            await asyncio.to_thread(file.seek, 0)
+            return await asyncio.to_thread(file.read)
+    except OSError as error:
+        raise ServiceError("unavailable", f"The server cannot take the file: {error.strerror}") from None
 
 
 async def unless_abandoned(request: Request, work: Coroutine[Any, Any, T]) -> T:

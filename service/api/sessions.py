@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query, Request, Response
 from thetahat.kernels.spec import Spec
 from thetahat.service import limits
 from thetahat.service.api.access import ADMIN, FEED, READ, SessionId
-from thetahat.service.api.bodies import json_response, read_body, response
+from thetahat.service.api.bodies import json_response, read_body, read_long_body, response
 from thetahat.service.api.schemas import BINARY, gives, takes
 from thetahat.service.errors import ServiceError
 from thetahat.service.node import Node
@@ -180,5 +180,5 @@ async def download(request: Request, id: SessionId) -> Response:
 )
 async def upload(request: Request, id: SessionId) -> Response:
     """Creates a session from a download. The id must be free."""
-    content = await read_body(request, limits.UPLOAD_BYTES)
+    content = await read_long_body(request, limits.UPLOAD_BYTES)
     return json_response(await node_of(request).call("upload", id, download=content), 201)
