@@ -25,7 +25,7 @@ test: $(VENV)/.test-$(FILES)
 test-checked: export THETAHAT_CHECKED = 1
 test-checked: $(VENV)/.test-$(FILES)
 	$(BIN)/python -c 'from thetahat.kernels import compile_kernels; compile_kernels(print)'
-	$(BIN)/pytest --numprocesses 2 tests/kernels/test_conformance.py $(ARGS)
+	$(BIN)/pytest -p no:cacheprovider tests/kernels/test_conformance.py $(ARGS)
 
 # The quick part of the tests, which between them use every dependency, with each at the lower bound in pyproject.toml.
 LOWEST := .venv-lowest

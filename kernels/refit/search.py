@@ -364,7 +364,7 @@ class Search:
         The stream's filter finds those two by itself. If it does not, the best fit becomes one without it.
         """
         coloured = self.best
-        faint = self.offer.adaptive.any() and coloured.score.slow_share.max() < _FAINT
+        faint = self.likelihood.blank.states > 0 and coloured.score.slow_share.max() < _FAINT
         if (faint or self.colour(coloured) <= 0) and coloured.hypothesis.ratios.max(initial=0.0) < 1:
             yield from self.restate(4, coloured=False, ratios=self._floored(coloured.hypothesis))
             return False
