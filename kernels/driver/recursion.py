@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from thetahat.kernels.driver.slicing import slices
+from thetahat.kernels.driver.succession import AWAITING_NAME
 from thetahat.kernels.driver.warm_start import warm_start
 from thetahat.kernels.engine import snapshot
 from thetahat.kernels.engine.assembly import assembly_for
@@ -234,6 +235,7 @@ class Recursion:
                     best, lowest = challenger, error
         if best is not live:
             hand_over(live, best)
+            carry(live, best, AWAITING_NAME)
             if grown:
                 note_ranges(best, live.signals)
         age = best.archive.count - best.review.grown_at

@@ -134,8 +134,8 @@ def judge_fit(s: State) -> None:
             continue
         # The noise is in both errors, and is not the model's fault.
         excess = (fit.free[j] - fit.one_step[j] * (s.observer.active or s.whitening.active)) / fit.free_count[j]
-        if s.audit.active:  # its filter may hardly heed the readings, whose own steps then bound the noise
-            excess = max(excess, fit.free[j] / fit.free_count[j] - fit.hold[j] / fit.count[j])
+        # A filter may hardly heed the readings, whose own steps then bound the noise.
+        excess = max(excess, fit.free[j] / fit.free_count[j] - fit.hold[j] / fit.count[j])
         swing = max(fit.free_hold[j] / fit.free_count[j], fit.swing[j], fit.in_race * s.output_scale[j] ** 2)
         # A free run is given the disturbances that the spec names, and so needs no allowance for them.
         allowance = _DISTURBED if s.audit.disturbed and not s.observer.disturbances else 1.0

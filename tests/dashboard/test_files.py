@@ -46,6 +46,20 @@ def test_a_log_that_is_dropped_on_the_fleet_ends_on_a_verdict(visit, client):
     expect(page.locator(".stale")).to_have_count(0)
 
 
+def test_empty_samples_buy_no_verdict(visit, client):
+    """With dt = 0.1, nine in ten samples of this 1 Hz log are empty."""
+    signals = {"inputs": ["Throttle Position(Manifold)(%)"], "outputs": ["Speed (OBD)(km/h)"]}
+    client.create("padded", signals | {"dt": 0.1})
+    page = visit("sessions/padded")
+    page.locator("input[type=file]").set_input_files(dataset_path("logs/torque_throttle_speed.csv"))
+    press(page, "Feed")
+    expect(page.get_by_text("1,484 rows read")).to_be_visible()
+    estimate = client.theta("padded")
+    assert estimate["status"] != "trusted"
+    expect(fact(region(page, "Verdict"), "Samples")).to_have_text(f"{estimate['samples']:,}")
+    expect(region(page, "Verdict")).to_contain_text("This model does not fit the data")
+
+
 def a_minute_later(socket):
     def earlier(match):
         return f'"last_seen":{float(match[1]) - 60}'
