@@ -231,7 +231,8 @@ class Auditor:
         if coloured and flawed:
             doubt = doubt + search.approximation_doubt()
         plain, stays_plain = None, self.former.plain and self.brief.resigned
-        if coloured or flawed:
+        # White process noise can hide a loop that is closed, in which nothing is ever trusted.
+        if coloured or flawed or (search.white and not self.brief.proven and len(self.likelihood.rows) > _YOUNG):
             findings, open_loop = yield from self._examine(search)
             if coloured and (findings.misfit or stays_plain) and open_loop:
                 plain = yield from search.free_run(start.theta, self.size)
