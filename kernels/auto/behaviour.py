@@ -116,7 +116,7 @@ def behaviour(ledger: Ledger, kinds: Mapping[str, Kind], assessed: State) -> Der
     result, linear = derived(assembly, s, form, step, doubts), linear_runner(ledger)
     if linear and not found.curved and _TWO_LEVELS in withheld:
         # What the data do show is the slope from one level to the other.
-        secants = gains_of(steady_form(kinds[linear.kind].assembly, linear.state))[0].ravel()
+        secants = gains_of(kinds[linear.kind].assembly.model.steady_form(linear.state))[0].ravel()
         for key, secant, own in zip(result.gain, secants.tolist(), withheld * s.outputs, strict=True):
             if own == _TWO_LEVELS:
                 result.gain_std[key] = max(result.gain_std[key] or 0.0, abs((result.gain[key] or 0.0) - secant))

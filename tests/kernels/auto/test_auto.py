@@ -5,6 +5,7 @@ import pytest
 from scipy.signal import lfilter
 
 from benchmarks.records import RECORDS, signals
+from tests.datasets import read_columns
 from tests.plants import Car, lag, lag_at
 from thetahat.kernels import Estimator
 from thetahat.kernels.auto import blend
@@ -367,3 +368,13 @@ def test_saturation_holds_a_free_run_at_the_stop():
         for on in (True, False)
     ]
     assert errors[0] < 0.1 * errors[1]
+
+
+def test_the_estimate_can_be_read_at_any_moment_of_a_real_drives_start():
+    """Its pedal keeps to two levels at first, so the gain is taken from a linear candidate that does not lead."""
+    table = read_columns("logs/obd_auto_doctor_kit_seat_leon.csv")[:600]
+    u, y = (table[next(name for name in table.dtype.names if part in name)] for part in ("Position_D", "Vehicle_Speed"))
+    estimator = Estimator(SPEC | {"dt": 0.087})
+    for start in range(0, len(u), 20):
+        estimator.update(u[start : start + 20], y[start : start + 20])
+        assert estimator.estimate().samples == start + 20
