@@ -226,9 +226,9 @@ class Estimator:
             engine.judge_alerts_anew(changed)
         self._engine, self.spec = engine, engine.spec
 
-    def summary(self) -> Summary:
-        """The verdict as of the last window. Cheap enough for lists."""
-        return reading.summary(self._engine.state)
+    def summary(self, *, latest: bool = False) -> Summary:
+        """The verdict as of the last window, which is cheap enough for lists, or else as of the `latest` sample."""
+        return reading.summary(self._engine.assessed() if latest else self._engine.state)
 
     def estimate(self) -> Estimate:
         """Each parameter with its error bar and verdict, and the verdict on the whole model."""

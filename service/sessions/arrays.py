@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from thetahat import kernels
+from thetahat.kernels.rows import TIME
 from thetahat.service.protocol.rows import Layout, Rows
 from thetahat.service.sessions.session import Session
 from thetahat.service.sessions.stored import EPOCH, Singles
@@ -130,6 +131,7 @@ class SessionArrays:
             samples, last_seen = self._waiting[slot, :count], self._last_seen.item(slot)
             session.accept(samples[-1, : self.layout.width].tobytes(), count, None, last_seen)
             session.applied, session.learned = session.step, session.next_seq
+            session.learned_t = samples[-1, : self.layout.width][TIME]
             session.trace.add_packed(samples.tobytes(), self._first_seen.item(slot), last_seen)
 
     def entry(self, slots: Slots, rows: Rows, cursors: list[bytes | None]) -> Singles:

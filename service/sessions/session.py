@@ -63,12 +63,12 @@ class Parking(Protocol):
 class Session:
     # A tick visits thousands of sessions, and its time goes into fetching them from memory.
     __slots__ = (
-        "_last_t", "_mark_at", "_rate_from", "_reports", "acked", "amended", "applied", "checkpoints", "chores",
+        "_mark_at", "_rate_from", "_reports", "acked", "amended", "applied", "checkpoints", "chores",
         "cost", "created", "cursor", "cursor_seq", "ending", "epoch", "estimator", "events", "feed", "generation",
         "gone", "history", "id", "in_thread", "incoming", "is_large", "jobs", "last_row", "last_seen", "layout",
-        "learned", "next_seq", "parked_in", "paused", "predicted", "recorder", "row_bytes", "short_of_memory",
-        "slow_until", "source", "stale_snapshots", "step", "tend_after", "told", "trace", "unsaved", "used",
-        "waiting_for_rest", "watchers", "writer",
+        "learned", "learned_t", "next_seq", "parked_in", "paused", "predicted", "recorder", "row_bytes",
+        "short_of_memory", "slow_until", "source", "stale_snapshots", "step", "tend_after", "told", "trace", "unsaved",
+        "used", "waiting_for_rest", "watchers", "writer",
     )  # fmt: skip
 
     def __init__(
@@ -95,6 +95,7 @@ class Session:
 
         self.applied = snapshot.step
         self.learned = estimator.samples
+        self.learned_t = np.frombuffer(self.last_row, "<f8")[TIME]  # of the latest sample that was learned
         self.cost = Cost(estimator.cost, may_jump=spec.model.kind == "equations")
         self.is_large = is_large(estimator)
         self.short_of_memory = False
@@ -106,7 +107,6 @@ class Session:
         self.checkpoints = snapshot.checkpoints or Checkpoints()
         # Sessions that are fed in step must not all do their bookkeeping in the same tick.
         self._mark_at = self.learned + 1 + zlib.crc32(session_id.encode()) % MARK_SAMPLES
-        self._last_t = float("nan")
         self._reports: dict[str, tuple[int, Raw]] = {}
         self._rate_from = (time.monotonic(), self.learned)
 
@@ -195,6 +195,7 @@ class Session:
         count = len(rows)
         self.applied += count
         self.learned += count
+        self.learned_t = rows[-1, TIME] if count else self.learned_t
         self.trace.add(rows, yhat, self.last_seen or 0.0)
         if count > 1:
             self._take_events()
@@ -209,9 +210,9 @@ class Session:
     def books_are_due(self) -> bool:
         return self.learned >= self._mark_at
 
-    def keep_books(self, t: float) -> None:
+    def keep_books(self) -> None:
         self._mark_at = self.learned + max(MARK_SAMPLES, self.learned // 16)
-        self.mark(t)
+        self.mark()
         if not self.short_of_memory:  # a checkpoint is held until the next snapshot, which can make it instead
             self.checkpoint_if_due()
 
@@ -220,7 +221,7 @@ class Session:
             piece, rows = rows[: self.piece_length()], rows[self.piece_length() :]
             self.note(piece, self.update(piece))
             if len(piece) > 1 and self.books_are_due:
-                self.keep_books(piece[-1, TIME])
+                self.keep_books()
 
     def apply_command(self, command: Command) -> None:
         """Raises ValueError, having changed nothing, if the estimator refuses. It then does so in a replay too."""
@@ -278,12 +279,8 @@ class Session:
             self.apply(rows)
             self.acked = self.told = self.next_seq
 
-    def mark(self, t: float | None = None) -> None:
+    def mark(self) -> None:
         """Brings history and events up to date with the estimator."""
-        if t is None and self.learned == self.next_seq:
-            t = np.frombuffer(self.last_row, "<f8")[TIME]
-        if t is not None:
-            self._last_t = t
         self._take_events()
         if self.learned <= self.history.samples:
             return
@@ -297,7 +294,7 @@ class Session:
 
     def _add_to_history(self, when: float | None = None) -> None:
         when = when or self.last_seen or self.created
-        self.history.add(self.learned, when, self._last_t, *self.estimator.values_and_stds())
+        self.history.add(self.learned, when, self.learned_t, *self.estimator.values_and_stds())
 
     def checkpoint(self, reason: str, state: bytes | None = None) -> Checkpoint:
         state = state or self.estimator.to_bytes()
@@ -334,16 +331,18 @@ class Session:
         if now - since >= 1.0:
             listing.rate = float(f"{(self.learned - learned) / (now - since):.3g}")
             self._rate_from = now, self.learned
-        if self._reports.get("summary", (-1,))[0] != self.applied:
+        from_file = self.feed is None and self._ends_with_a_file()
+        if self._reports.get("summary", (-1,))[0] != self.applied or from_file != listing.from_file:
             self._reports["summary"] = self.applied, Raw()
-            listing.summary = self.estimator.summary().model_dump(mode="json")
+            # After a file, no more samples come to complete the last window.
+            listing.summary = self.estimator.summary(latest=from_file and not self.is_large).model_dump(mode="json")
             listing.alerts, listing.silent_after = self.estimator.alerts(), self.estimator.silent_after
             listing.alert_states = {name: dict(state) for name, state in self.estimator.alert_states().items()}
             listing.tags = self.estimator.spec.tags
         listing.replay = None if self.source is None else self.source.progress(self.learned)
         listing.samples, listing.last_seen = self.learned, self.last_seen
         listing.connected, listing.paused = self.feed is not None, self.paused
-        listing.from_file = not listing.connected and self._ends_with_a_file()
+        listing.from_file = from_file
 
     def _ends_with_a_file(self) -> bool:
         """Whether the last samples came with the cursor that `thetahat feed` keeps of files, and not of a live bus."""

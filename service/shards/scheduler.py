@@ -17,7 +17,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from thetahat import kernels
-from thetahat.kernels.rows import LEARN, TIME
+from thetahat.kernels.rows import LEARN
 from thetahat.service import limits
 from thetahat.service.background import Tasks, Threads, settle
 from thetahat.service.errors import ServiceError
@@ -198,9 +198,9 @@ class Scheduler:
             length = session.cost.samples_in(GLANCE_SECONDS) if session.cost.may_jump else len(rows)
             length = min(length, session.piece_length()) if len(rows) > MARK_SAMPLES else length
             pieces.append(self._learn_now(session, rows[:length]))
-            t, rows = rows[len(pieces[-1]) - 1, TIME], rows[len(pieces[-1]) :]
+            rows = rows[len(pieces[-1]) :]
             if session.jobs is None and session.books_are_due:
-                self.attend(session, partial(session.keep_books, t))
+                self.attend(session, session.keep_books)
             if time.perf_counter() > until:
                 break
         return pieces
@@ -237,7 +237,7 @@ class Scheduler:
             session.note(piece, yhat)
             block.add(yhat)
             if len(piece) > 1 and session.books_are_due:  # single samples come slowly enough for the shard's round
-                self.attend(session, partial(session.keep_books, piece[-1, TIME]))
+                self.attend(session, session.keep_books)
             await self._rest(session)
         while session.incoming is block and self._journal.crowded and not session.gone:
             await asyncio.sleep(0.002)
