@@ -52,5 +52,5 @@ def _settings(fields: Fields) -> list[dict[str, Any]]:
 def preset_form(name: str, offered: Sequence[Signal] = ()) -> dict[str, Any]:
     text = preset_text(name)
     fields = tomllib.loads(text)
-    about = text.partition("\n")[0].removeprefix("# ")
+    about = text.partition("\n\n")[0].removeprefix("# ").replace("\n#", "")
     return {"name": name, "about": about, "signals": _signals(fields, offered), "settings": _settings(fields)}

@@ -17,6 +17,7 @@ from thetahat.clients.reading.tailoring import (
     Given,
     check_optional,
     choose_signals,
+    example_warnings,
     possible_signals,
     remark,
     with_settings,
@@ -33,7 +34,7 @@ class Setup(NamedTuple):
     needs: Needs
     #: The signal or expression for each of the spec's names that has an option.
     given: dict[str, str]
-    #: Which of the spec's optional signals are in use, in words.
+    #: Which of the spec's optional signals are in use, and which of its tables are mere examples, in words.
     remark: str = ""
 
     @property
@@ -85,6 +86,8 @@ class Request:
         optional = [name for name, option in options_of(fields).items() if option.role]
         check_optional(optional, self.without)
         found = self._choose_signals(fields, existing) if optional else {}
+        is_new_preset = self.spec and _is_preset(self.spec) and not existing
+        warnings = example_warnings(fields, self.settings) if is_new_preset else []
         fields = with_settings(fields, self.settings)
         for role, options in (("inputs", self.inputs), ("outputs", self.outputs)):
             fields.setdefault(role, [_split(option)[0] or option.strip() for option in options])
@@ -102,7 +105,8 @@ class Request:
         channels = Channels(
             [sources[name] for name in spec.inputs], [sources[name] for name in spec.outputs], condition
         )
-        return Setup(spec, channels, self._needs(spec), given, remark(optional, spec, given))
+        remarks = filter(None, [remark(optional, spec, given), *warnings])
+        return Setup(spec, channels, self._needs(spec), given, "\n".join(remarks))
 
     def _choose_signals(self, fields: dict[str, Any], existing: Spec | None) -> dict[str, list[str]]:
         """Lists the optional signals that are in use. Returns an option for each one that was found in the source."""
@@ -135,14 +139,18 @@ def _in_terms_of(sources: dict[str, str], condition: str) -> str:
     return rename(condition, texts.get)
 
 
+def _is_preset(location: str) -> bool:
+    path = Path(location)
+    return not path.exists() and not path.suffix and path.name == location
+
+
 def _read_spec(location: str) -> dict[str, Any]:
     """As a plain table, since the options may have to supply its inputs and outputs."""
-    path = Path(location)
-    if not path.exists() and not path.suffix and path.name == location:
+    if _is_preset(location):
         from thetahat.kernels.presets import preset_text
 
         return tomllib.loads(preset_text(location))
-    return read_fields(path)
+    return read_fields(Path(location))
 
 
 def _split(option: str) -> tuple[str | None, str]:

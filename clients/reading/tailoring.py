@@ -74,6 +74,16 @@ def remark(optional: Sequence[str], spec: Spec, sources: Mapping[str, str]) -> s
     return "; ".join(f"optional signals {key}: {', '.join(each)}" for key, each in lists.items() if each)
 
 
+def example_warnings(preset: Fields, settings: Sequence[str]) -> list[str]:
+    """A preset cannot know the plant's own curves, and the data may not show that its stand-ins are wrong."""
+    replaced = {setting.partition("=")[0].strip() for setting in settings}
+    return [
+        f"{name} is only an example curve, so even trusted values may be wrong. Give yours: --set {name}=FILE.csv"
+        for name in preset["model"].get("tables", {})
+        if name not in replaced
+    ]
+
+
 def check_optional(optional: Sequence[str], wanted: Collection[str]) -> None:
     for name in wanted:
         if name not in optional:

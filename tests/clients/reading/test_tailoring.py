@@ -37,6 +37,13 @@ def test_the_user_is_told_which_columns_were_taken():
     )
 
 
+def test_the_user_is_warned_of_a_presets_example_curve_until_it_is_replaced(tmp_path):
+    assert "--set open_circuit=FILE.csv" in setup("current voltage", spec="battery").remark
+    (curve := tmp_path / "curve.csv").write_text("charge,volts\n0,3\n1,4\n")
+    own = [f"open_circuit={curve}"]
+    assert "open_circuit" not in setup("current voltage", spec="battery", settings=own).remark
+
+
 def test_a_session_keeps_its_signals_when_a_later_file_has_more():
     first = setup("speed engine_torque engine_speed brake").spec
     assert setup("speed force engine_torque engine_speed brake grade", first).spec == first
