@@ -37,7 +37,7 @@ def test_an_empty_server_shows_a_recipe_that_works_until_any_tab_signs_out(visit
     expect(page.get_by_text(f"thetahat feed drive.csv --url {locked.url}")).to_be_visible()
 
     monkeypatch.setenv("THETAHAT_TOKEN", TOKEN)
-    exec(page.locator("pre").last.inner_text(), {"samples": zip(*Car(0).drive(2), strict=True)})
+    exec(page.locator("pre").last.inner_text(), {"samples": zip(range(20), *Car(0).drive(2), strict=True)})
     expect(page.locator("td.samples")).to_have_text("20")
     page.reload()
     expect(page.get_by_role("link", name="car-7").first).to_be_visible()

@@ -115,8 +115,10 @@ def test_a_gain_has_its_error_bar_and_verdict(visit, client):
     client.create("lagging", {"inputs": ["u"], "outputs": ["y"], "dt": 0.1, "model": {"kind": "process"}})
     client.post_samples("lagging", *lag(0))
     derived = client.theta("lagging")["derived"]
-    gain = fact(region(visit("sessions/lagging"), "Dynamics"), "Gain from u")
+    panel = region(visit("sessions/lagging"), "Dynamics")
+    gain = fact(panel, "Gain from u")
     expect(gain.locator(".badge")).to_have_text(derived["gain_status"]["u"].title())
     value, std = (number(text) for text in gain.inner_text().split("±"))
     assert value == pytest.approx(derived["gain"]["u"], abs=std / 10)
     assert std == pytest.approx(derived["gain_std"]["u"], rel=0.06)
+    expect(panel).not_to_contain_text("come to rest")

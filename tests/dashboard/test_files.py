@@ -116,6 +116,8 @@ def test_a_presets_curve_comes_from_a_second_file(visit, client, tmp_path):
     page = visit()
     page.locator(".heading input[type=file]").set_input_files(tmp_path / "cell.csv")
     page.get_by_role("dialog").get_by_label("Model").select_option("battery")
+    expect(page.get_by_role("dialog")).to_contain_text("The current is positive while discharging")
+    expect(page.get_by_label("open_circuit")).to_have_attribute("required", "")
     page.get_by_label("open_circuit").set_input_files(tmp_path / "curve.csv")
     press(page, "Learn")
     expect(fact(region(page, "Verdict"), "Samples")).to_have_text("20")

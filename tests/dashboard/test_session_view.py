@@ -103,7 +103,8 @@ def test_a_forecast_is_shown_only_beside_the_inputs_that_it_belongs_to(visit, cl
 def test_no_digit_is_shown_that_means_nothing(visit):
     shown = visit().evaluate("""async () => {
         const { denoised, figure, measurement, percent } = await import("./dashboard/format.js");
-        const pairs = [[22, 1e30], [1.1e-16, 0.35], [70, 1e-15], [1851.27, 12.3], [0.042, 0.3], [0, 0.5], [null, null]];
+        const pairs = [[22, 1e30], [1.1e-16, 0.35], [70, 1e-15], [0, 1e-15],
+            [1851.27, 12.3], [0.042, 0.3], [0, 0.5], [null, null]];
         const measured = pairs.map((pair) => measurement(...pair).join(" ").trim());
         return [...measured, figure(denoised(1.1e-16)), percent(1e-16)];
     }""")
@@ -111,6 +112,7 @@ def test_no_digit_is_shown_that_means_nothing(visit):
         "22.0 ± unknown",
         "0 ± 0.35",
         "70.000",
+        "0",
         "1851 ± 12",
         "0.042 ± 0.30",
         "0 ± 0.50",
@@ -198,6 +200,7 @@ def test_an_auto_model_shows_its_race_and_the_parameters_of_its_leader(visit, cl
     weights = [number(text) for text in rows.locator("td:last-child").all_inner_texts()]
     assert sum(weights) == 100
     assert weights[: len(candidates)] == pytest.approx([100 * one["forecast_weight"] for one in candidates], abs=1)
+    page.get_by_text("The model’s weights").click()
     last = list(client.theta("black-box")["parameters"])[-1]
     if page.get_by_label("Find a parameter").is_visible():
         page.get_by_label("Find a parameter").fill(last)

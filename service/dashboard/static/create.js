@@ -91,7 +91,7 @@ export function openCreate() {
     if (!draft.texts.has(name)) {
       draft.texts.set(name, await (await request(`v1/presets/${encodeURIComponent(name)}`, { signal })).text());
     }
-    if (preset.value === name) [draft.preset, editor.value] = [name, draft.texts.get(name)];
+    if (preset.value === name) [draft.preset, editor.value, editor.ariaInvalid] = [name, draft.texts.get(name), null];
   }
 
   async function submit(signal) {

@@ -30,7 +30,7 @@ export const denoised = (value, scale = 1) => (value != null && Math.abs(value) 
 /** The value with as many digits as its error bar supports, and the error bar with two. */
 export function measurement(value, std) {
   if (value == null) return [UNKNOWN, ""];
-  if (!(denoised(std, value) > 0)) return [figure(value, 5), ""];
+  if (!(denoised(std, value || 1) > 0)) return [figure(value, 5), ""];
   if (!isKnown(std)) return [figure(value), "± unknown"];
   const digits = magnitude(value) - magnitude(std) + 2;
   return [digits < 1 ? "0" : figure(value, Math.min(10, Math.max(2, digits))), `± ${figure(std, 2)}`];

@@ -23,8 +23,8 @@ function signalField(wanted, signals) {
   const { name, unit, about, optional, in_place_of: other, column } = wanted;
   const control = columnField({ value: column, required: !optional, placeholder: optional && "optional" });
   const hint = h("span");
-  const note = () =>
-    fill(hint, unitNote(unit, control.value.trim(), signals) || (other ? `In place of ${other}` : about));
+  const meaning = other ? `In place of ${other}` : about;
+  const note = () => fill(hint, meaning && `${meaning}. `, unitNote(unit, control.value.trim(), signals));
   control.addEventListener("input", note);
   note();
   return { ...wanted, control, element: field(withUnit(name, unit), control, hint) };
@@ -36,8 +36,8 @@ function settingField({ kind, name, value, unit, about }) {
     return { kind, name, element: h("label.choice", control, about || name), read: () => control.checked };
   }
   if (kind === "table") {
-    const control = h("input", { type: "file" });
-    const hint = "A CSV file of two columns, x and y. Without one, an example curve is used.";
+    const control = h("input", { type: "file", required: true });
+    const hint = "Your own curve, as a CSV file of two columns, x and y. The result is only as right as this curve.";
     return { kind, name, control, element: field(name, control, hint) };
   }
   const control = h("input", { type: "number", step: "any", placeholder: value });

@@ -22,7 +22,8 @@ function sparkline({ name, min, max, low, high }) {
 }
 
 function row(signal, control) {
-  const range = `${figure(signal.min, 4)} to ${figure(signal.max, 4)} ${signal.unit}`;
+  const [least, most] = [signal.min, signal.max].map((value) => figure(value, 4));
+  const range = `${signal.min < signal.max ? `${least} to` : "always"} ${most} ${signal.unit}`;
   const pace = signal.rate ? rate(signal.rate) : `${count(signal.readings)} readings`;
   return h("li", h("div", h("b", signal.name), h("small", `${range} · ${pace}`)), sparkline(signal), control?.(signal));
 }

@@ -32,8 +32,8 @@ export function feedRecipes(id = "car-7", spec = null) {
 
 with Client("${url}") as client:
 ${creation}    with client.stream("${id}") as stream:
-        for u, y in samples:  # u = ${JSON.stringify(inputs)}, y = ${JSON.stringify(outputs)}
-            stream.send(u, y)`;
+        for t, u, y in samples:  # seconds, u = ${JSON.stringify(inputs)}, y = ${JSON.stringify(outputs)}
+            stream.send(u, y, t=t)`;
   return h(
     ".recipes",
     !spec && recipe("Try it with four simulated cars", `thetahat demo --url ${quoted(url)}`),

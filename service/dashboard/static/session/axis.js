@@ -3,7 +3,7 @@
 import { count, dateTime, elapsed } from "../format.js";
 
 const YEAR_2001 = 1e9;
-const CLOCK_STEPS = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200, 86400];
+const CLOCK_STEPS = [1, 2, 5, 10, 15, 30, 60, 120, 180, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200, 86400];
 const TICK_PIXELS = 84;
 
 function roundStep(least) {

@@ -12,7 +12,8 @@ const pole = ([real, imaginary]) => figure(denoised(real), 4) + (denoised(imagin
 
 export function nearText({ inputs, outputs, steady }) {
   const values = Object.entries({ ...outputs, ...inputs }).slice(0, MOST_NAMED);
-  const near = values.map(([name, value]) => `${name} = ${figure(value)}`).join(", ");
+  const largest = Math.max(...values.map(([, value]) => Math.abs(value)));
+  const near = values.map(([name, value]) => `${name} = ${figure(denoised(value, largest))}`).join(", ");
   return `For small changes near ${near}${steady ? "" : ", where the model does not come to rest"}.`;
 }
 
@@ -51,5 +52,7 @@ export const dynamicsPanel = () =>
           .join(", "),
       ],
     ];
-    return [h("small", "± 1 std"), h("dl.facts", facts(rows)), point && h("p.reason", nearText(point))];
+    // A linear model is the same at every point, and its point has no state.
+    const near = point?.x.length > 0 && h("p.reason", nearText(point));
+    return [h("small", "± 1 std"), h("dl.facts.lined", facts(rows)), near];
   });

@@ -2,6 +2,7 @@
 
 import { facts, fill, h, panel } from "../dom.js";
 import { count, counted, denoised, duration, figure, measurement, percent, sentence } from "../format.js";
+import { BLACK_BOXES } from "../models.js";
 import { badge } from "../verdicts.js";
 
 const KEPT_OUT = {
@@ -52,19 +53,21 @@ export function livePanel(title, content) {
 }
 
 export const excitationPanel = () =>
-  livePanel("Excitation", ({ diagnostics: { excitation }, estimate }) => [
+  livePanel("Excitation", ({ diagnostics: { excitation }, estimate, session }) => [
     excitation.excited != null &&
       (excitation.excited ? badge("trusted", "Varied enough") : badge("unexcited", "Too little")),
     h(
       "dl.facts",
       facts([
-        ["λmin", figure(denoised(excitation.lambda_min), 2), "the least-excited direction; 0 is none"],
-        ["Effective rank", `${figure(excitation.effective_rank, 2)} of ${count(estimate.theta.length)}`],
         [
-          "Bound",
-          percent(excitation.bound),
-          excitation.bound == null ? "none is known" : "the most left of the initial error",
+          "λmin",
+          figure(denoised(excitation.lambda_min), 2),
+          BLACK_BOXES.includes(session.model)
+            ? "0 is usual where weights can stand in for each other"
+            : "the least-excited direction; 0 is none",
         ],
+        ["Effective rank", `${figure(excitation.effective_rank, 2)} of ${count(estimate.theta.length)}`],
+        excitation.bound != null && ["Bound", percent(excitation.bound), "the most left of the initial error"],
         excitation.asymmetry != null && [
           "Gradient asymmetry",
           figure(excitation.asymmetry, 2),

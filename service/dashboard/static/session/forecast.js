@@ -4,7 +4,7 @@ import { post, sessionPath } from "../api.js";
 import { Chart, readoutRow } from "../charts/chart.js";
 import { band, extent, key, line, nearest } from "../charts/series.js";
 import { field, fill, h, panel } from "../dom.js";
-import { figure, measurement } from "../format.js";
+import { counted, figure, measurement } from "../format.js";
 import { every, isLive } from "../live.js";
 import { picker } from "./signals.js";
 
@@ -22,9 +22,10 @@ export function forecastPanel(recording, timeline, signal) {
   let [answer, answered, asking] = [null, null, null];
 
   function show() {
-    const { dt } = timeline;
+    const { dt, step } = timeline;
     const x = answer.mean.map((_, index) => (index + 1) * (dt || 1));
-    const when = (ahead) => (dt ? `in ${figure(ahead)} s` : `in ${ahead} steps`);
+    const about = (ahead) => (step ? `, about ${figure(ahead * step, 2)} s` : "");
+    const when = (ahead) => (dt ? `in ${figure(ahead)} s` : `in ${counted(ahead, "step")}${about(ahead)}`);
     const name = outputs[output.selectedIndex];
     const [y, spread] = [answer.mean, answer.std].map((rows) => rows.map((row) => row[answer.outputs.indexOf(name)]));
     const reading = (index) => measurement(y[index], spread[index]).join(" ");
@@ -85,10 +86,18 @@ export function forecastPanel(recording, timeline, signal) {
     { oninput },
     labelled.map((pair) => field(...pair)),
   );
+  const doubt = h("p.reason", "This model is not trusted, so the forecast may be further off than its band.");
   const element = panel(
     "Forecast",
     [output, h(".legend", key("band", "95% band"))],
     h(".forecast", h("div", fields, outcome, error), chart.element),
+    doubt,
   );
-  return { element, update: () => !answer && !error.textContent && ask() };
+
+  function update({ estimate }) {
+    doubt.hidden = estimate.status === "trusted";
+    if (!answer && !error.textContent) ask();
+  }
+
+  return { element, update };
 }

@@ -29,13 +29,14 @@ export function headline() {
       badge("silent", `Stale: no samples for ${duration(now() - session.last_seen)}`);
     const misfit = diagnostics.fit.poor && estimate.status !== "invalid";
     const answer = misfit ? "This model does not fit the data" : VERDICTS[estimate.status].answer;
+    const alsoMisfit = misfit && estimate.status === "unexcited" && "it does not reproduce them in a free run. Also, ";
     element.dataset.status = misfit ? "invalid" : estimate.status;
     fill(
       element,
       h(
         "div",
         h(".answer", h("h2", answer), badge(estimate.status), stale, sessionNotes(session)),
-        h("p.muted", `Why: ${estimate.reason}.`),
+        h("p.muted", `Why: ${alsoMisfit || ""}${estimate.reason}.`),
       ),
       h(
         "dl.figures",

@@ -1,4 +1,4 @@
-// Events on a time axis. Where they crowd, one mark stands for them all, and the read-out lists them.
+// Events on a time axis. Where they crowd, the latest stands for them all, and the read-out lists them.
 
 import { colour } from "../charts/series.js";
 import { eventLetter } from "./events.js";
@@ -11,7 +11,7 @@ const lateness = ({ event }) => Number(!MARKED_FIRST.includes(event.kind));
 /** Plotly's shapes and annotations for `placed`, a list of {event, x}, on an axis with `scale` pixels to its unit. */
 export function eventMarks(placed, scale, lettered) {
   const marks = [];
-  for (const mark of placed.toSorted((a, b) => lateness(a) - lateness(b))) {
+  for (const mark of placed.toSorted((a, b) => lateness(a) - lateness(b) || b.event.index - a.event.index)) {
     if (marks.every(({ x }) => Math.abs(x - mark.x) * scale >= MARK_PIXELS)) marks.push(mark);
   }
   const line = { color: colour("event"), width: 1, dash: "3px,3px" };

@@ -2,14 +2,17 @@
 
 import { band, extent, key, line, lonePoints, median } from "../charts/series.js";
 import { button, fill, h } from "../dom.js";
-import { count, isKnown, measurement } from "../format.js";
+import { count, denoised, isKnown, measurement } from "../format.js";
 import { badge } from "../verdicts.js";
 
 const CARDS_AT_A_TIME = 6;
 
 /** How to plot one name of the history. */
 export function describeHistory(name) {
-  const pair = (row) => row.values.get(name) ?? [null, null];
+  function pair(row) {
+    const [value, std] = row.values.get(name) ?? [null, null];
+    return [value, denoised(std, value || 1)];
+  }
   return (stretch) => {
     const [{ x, y: value }, { y: std }] = [0, 1].map((part) => stretch.series((row) => pair(row)[part]));
     // The first guesses and their wide band would flatten all that was learned, so they may leave the frame.

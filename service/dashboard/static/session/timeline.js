@@ -80,13 +80,18 @@ export class Timeline {
     if (place == null) return toast("This happened before the first timestamp, so it has no place on the plots.");
     const { trace } = this.#past;
     const samples = Math.max(LEAST_SAMPLES_BESIDE_AN_EVENT, (trace.at(-1)?.seq - trace[0]?.seq) / 8 || 0);
-    const beside = this.placeOf({ sample: event.sample + samples, t: event.t + samples * (this.#breaks.step || 1) });
+    const beside = this.placeOf({ sample: event.sample + samples, t: event.t + samples * (this.step || 1) });
     const half = Math.min(beside - place, this.view.range ? (this.range[1] - this.range[0]) / 2 : Infinity);
     this.#set({ range: [place - half, place + half] });
     const inSight = ({ top, bottom }) => top >= 0 && bottom <= innerHeight;
     if (![...this.#charts].some((chart) => inSight(chart.element.getBoundingClientRect()))) {
       this.element.parentElement.scrollIntoView();
     }
+  }
+
+  /** The usual seconds between samples, or 0 if they have no timestamps. */
+  get step() {
+    return this.#breaks.step;
   }
 
   /** Null for an event without a timestamp, on an axis of timestamps. */

@@ -7,6 +7,7 @@ import { fedNote } from "../files/sending.js";
 import { feedRecipes } from "../fleet/welcome.js";
 import { sentence } from "../format.js";
 import { every, isLive, watch } from "../live.js";
+import { BLACK_BOXES } from "../models.js";
 import { isSilent, tagList } from "../verdicts.js";
 import { actions } from "./actions.js";
 import { alertsPanel } from "./alerts.js";
@@ -23,9 +24,6 @@ import { responsePanel } from "./response.js";
 import { signalsPanel } from "./signals.js";
 import { Timeline } from "./timeline.js";
 import { specText } from "./trial.js";
-
-// Their parameters mean little one by one, so what they predict comes first.
-const BLACK_BOXES = ["auto", "neural"];
 
 const crumbs = (id, ...rest) =>
   h(".title", h("a", { href: fleetLink() }, "Fleet"), h("span.muted", "/"), h("h1", id), rest);
@@ -61,7 +59,8 @@ function build(root, message, query, signal, remove) {
   const response = model !== "regression" && recording.inputs.length > 0 && responsePanel(recording, timeline, signal);
   const behaviour = [signalsPanel(recording, timeline, signal), forecast.element, response];
   const cards = [parameters.element, quantities.element];
-  const parts = BLACK_BOXES.includes(model) ? [behaviour, cards] : [cards, behaviour];
+  const folded = () => h("details.weights", h("summary", "The model’s weights"), cards);
+  const parts = BLACK_BOXES.includes(model) ? [behaviour, folded()] : [cards, behaviour];
   const plots = h(".stack", timeline.element, timeline.note, beside?.element, parts);
   const side = h(
     "aside.stack",
