@@ -193,6 +193,7 @@ def test_an_auto_model_shows_its_race_and_the_parameters_of_its_leader(visit, cl
     page = visit("sessions/black-box")
     expect(page.get_by_role("heading", name="No samples yet")).to_be_visible()
     client.post_samples("black-box", *lag(0, seconds=200))
+    expect(fact(region(page, "Verdict"), "Samples")).to_have_text("2,000")
     candidates = client.diagnostics("black-box")["race"]["candidates"]
     rows = region(page, "Model race").locator("tbody tr")
     expect(rows).to_contain_text([candidate["name"] for candidate in candidates])
