@@ -13,7 +13,7 @@ import msgspec
 import numpy as np
 from playwright.sync_api import Browser
 
-from benchmarks.fleet import SESSIONS, create_cars, drive_fleet
+from benchmarks.fleet import SESSIONS, clean_drives, create_cars, drive_fleet
 from benchmarks.load import Line, framed
 from benchmarks.rows import Row
 from benchmarks.sockets import Target
@@ -64,7 +64,7 @@ def repeating(step: Callable[[], object]) -> Iterator[None]:
 
 
 def fleet_rows(browser: Browser, url: str) -> Iterator[Row]:
-    drive_fleet(url, create_cars(url, SESSIONS), 1)
+    drive_fleet(url, create_cars(url, SESSIONS), clean_drives(SESSIONS, 1))
     shown, answered = [], []
     for _ in range(3):
         with browser.new_page(viewport=SCREEN) as page:  # with an empty cache

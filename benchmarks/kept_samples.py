@@ -12,7 +12,7 @@ import polars as pl
 import psutil
 
 from benchmarks import sockets
-from benchmarks.fleet import create_cars, drive_fleet
+from benchmarks.fleet import clean_drives, create_cars, drive_fleet
 from benchmarks.load import framed
 from benchmarks.rows import Row, best_seconds
 from tests.datasets import dataset_path
@@ -75,7 +75,7 @@ def fleet_row(cars: int = 1000, seconds: float = 32) -> Row:
         with serving(**options) as server:
             names, process = create_cars(server.url, cars), psutil.Process(server.process.pid)
             cpu = sum(process.cpu_times()[:2])
-            drive_fleet(server.url, names, 2 * seconds)
+            drive_fleet(server.url, names, clean_drives(cars, 2 * seconds))
             taken.append(1e6 * (sum(process.cpu_times()[:2]) - cpu) / (20 * cars * seconds))
     cost = 1 - taken[1] / taken[0]
     ours, peer = f"{taken[0]:.1f} µs of CPU, {-cost:+.0%}", f"{taken[1]:.1f} µs of CPU"

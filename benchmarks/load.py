@@ -25,7 +25,7 @@ class Line:
         self.socket = socket.create_connection((uri.host, uri.port), timeout=120)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         handshake = ClientProtocol(uri)
-        self.send = self.socket.sendall
+        self.send = self.answer_ping = self.socket.sendall
         self.send(handshake.connect().serialize())
         self._buffer = b""
         while b"\r\n\r\n" not in self._buffer:
@@ -55,7 +55,7 @@ class Line:
             if start + length > len(buffer):
                 break
             if buffer[at] & 15 == Opcode.PING:
-                self.send(Frame(Opcode.PONG, buffer[start : start + length]).serialize(mask=True))
+                self.answer_ping(Frame(Opcode.PONG, buffer[start : start + length]).serialize(mask=True))
             else:
                 messages.append(buffer[start : start + length])
             at = start + length

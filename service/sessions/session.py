@@ -23,6 +23,7 @@ from thetahat.service.sessions.checkpoints import Checkpoint, Checkpoints, docum
 from thetahat.service.sessions.cost import Cost
 from thetahat.service.sessions.events import EventLog
 from thetahat.service.sessions.history import ParameterHistory
+from thetahat.service.sessions.packing import pack, unpack
 from thetahat.service.sessions.recorder import Recorder
 from thetahat.service.sessions.stored import Command, Entry, Listing, Snapshot
 from thetahat.service.sessions.trace import Trace
@@ -244,12 +245,12 @@ class Session:
         self.events.catch_up(estimator, when, command.checkpoint)
 
     def _set_back(self, command: Command) -> None:
-        before, described = self.estimator.to_bytes(), Checkpoint(0, 0, 0.0, "")
+        before, described = pack(self.estimator), Checkpoint(0, 0, 0.0, "")
         described.describe(self.estimator)
         if command.verb == "reset":
             self.estimator.reset(command.parameters)
         else:
-            self.estimator.adopt(kernels.Estimator.from_bytes(command.estimator))
+            self.estimator.adopt(unpack(command.estimator))
         checkpoint = self.checkpoint(f"before {command.verb}", before)
         checkpoint.time, checkpoint.parameters = command.time, described.parameters
         self._add_to_history(command.time)
@@ -297,7 +298,7 @@ class Session:
         self.history.add(self.learned, when, self.learned_t, *self.estimator.values_and_stds())
 
     def checkpoint(self, reason: str, state: bytes | None = None) -> Checkpoint:
-        state = state or self.estimator.to_bytes()
+        state = state or pack(self.estimator)
         checkpoint, dropped = self.checkpoints.add(self.learned, time.time(), reason, len(state))
         checkpoint.describe(self.estimator)
         self.unsaved[document_name(checkpoint.id)] = state
@@ -316,9 +317,6 @@ class Session:
 
     def _take_events(self) -> None:
         self.events.catch_up(self.estimator, self.last_seen or self.created)
-
-    def take_reports(self, twin: "Session") -> None:
-        self._reports["estimate"] = self.applied, twin.report("estimate")
 
     def events_since(self, index: int) -> list[Raw]:
         self._take_events()

@@ -158,17 +158,18 @@ class Catalog:
 
     async def add(self, offered: list[NewSession]) -> list[NewSession]:
         """Stores and returns those whose ids are free."""
-        async with self.filing(*(new.session.id for new in offered)):
-            free = [new for new in offered if new.session.id not in self.listings]
-            self.check_room(len(free), size := sum(new.session.nbytes for new in free))
+        async with self.filing(*(new.listing.id for new in offered)):
+            free = [new for new in offered if new.listing.id not in self.listings]
+            self.check_room(len(free), size := sum(new.session.nbytes for new in free if new.session))
             self._coming, self.bytes = self._coming + len(free), self.bytes + size
             try:
                 await self._store.save([document for new in free for document in new.documents])
             finally:
                 self._coming, self.bytes = self._coming - len(free), self.bytes - size
-            for session, listing, *_ in free:
-                self.listings[session.id] = listing
-                self._admit(session)
+            for listing, *_, session in free:
+                self.listings[listing.id] = listing
+                if session is not None:
+                    self._admit(session)
             return free
 
     async def delete(self, session_id: str, with_samples: Callable[[str], AbstractAsyncContextManager[None]]) -> None:

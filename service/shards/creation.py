@@ -1,6 +1,5 @@
 """Makes sessions: from a spec, from a download, or many from one spec."""
 
-import asyncio
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -15,12 +14,12 @@ from thetahat.service.sessions.session import LARGE_BYTES, Session, is_large
 from thetahat.service.sessions.specs import read_spec
 from thetahat.service.sessions.stored import Download
 from thetahat.service.shards.context import ShardContext
-from thetahat.service.shards.documents import NewSession, new_session, new_sessions
+from thetahat.service.shards.documents import NewSession, copies_of, new_session
 from thetahat.service.shards.refusals import refusing
 from thetahat.service.shards.replays import plan_replay
 
 LONG_SPEC_BYTES = 1 << 15
-BATCH_BYTES = 2 << 20
+BATCH_BYTES, BATCH_SESSIONS = 1 << 20, 32
 
 
 def _check_same(session: Session, wanted: Spec, source: str | None) -> None:
@@ -86,13 +85,15 @@ class Creation:
             model = await self._threads.run(kernels.Estimator, wanted, large=long)
         self._shard.journal.check()
         absent, created = [name for name in sessions if name not in self._catalog.listings], set[str]()
-        step, prepared = max(1, BATCH_BYTES // model.nbytes), list[NewSession]()
+        run = partial(self._threads.run, large=is_large(model))
         reason = ServiceError("conflict", "It was deleted meanwhile")
         try:
-            for start in range(0, len(absent) + step, step):  # one batch is made while the one before is stored
-                making = self._threads.run(new_sessions, absent[start : start + step], wanted, large=is_large(model))
-                prepared, stored = await asyncio.gather(making, self._catalog.add(prepared))
-                created.update(new.session.id for new in stored)
+            self._catalog.check_room(0, model.nbytes)
+            template: Any = await run(new_session, "", model)
+            step = min(BATCH_SESSIONS, 1 + BATCH_BYTES // sum(len(body) for *_, body in template.documents))
+            for start in range(0, len(absent), step):
+                copies: Any = await run(copies_of, template, absent[start : start + step])
+                created.update(new.listing.id for new in await self._catalog.add(copies))
         except ServiceError as error:
             reason = error
         refused, pacer = [], Pacer(share=0.5)

@@ -8,8 +8,9 @@ from msgspec.structs import replace
 
 from thetahat import kernels
 from thetahat.service.sessions.history import ParameterHistory
+from thetahat.service.sessions.packing import pack
 from thetahat.service.sessions.replay import Replay
-from thetahat.service.sessions.serialization import serialize, serialize_around
+from thetahat.service.sessions.serialization import deserialize, serialize, serialize_around
 from thetahat.service.sessions.session import Session
 from thetahat.service.sessions.stored import (
     EPOCH_LENGTH,
@@ -26,10 +27,10 @@ from thetahat.service.stores.base import Document
 
 
 class NewSession(NamedTuple):
-    session: Session
     listing: Listing
     documents: list[Document]
     state: bytes
+    session: Session | None = None  # unless it comes into memory with its first use
 
 
 def documents_of(
@@ -37,7 +38,7 @@ def documents_of(
 ) -> list[Document]:
     """The next snapshot and what goes with it. `settled` adds what is needed while the session is out of memory."""
     session.mark()
-    state = state or session.estimator.to_bytes()
+    state = state or pack(session.estimator)
     session.checkpoint_if_due(state)
     snapshot = session.snapshot()
     session.trace.fold(session.last_seen or 0.0)
@@ -62,32 +63,40 @@ def new_session(
     *,
     download: Download | None = None,
     source: Replay | None = None,
-    like: NewSession | None = None,
 ) -> NewSession:
-    """`like` was made from an estimator in the same state, so what was worked out for it holds here too."""
-    epoch, state = secrets.token_hex(EPOCH_LENGTH // 2), like.state if like else estimator.to_bytes()
+    epoch, state = _new_epoch(), pack(estimator)
     if download is None:
         start, history = Snapshot(epoch=epoch, created=time.time()), ParameterHistory()
     else:
         start = replace(download.snapshot, epoch=epoch, generation=0, step=0, writer="", checkpoints=None, unstored=b"")
         history = download.history
     session = Session(session_id, estimator, replace(start, source=source), history)
-    if like:
-        session.take_reports(like.session)
     session.checkpoint("created", state)
     listing = new_listing(session)
     twin = Document(session_id, SNAPSHOTS[0], serialize_around(replace(session.snapshot(), generation=0), state))
     # The listing comes last, and only with it does the session exist.
     documents = [twin, *documents_of(session, listing, history=True, settled=True, state=state)]
     session.generation, session.stale_snapshots, session.unsaved = 1, 0, {}
-    return NewSession(session, listing, documents, state)
+    return NewSession(listing, documents, state, session)
 
 
-def new_sessions(session_ids: list[str], spec: "kernels.Spec") -> list[NewSession]:
-    made: list[NewSession] = []
+def copies_of(new: NewSession, session_ids: list[str]) -> list[NewSession]:
+    """The same under other ids. No estimator is built for them."""
+    bodies = {name: body for _, name, body in new.documents}
+    snapshots = {name: replace(deserialize(bodies[name], Snapshot), estimator=memoryview(b"")) for name in SNAPSHOTS}
+    copies = []
     for session_id in session_ids:
-        made.append(new_session(session_id, kernels.Estimator(spec), like=made[0] if made else None))
-    return made
+        listing = replace(new.listing, id=session_id, epoch=_new_epoch())
+        bodies[LISTING] = serialize(listing)
+        for name, snapshot in snapshots.items():
+            bodies[name] = serialize_around(replace(snapshot, epoch=listing.epoch), new.state)
+        documents = [Document(session_id, name, body) for name, body in bodies.items()]
+        copies.append(NewSession(listing, documents, new.state))
+    return copies
+
+
+def _new_epoch() -> str:
+    return secrets.token_hex(EPOCH_LENGTH // 2)
 
 
 def new_listing(session: Session) -> Listing:

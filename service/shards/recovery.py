@@ -7,10 +7,10 @@ from typing import TypeVar
 import numpy as np
 from msgspec.structs import replace
 
-from thetahat import kernels
 from thetahat.kernels.rows import EXTRAS
 from thetahat.service.protocol.frames import Columns, widen
 from thetahat.service.sessions.history import ParameterHistory
+from thetahat.service.sessions.packing import unpack
 from thetahat.service.sessions.serialization import Damaged, deserialize
 from thetahat.service.sessions.session import Session
 from thetahat.service.sessions.stored import HISTORY, SET_ASIDE, SNAPSHOTS, TRACE, Entry, Record, Snapshot
@@ -68,7 +68,7 @@ def rebuild(session_id: str, documents: list[bytes | None], tail: Tail) -> Sessi
     newest = max(snapshots, key=lambda snapshot: snapshot.generation)
     session = Session(
         session_id,
-        kernels.Estimator.from_bytes(newest.estimator),
+        unpack(newest.estimator),
         newest,
         _unless_damaged(session_id, HISTORY, history, ParameterHistory) or ParameterHistory(),
         _unless_damaged(session_id, TRACE, trace, bytes) or b"",

@@ -168,10 +168,10 @@ def test_deleting_frees_a_full_disk(tmp_path):
     with ServerOnSmallDisk(tmp_path, snapshot_seconds=0.2) as server, Client(server.url) as client:
         stream = client.stream("car", QUICK_SPEC)
         with pytest.raises(ServiceError, match="full"):
-            [client.create(f"filler-{k}", heavy.wide_spec(100, 1)) for k in range(100)]
+            [client.create(f"filler-{k}", heavy.wide_spec(150, 1)) for k in range(100)]
         stream.send(*drive(100_000))
         wait_until(lambda: not client.ready())
-        for k in range(10):
+        for k in range(5):
             client.delete(f"filler-{k}")
         stream.close(30)
         wait_until(client.ready)
