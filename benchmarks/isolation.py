@@ -126,15 +126,34 @@ def huge_cursors(client: Client, http: httpx.Client) -> list[Callable[[], object
 
 def longest_specs(client: Client, _: httpx.Client) -> list[Callable[[], object]]:
     """Sessions made from the longest specs, and deleted"""
-    table = {"x": list(range(5000)), "y": [0] * 5000}
-    model = {"kind": "equations", "outputs": {"y": "gain*u"}, "parameters": {"gain": 1.0}}
-    spec = SMALL | {"model": model | {"tables": {f"table{k}": table for k in range(22)}}}
+    spec = heavy.longest_spec(22)
     return [lambda: (client.create("heavy", spec), client.delete("heavy"))]
+
+
+def longest_patches(client: Client, http: httpx.Client) -> list[Callable[[], object]]:
+    """The longest patches of tags and alerts"""
+    client.create("heavy", heavy.longest_spec(5))
+    patches = [heavy.longest_patch(value) for value in "ab"]
+    return [lambda: [http.patch("/v1/sessions/heavy", content=patch).raise_for_status() for patch in patches]]
+
+
+def longest_responses(client: Client, http: httpx.Client) -> list[Callable[[], object]]:
+    """Frequency and step responses of 250,000 values"""
+    client.create("heavy", heavy.RESPONSE_SPEC)
+    client.post_samples("heavy", *heavy.wide_samples(20, 5, 5))
+    return [lambda: http.get("/v1/sessions/heavy/response", params=heavy.LONGEST_RESPONSE).raise_for_status()]
+
+
+def longest_lists(client: Client, http: httpx.Client) -> list[Callable[[], object]]:
+    """The list, and one parameter, of 2,000 sessions with the most tags"""
+    client.create_many([f"heavy-{k}" for k in range(2000)], SMALL | {"tags": heavy.most_tags()})
+    query = {"limit": limits.PAGE_SESSIONS, "tag": list(map(":".join, heavy.most_tags().items()))}
+    return [lambda: [http.get(path, params=query).raise_for_status() for path in ("/v1/sessions", "/v1/parameters/u")]]
 
 
 LOADS: list[Load] = [
     wide_model_fed, wide_model_moved, wide_model_read, network_read, stiff_forecasts, stiff_blocks, longest_blocks,
-    most_parts, named_columns, huge_cursors, longest_specs,
+    most_parts, named_columns, huge_cursors, longest_specs, longest_patches, longest_responses, longest_lists,
 ]  # fmt: skip
 
 

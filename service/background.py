@@ -1,6 +1,7 @@
 """Work that must not get in the way of samples."""
 
 import asyncio
+import functools
 import logging
 import os
 import time
@@ -34,6 +35,8 @@ class Threads:
         # Pieces wait here and not in the pool, so that none starts while the loop is busy: a thread that runs Python
         # would take the GIL from it at every sample.
         self.turn = asyncio.Semaphore(cores)
+        # The shards of a node make their rounds one after another, so that their shares of the loop do not add up.
+        self.round = asyncio.Lock()
         self.errands = ThreadPoolExecutor(4 + cores, f"{WORKER}-errand")
         self.large_learning = ThreadPoolExecutor(max(1, cores // 2), f"{WORKER}-learn-large")
         # Each of these may hold several copies of a large model.
@@ -52,10 +55,19 @@ class Threads:
             pool.shutdown(wait=False, cancel_futures=True)
 
 
+@functools.lru_cache(8)
+def _heavy_turn(_: asyncio.AbstractEventLoop) -> asyncio.Lock:
+    return asyncio.Lock()
+
+
 async def give_way() -> None:
-    """Lets light work run to its end. A message to another node and back takes many rounds of the event loop."""
-    for _ in range(LIGHT_ROUNDS):
-        await asyncio.sleep(0)
+    """Lets light work run to its end. A message to another node and back takes many rounds of the event loop.
+
+    Those who give way go on one by one, so light work waits for one slice however many of them there are.
+    """
+    async with _heavy_turn(asyncio.get_running_loop()):
+        for _ in range(LIGHT_ROUNDS):
+            await asyncio.sleep(0)
 
 
 async def by_turns(steps: Generator[None, None, T]) -> T:
@@ -69,6 +81,13 @@ async def by_turns(steps: Generator[None, None, T]) -> T:
         if time.perf_counter() > until:
             await give_way()
             until = time.perf_counter() + SLICE_SECONDS
+
+
+async def joined(parts: list[bytes], separator: bytes = b"") -> bytes:
+    """Joining a megabyte or more releases the GIL, so that is left to a thread."""
+    if sum(map(len, parts)) < 1 << 20:
+        return separator.join(parts)
+    return await asyncio.to_thread(separator.join, parts)
 
 
 def at_once(steps: Generator[None, None, T]) -> T:

@@ -3,13 +3,11 @@
 import asyncio
 from collections import defaultdict, deque
 from collections.abc import Sequence
-from itertools import chain
-from operator import itemgetter
 from typing import Any
 
-from msgspec import Raw
 from prometheus_client import generate_latest
 
+from thetahat.service import limits
 from thetahat.service.background import Threads, at_once, by_turns
 from thetahat.service.errors import ServiceError
 from thetahat.service.metrics import Metrics
@@ -20,8 +18,9 @@ from thetahat.service.receivers import Receiver
 from thetahat.service.settings import Settings
 from thetahat.service.shards.collector import ShardCollector, scrape_alerts
 from thetahat.service.shards.gauges import scrape_parameters
+from thetahat.service.shards.lists import page_of, parameter_of
 from thetahat.service.shards.ports import Frame, Inlet, Opening, Outlet, ShardPort, hang_up
-from thetahat.service.shards.responses import CreatedSessions, FleetParameter, SessionPage
+from thetahat.service.shards.responses import CreatedSessions
 from thetahat.service.shards.shard import Shard
 from thetahat.service.stores.base import Store, shard_of
 
@@ -84,16 +83,14 @@ class Node:
         created, refused = sum(count for count, _ in answers), [one for _, some in answers for one in some]
         return CreatedSessions(created, len(sessions) - created - len(refused), refused)
 
-    async def listings(self, prefix: str, tags: list[str], after: str, limit: int) -> SessionPage:
-        answers = await self.gather("listings", prefix=prefix, tags=tags, after=after, limit=limit + 1)
-        found = sorted(chain.from_iterable(page for _, page in answers), key=itemgetter(0))
-        following = found[limit - 1][0] if len(found) > limit else None
-        return SessionPage([Raw(text) for _, text in found[:limit]], following, sum(total for total, _ in answers))
+    async def listings(self, prefix: str, tags: list[str], after: str, limit: int, **fields: Any) -> tuple[int, bytes]:
+        """How many sessions the page holds, and its JSON."""
+        share = limits.PAGE_BYTES // self.store.shards
+        answers = await self.gather("listings", prefix=prefix, tags=tags, after=after, limit=limit, most_bytes=share)
+        return await page_of(answers, limit, **fields)
 
-    async def parameter(self, name: str, prefix: str, tags: list[str]) -> FleetParameter:
-        answers = await self.gather("parameter", name=name, prefix=prefix, tags=tags)
-        found = sorted(chain.from_iterable(answers), key=itemgetter(0))
-        return FleetParameter(name, [Raw(text) for _, text in found])
+    async def parameter(self, name: str, prefix: str, tags: list[str]) -> bytes:
+        return await parameter_of(await self.gather("parameter", name=name, prefix=prefix, tags=tags), name)
 
     def open(self, opening: Opening, outlet: Outlet) -> Inlet:
         if opening.kind == "fleet" and self.store.shards > 1:

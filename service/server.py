@@ -138,7 +138,7 @@ def serve(
     def ready(url: str) -> None:
         # A collection pauses every feed, so modules are left out of them, and the young objects are kept few.
         gc.freeze()
-        gc.set_threshold(10_000, 2, 30)
+        gc.set_threshold(3000, 2, 100)
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, server.handle_exit)
         if on_ready is None:
@@ -147,7 +147,8 @@ def serve(
             on_ready(url)
 
     configure_logging(settings.log_level)
-    sys.setswitchinterval(0.001)
+    # A busy thread keeps the GIL this long each time that the loop has let go of it, which is dozens of times a sample.
+    sys.setswitchinterval(0.0002)
     _allow_many_sockets()
     server = Server(settings, ready, node)
     server.run([listener] if listener else None)

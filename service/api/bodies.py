@@ -10,6 +10,7 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import StreamingResponse
 
 from thetahat.service import limits
+from thetahat.service.background import joined
 from thetahat.service.errors import ServiceError
 
 T = TypeVar("T")
@@ -28,8 +29,7 @@ async def _chunks(request: Request, most: int) -> AsyncIterator[bytes]:
 
 
 async def read_body(request: Request, most: int = limits.MESSAGE_BYTES) -> bytes:
-    chunks = [chunk async for chunk in _chunks(request, most)]
-    return await asyncio.to_thread(b"".join, chunks) if sum(map(len, chunks)) > CHUNK_BYTES else b"".join(chunks)
+    return await joined([chunk async for chunk in _chunks(request, most)])
 
 
 async def read_long_body(request: Request, most: int) -> bytes:

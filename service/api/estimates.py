@@ -14,7 +14,6 @@ from thetahat.service.api.schemas import gives, takes
 from thetahat.service.api.sessions import Tags, answer, node_of
 from thetahat.service.errors import ServiceError
 from thetahat.service.protocol import requests
-from thetahat.service.protocol.messages import encode
 from thetahat.service.sessions.history import HistoryColumns
 from thetahat.service.sessions.trace import TraceColumns
 from thetahat.service.shards import responses
@@ -94,7 +93,7 @@ async def parameter(
     request: Request, name: str, grant: Annotated[Grant, READ], tag: Tags, prefix: str = ""
 ) -> Response:
     """One parameter in every session that has it."""
-    return json_response(encode(await node_of(request).parameter(name, grant.narrow(prefix), tag)))
+    return json_response(await node_of(request).parameter(name, grant.narrow(prefix), tag))
 
 
 @router.get("/presets")

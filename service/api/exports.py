@@ -18,6 +18,7 @@ from thetahat.service.api.bodies import json_response
 from thetahat.service.api.schemas import BINARY
 from thetahat.service.api.sessions import answer, node_of
 from thetahat.service.errors import ServiceError
+from thetahat.service.protocol.long_texts import rows_as_json
 from thetahat.service.protocol.messages import encode
 from thetahat.service.sessions.session import LARGE_BYTES
 from thetahat.service.shards.refusals import refusing
@@ -93,8 +94,8 @@ async def response(
                 "inputs": inputs,
                 "outputs": outputs,
                 "operating_point": step.operating_point.model_dump(),
-                "frequency": {key: getattr(frequency, key).tolist() for key in FrequencyResponse.model_fields},
-                "step": {key: getattr(step, key).tolist() for key in StepResponse.model_fields},
+                "frequency": {key: rows_as_json(getattr(frequency, key)) for key in FrequencyResponse.model_fields},
+                "step": {key: rows_as_json(getattr(step, key)) for key in StepResponse.model_fields},
             }
         )
 

@@ -40,7 +40,8 @@ async def list_sessions(
     limit: Annotated[int, Query(ge=1, le=limits.PAGE_SESSIONS)] = 1000,
 ) -> Response:
     """In the order of their ids."""
-    return json_response(encode(await node_of(request).listings(grant.narrow(prefix), tag, after, limit)))
+    _, page = await node_of(request).listings(grant.narrow(prefix), tag, after, limit)
+    return json_response(page)
 
 
 @router.post(

@@ -6,14 +6,13 @@ from collections.abc import Callable, Sequence
 from typing import Annotated
 
 from fastapi import APIRouter, Query, WebSocket
-from msgspec.structs import asdict
 
 from thetahat.service import limits
 from thetahat.service.api.access import FEED, READ, SUBPROTOCOL
 from thetahat.service.api.channel import EXTENSION, Channel
 from thetahat.service.errors import ServiceError
 from thetahat.service.node import Node
-from thetahat.service.protocol.messages import check_session_id, encode
+from thetahat.service.protocol.messages import check_session_id
 from thetahat.service.shards.ports import Frame, Inlet, Opening, Outlet, hang_up
 from thetahat.service.tokens import Grant
 
@@ -100,9 +99,9 @@ class Summaries:
         async with self._lock:
             self._latest = {key: made for key, made in self._latest.items() if made[0] > time.monotonic()}
             if prefix not in self._latest:
-                page = await self._node.listings(prefix, [], "", limits.PAGE_SESSIONS)
-                expires = time.monotonic() + 0.05 + len(page.sessions) / SESSIONS_PER_SECOND
-                self._latest[prefix] = expires, encode({"type": "summary", "time": time.time(), **asdict(page)})
+                fields = {"type": "summary", "time": time.time()}
+                count, message = await self._node.listings(prefix, [], "", limits.PAGE_SESSIONS, **fields)
+                self._latest[prefix] = time.monotonic() + 0.05 + count / SESSIONS_PER_SECOND, message
             return self._latest[prefix]
 
 

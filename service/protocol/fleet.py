@@ -84,26 +84,44 @@ class Batch(Struct):
         return frames.pack(header, (rows if self.timed else np.delete(rows, TIME, axis=1)).tobytes())
 
 
-def read_batches(binary: bool, payload: bytes, size: int) -> Steps[list[Batch]]:
-    """A message in batches of at most `size` parts. Only the reading of a long one yields."""
+def read_batches(binary: bool, payload: bytes, size: int) -> Steps[Iterator[Batch]]:
+    """A message in batches of at most `size` parts. Only the reading of a long one yields.
+
+    All of it is checked first. Its parts take many times its size as objects, so those are made when their turn comes.
+    """
     if binary:
         return (yield from _read_frame(payload, size))
-    allowance = Allowance()
     if len(payload) <= LONG_BYTES:
         message = _decode_json(payload)
-        runs = [(message.samples[cut], None) for cut in _cuts(message.samples, size)]
     else:
         yield from check_size_by_turns(payload)
-        readers = {"samples": partial(_read_parts, size=size), "open": _read_names, "resume": _read_names}
+        readers = {"samples": partial(_read_runs, size=size), "open": _read_names, "resume": _read_names}
         message = yield from read_fields(memoryview(payload), FleetMessage, readers)
-        given: Any = message.samples
-        runs = given if given and isinstance(given[0], tuple) else [(given[cut], None) for cut in _cuts(given, size)]
-    _check_count(sum(len(parts) for parts, _ in runs) + len(message.open) + len(message.resume))
-    return [
-        *(Batch(False, open=message.open[cut]) for cut in _cuts(message.open, size)),
-        *(Batch(False, resume=message.resume[cut]) for cut in _cuts(message.resume, size)),
-        *(Batch(False, [part.session for part in run], run, allowance=allowance, text=text) for run, text in runs),
-    ]
+    runs: Any = message.samples
+    if not (runs and isinstance(runs[0], _Run)):
+        runs = [_Run(len(runs[cut]), runs[cut], None) for cut in _cuts(runs, size)]
+    _check_count(sum(run.count for run in runs) + len(message.open) + len(message.resume))
+    return chain(
+        (Batch(False, open=message.open[cut]) for cut in _cuts(message.open, size)),
+        (Batch(False, resume=message.resume[cut]) for cut in _cuts(message.resume, size)),
+        map(partial(_Run.batch, allowance=Allowance()), runs),
+    )
+
+
+class _Run(Struct):
+    """Parts of a JSON message. It has the `parts` or their `text`; of one long part it has both."""
+
+    count: int
+    parts: list[FleetSamples] | None
+    text: memoryview | None
+
+    def batch(self, allowance: Allowance) -> Batch:
+        parts, text = (self.parts, self.text) if self.parts else (_decode_parts(self.text), None)
+        return Batch(False, [part.session for part in parts], parts, allowance=allowance, text=text)
+
+
+def _decode_parts(text: Any) -> list[FleetSamples]:
+    return _decode_json(b'{"samples":[%b]}' % text).samples
 
 
 def _cuts(items: Sequence[Any], size: int) -> list[slice]:
@@ -121,16 +139,13 @@ def _runs(text: memoryview, size: int) -> Steps[Iterator[memoryview]]:
     return runs_of(text, (yield from edges_of(text, b"[]", limits.FLEET_PARTS, too_many)), size)
 
 
-def _read_parts(text: memoryview, size: int) -> Steps[list[tuple[list[FleetSamples], memoryview | None]]]:
-    """Runs of parts. A part that is long comes alone, and with its text."""
-    runs: list[tuple[list[FleetSamples], memoryview | None]] = []
+def _read_runs(text: memoryview, size: int) -> Steps[list[_Run]]:
+    runs = []
     for run in (yield from _runs(text, size)):
         if len(run) > 2 * SLICE_BYTES:
-            runs.append(([(yield from read_fields(run, FleetSamples, SAMPLE_READERS))], run))
-        elif parts := _decode_json(b'{"samples":[%b]}' % bytes(run)).samples:
-            runs.append((parts, None))
-            for part in parts:
-                part.cursor = _compact(part.cursor)
+            runs.append(_Run(1, [(yield from read_fields(run, FleetSamples, SAMPLE_READERS))], run))
+        elif count := len(_decode_parts(run)):
+            runs.append(_Run(count, None, run))
         yield
     return runs
 
@@ -160,7 +175,7 @@ _HEADER_READERS: dict[str, Reader] = {
 }
 
 
-def _read_frame(payload: bytes, size: int) -> Steps[list[Batch]]:
+def _read_frame(payload: bytes, size: int) -> Steps[Iterator[Batch]]:
     text, values = frames.split(payload)
     if len(text) <= LONG_BYTES:
         header = decode(bytes(text), frames.FleetHeader)
@@ -176,13 +191,13 @@ def _read_frame(payload: bytes, size: int) -> Steps[list[Batch]]:
     if left_over or width <= header.t + header.learn:
         raise ServiceError("bad_message", f"{len(values)} values do not make {edges[-1]} rows of one width")
     rows = frames.widen(values, header, width - header.t - header.learn)
-    seqs, cursors, batches = header.seq or [None] * count, header.cursors or [None] * count, []
-    for cut in _cuts(counts, size):
+    seqs, cursors = header.seq or [None] * count, header.cursors or [None] * count
+
+    def batch(cut: slice) -> Batch:
         parts = list(map(Block, seqs[cut], cursors[cut], edges[cut], counts[cut]))
-        batches.append(Batch(True, header.sessions[cut], parts, timed=header.t, rows=rows))
-        if len(text) > LONG_BYTES:
-            yield
-    return batches
+        return Batch(True, header.sessions[cut], parts, timed=header.t, rows=rows)
+
+    return map(batch, _cuts(counts, size))
 
 
 def split_message(binary: bool, payload: bytes, index_of: Callable[[str], int]) -> Steps[list[tuple[int, bytes]]]:

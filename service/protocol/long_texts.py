@@ -128,7 +128,11 @@ def _read_numbers(text: memoryview, item: Any = Value, may_nest: bool = False) -
                 raise ValueError
         except ValueError:
             raise ServiceError("bad_message", "A block must hold numbers, in rows of equal length") from None
-    return np.concatenate(slices)
+    numbers, start = np.empty((sum(map(len, slices)), *slices[0].shape[1:])), 0
+    for some in slices:
+        numbers[start : (start := start + len(some))] = some
+        yield
+    return numbers
 
 
 def read_signals(text: memoryview) -> Steps[Any]:
@@ -176,7 +180,7 @@ def join_rows(pieces: list[bytes]) -> Raw:
 
 
 def rows_as_json(rows: Rows) -> Any:
-    step = 1 + SLICE_VALUES // max(1, rows.shape[1])
+    step = 1 + SLICE_VALUES // max(1, rows[:1].size)
     return join_rows([write_rows(rows[start : start + step]) for start in range(0, len(rows), step)])
 
 

@@ -308,12 +308,15 @@ class Session:
 
     def report(self, name: str) -> Raw:
         """The JSON of the estimator's `estimate` or `diagnostics`, worked out once for each state."""
-        step, text = self._reports.get(name, (-1, Raw()))
-        if step != self.applied:
+        if (text := self.known_report(name)) is None:
             report = getattr(self.estimator, name)()
             text = Raw(write_in_slices(report) if self.is_large else report.model_dump_json().encode())
             self._reports[name] = self.applied, text
         return text
+
+    def known_report(self, name: str) -> Raw | None:
+        step, text = self._reports.get(name, (-1, None))
+        return text if step == self.applied else None
 
     def _take_events(self) -> None:
         self.events.catch_up(self.estimator, self.last_seen or self.created)

@@ -48,12 +48,17 @@ class Fleet(Feed):
 
     def step(self, now: float) -> None:
         batch = self.waiting.popleft()
-        if not isinstance(batch, Batch):
+        if isinstance(batch, tuple):
             binary, payload = batch
+            reading = read_batches(binary, payload, PARTS_PER_STEP)
             if len(payload) > LONG_BYTES:
-                self.read_by_turns(read_batches(binary, payload, PARTS_PER_STEP), list)
+                self.read_by_turns(reading, lambda batches: [batches])
             else:
-                self.waiting.extendleft(reversed(at_once(read_batches(binary, payload, PARTS_PER_STEP))))
+                self.waiting.extendleft(reversed(list(at_once(reading))))
+            return
+        if not isinstance(batch, Batch):  # what is left of a long message
+            if (first := next(batch, None)) is not None:
+                self.waiting.extendleft((batch, first))
             return
         absent = [] if batch.opened else [name for name in batch.sessions if name not in self._sessions]
         if absent or batch.open or batch.resume:

@@ -7,10 +7,10 @@ from functools import partial
 from typing import Any, TypeVar
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import Raw
 
 from thetahat import kernels
-from thetahat.service.background import Pacer, by_turns
+from thetahat.service.background import by_turns
 from thetahat.service.errors import ServiceError
 from thetahat.service.protocol import requests
 from thetahat.service.protocol.long_texts import read_in_slices, write_in_slices
@@ -20,39 +20,18 @@ from thetahat.service.sessions.checkpoints import document_name
 from thetahat.service.sessions.history import HistoryColumns, as_csv
 from thetahat.service.sessions.serialization import serialize_around
 from thetahat.service.sessions.session import Session
-from thetahat.service.sessions.stored import PARAMETERS, SNAPSHOTS, Command, Download, Listing
+from thetahat.service.sessions.stored import SNAPSHOTS, Command, Download
 from thetahat.service.shards import forecasts, responses
 from thetahat.service.shards.context import ShardContext
 from thetahat.service.shards.creation import Creation
 from thetahat.service.shards.feed import taken_over
+from thetahat.service.shards.lists import Lists
 from thetahat.service.shards.past import Past
 from thetahat.service.shards.refusals import refusing
-from thetahat.service.shards.scheduler import at_rest, is_behind, is_cut_short, when_at_rest
+from thetahat.service.shards.scheduler import at_rest, is_behind, is_cut_short
 from thetahat.service.shards.stream import fresh_rows
 
 T = TypeVar("T")
-FRESH_LISTINGS = 1001
-LISTINGS_AT_ONCE = 1000
-
-
-class _Parameters(Struct):
-    samples: int
-    parameters: dict[str, Raw]
-    quantities: dict[str, Raw] = {}
-
-
-def _is_whole(text: bytes | None) -> bool:
-    """This document has no checksum, but JSON has no zeros."""
-    return text is not None and text.endswith(b"}") and b"\0" not in text
-
-
-def _has_named(estimator: "kernels.Estimator", name: str) -> bool:
-    return name in estimator.parameter_names or name in estimator.quantity_names
-
-
-def _has_tags(listing: Listing, tags: list[str]) -> bool:
-    return all(tag in listing.tags or tag in map(":".join, listing.tags.items()) for tag in tags)
-
 
 #: Those that are broken off when their caller leaves.
 READING = {"describe", "download", "listings", "parameter", "report", "events", "trace", "history", "kept", "page"}
@@ -70,7 +49,8 @@ class Operations:
             shard.journal,
         )
         past, self._creation = Past(shard), Creation(shard)
-        self.create_many = self._creation.many
+        lists, self.create_many = Lists(shard), self._creation.many
+        self.listings, self.parameter = lists.listings, lists.parameter
         self.kept, self.page, self.trace = past.kept, past.page, past.trace
 
     async def _read(self, session_id: str, read: Callable[[Session], T]) -> T:
@@ -273,49 +253,3 @@ class Operations:
         )
         await self._shard.snapshotter.save([loaded])
         return encode(checkpoint)
-
-    async def _matching(self, prefix: str, tags: list[str]) -> AsyncIterator[list[Listing]]:
-        listings, pacer = list(self._catalog.listings.values()), Pacer(share=0.8)
-        for start in range(0, len(listings), LISTINGS_AT_ONCE):
-            found = [listing for listing in listings[start : start + LISTINGS_AT_ONCE] if listing.id.startswith(prefix)]
-            yield [listing for listing in found if _has_tags(listing, tags)] if tags else found
-            await pacer.breathe()
-
-    async def listings(self, prefix: str, tags: list[str], after: str, limit: int) -> list[Any]:
-        """Returns how many match, and the first `limit` after `after` as (id, JSON)."""
-        total, names = 0, list[str]()
-        async for some in self._matching(prefix, tags):
-            total += len(some)
-            names = sorted(names + [listing.id for listing in some if listing.id > after])[:limit]
-        page, pacer = [], Pacer(share=0.8)
-        for index, name in enumerate(names):
-            if listing := self._catalog.listings.get(name):
-                # A longer page shows what the shard's round last noted, which is a second or so old.
-                if len(names) <= FRESH_LISTINGS and (loaded := self._catalog.loaded.get(name)):
-                    when_at_rest(loaded, partial(self._scheduler.guard, loaded, partial(loaded.describe, listing)))
-                page.append((name, encode(listing)))
-            if index % 100 == 99:
-                await pacer.breathe()
-        return [total, page]
-
-    async def parameter(self, name: str, prefix: str, tags: list[str]) -> list[tuple[str, bytes]]:
-        """Returns (id, JSON) for each session that has a parameter or a quantity of that name."""
-        matching = [listing async for some in self._matching(prefix, tags) for listing in some]
-        all_loaded = all(listing.id in self._catalog.loaded for listing in matching)
-        stored = {} if all_loaded else await self._shard.store.scan(PARAMETERS)
-        found, pacer = [], Pacer(share=0.8)
-        for listing in matching:
-            loaded = self._catalog.loaded.get(listing.id)
-            with contextlib.suppress(ServiceError, msgspec.DecodeError):
-                if loaded is None and _is_whole(stored.get(listing.id)) and listing.id not in self._catalog.tails:
-                    text = stored[listing.id]
-                elif loaded is not None and not loaded.in_thread and not _has_named(loaded.estimator, name):
-                    continue
-                else:
-                    text = await self.report(listing.id, "estimate")
-                estimate = msgspec.json.decode(text, type=_Parameters)
-                if entry := estimate.parameters.get(name) or estimate.quantities.get(name):
-                    about = {"id": listing.id, "tags": listing.tags, "samples": estimate.samples}
-                    found.append((listing.id, encode(about | msgspec.json.decode(entry))))
-            await pacer.breathe()
-        return found

@@ -36,6 +36,8 @@ PIECE_SECONDS = 0.004
 SLOW_READ_SECONDS, SLOW_FOR_SECONDS = 0.003, 60.0
 TEXT_PIECE_VALUES = 8000
 PART_BYTES = 2 << 20
+# These build an estimator from its spec, which takes as long as the spec is.
+_BUILDING = ("amend", "rollback", "reset")
 Later = Callable[[Session, int, Any], None]
 
 
@@ -59,6 +61,7 @@ def is_behind(session: Session) -> bool:
     return (
         session.incoming is not None
         or waiting * session.row_bytes > limits.UNLEARNED_BYTES
+        or len(session.jobs or ()) > limits.UNLEARNED_PARTS
         or waiting > session.cost.samples_in(limits.UNLEARNED_SECONDS)
     )
 
@@ -260,7 +263,7 @@ class Scheduler:
         logged = replace(command, estimator=b"") if session.is_large else command
         self._journal.add(session, Entry(session.epoch, session.step, 0, b"", command=logged))
         session.accept_command(command)
-        slow = command.verb != "writer" and session.reads_slowly
+        slow = command.verb in _BUILDING or (command.verb != "writer" and session.reads_slowly)
         return self.in_turn(session, lambda: session.apply_command(command), slow=slow)
 
     def name_writer(self, session: Session, writer: str) -> None:

@@ -168,16 +168,20 @@ class Shard:
     async def _tend(self) -> None:
         while True:
             await asyncio.sleep(TEND_SECONDS)
-            pacer = Pacer(share=0.1)
-            for session in list(self.catalog.loaded.values()):
-                if session.stale_snapshots and time.monotonic() >= session.tend_after:
-                    session.tend_after = math.inf
-                    self.scheduler.attend(session, partial(_mark, session), partial(self._refresh, session))
-                elif not (session.in_thread or session.gone):
-                    self.scheduler.guard(session, partial(self._refresh, session))
-                await pacer.breathe()
+            async with self.threads.round:
+                await self._make_round()
             if self.catalog.crowded:
                 self.snapshotter.unload_idle()
+
+    async def _make_round(self) -> None:
+        pacer = Pacer(share=0.1)
+        for session in list(self.catalog.loaded.values()):
+            if session.stale_snapshots and time.monotonic() >= session.tend_after:
+                session.tend_after = math.inf
+                self.scheduler.attend(session, partial(_mark, session), partial(self._refresh, session))
+            elif not (session.in_thread or session.gone):
+                self.scheduler.guard(session, partial(self._refresh, session))
+            await pacer.breathe()
 
     def _refresh(self, session: Session, _: None = None) -> None:
         self.catalog.weigh(session)

@@ -65,6 +65,38 @@ def named_columns(session, parts=10):
     return json.dumps({"samples": [{"session": session, "u": {"u0": [1] * (limits.BLOCK_VALUES // 1003)}}] * parts})
 
 
+def longest_spec(tables=30):
+    """With 30 tables it is nearly the limit, as JSON without spaces."""
+    table = {"x": list(range(5000)), "y": [0] * 5000}
+    model = {"kind": "equations", "outputs": {"y": "gain*u"}, "parameters": {"gain": 1.0}}
+    return {"inputs": ["u"], "outputs": ["y"], "model": model | {"tables": {f"table{k}": table for k in range(tables)}}}
+
+
+def most_tags(value="v"):
+    return {f"{k:0200}": value * 200 for k in range(64)}
+
+
+def longest_patch(value="v"):
+    """The most tags and alerts for a model with a `gain`, and as many removals of other tags as then fit."""
+    alerts = {f"{k:0200}": {"when": " or ".join([f"gain > {k}"] * 20).ljust(10_000)} for k in range(32)}
+    patch = {"tags": most_tags(value) | dict.fromkeys(map(str, range(10_000, 62_000))), "alerts": alerts}
+    return json.dumps(patch, separators=",:")
+
+
+# Its 25 pairs of an input and an output make the most values at the most points.
+RESPONSE_SPEC = {
+    "inputs": [f"u{k}" for k in range(5)],
+    "outputs": [f"y{k}" for k in range(5)],
+    "dt": 0.1,
+    "model": {
+        "kind": "equations",
+        "states": {f"y{k}": f"(gain*(u0 + u1 + u2 + u3 + u4) - y{k})/{k + 1}" for k in range(5)},
+        "parameters": {"gain": 1.0},
+    },
+}
+LONGEST_RESPONSE = {"hz": [k / 1000 for k in range(1, 2001)], "points": 10_000, "seconds": 999.9}
+
+
 def empty_objects(count=3_900_000):
     return "[" + "{}," * count + "{}]"
 

@@ -6,6 +6,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
+import httpx
 import numpy as np
 import pytest
 
@@ -259,10 +260,47 @@ def test_a_port_that_kubernetes_sets_for_a_service_is_not_the_servers(monkeypatc
 
 
 def test_the_longest_list_of_new_sessions_and_the_longest_spec_are_taken(http, client):
-    table = {"x": list(range(5000)), "y": [0] * 5000}
-    model = {"kind": "equations", "outputs": {"y": "gain*u"}, "parameters": {"gain": 1.0}}
-    spec = lag_spec() | {"model": model | {"tables": {f"table{k}": table for k in range(30)}}}
+    spec = heavy.longest_spec()
     assert 0.95 * limits.SPEC_BYTES < len(json.dumps(spec, separators=",:")) < limits.SPEC_BYTES
     assert client.create_many(["x" * 128] * limits.NEW_SESSIONS, spec)["created"] == 1
     body = {"sessions": ["x"] * (limits.NEW_SESSIONS + 1), "spec": SPEC}
     assert http.post("/v1/sessions", json=body).status_code == 422
+
+
+def test_the_longest_patch_is_taken_and_builds_nothing_on_the_event_loop(monkeypatch):
+    found, patch = calls_on_the_loop(monkeypatch, Recursion, "__init__"), heavy.longest_patch()
+    assert 0.95 * limits.SPEC_BYTES < len(patch) < limits.SPEC_BYTES
+    with serving() as (client, _):
+        client.create("tagged", lag_spec(dt=0.1))
+        spec = httpx.patch(f"{client.url}/v1/sessions/tagged", content=patch, trust_env=False).json()["spec"]
+        assert (spec["tags"], len(spec["alerts"])) == (heavy.most_tags(), 32)
+        client.rollback("tagged", 0)
+    assert not found
+
+
+def test_the_longest_responses_are_those_of_a_bare_estimator(http, client):
+    (u, y), wanted = heavy.wide_samples(20, 5, 5), heavy.LONGEST_RESPONSE
+    client.create("responding", heavy.RESPONSE_SPEC)
+    client.post_samples("responding", u, y)
+    answer = http.get("/v1/sessions/responding/response", params=wanted).json()
+    estimator = reference(u, y, heavy.RESPONSE_SPEC)[0]
+    step = estimator.step_response(wanted["seconds"], points=wanted["points"])
+    assert step.mean.size == limits.RESPONSE_VALUES
+    assert (answer["step"]["t"], answer["step"]["std"]) == (step.t.tolist(), step.std.tolist())
+    assert answer["frequency"]["gain"] == estimator.frequency_response(wanted["hz"]).gain.tolist()
+
+
+@pytest.mark.parametrize("shards", [1, 3])
+def test_a_page_of_sessions_with_the_most_tags_ends_early_and_the_next_goes_on(shards):
+    settings, tags = Settings(port=0), heavy.most_tags()
+    names, wanted = sorted(f"car-{k}" for k in range(400)), list(map(":".join, tags.items()))
+    with running(settings, Node(MemoryStore(shards=shards), settings)) as url, Client(url) as client:
+        client.create_many(names, lag_spec(tags=tags))
+        client.create("untagged", lag_spec())
+        first = client.sessions(tag=wanted, limit=limits.PAGE_SESSIONS)
+        assert 0.8 * limits.PAGE_BYTES < len(first["sessions"]) * len(json.dumps(tags)) < 1.02 * limits.PAGE_BYTES
+        second = client.sessions(tag=wanted, limit=limits.PAGE_SESSIONS, after=first["next"])
+        assert [one["id"] for one in first["sessions"] + second["sessions"]] == names
+        assert (second["next"], second["total"]) == (None, len(names))
+        found = client.parameter("gain", tag=wanted)["sessions"]
+        assert [(one["id"], one["tags"]) for one in found] == [(name, tags) for name in names]
