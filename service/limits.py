@@ -19,6 +19,6 @@ SESSION_ID = r"[A-Za-z0-9][A-Za-z0-9_.:-]{0,127}"
 # Past any of these a feed is not read from until the server has caught up.
 UNCOMMITTED_BYTES = 32 << 20
 UNLEARNED_BYTES = 4 << 20
-UNLEARNED_PARTS = 64
+UNLEARNED_JOBS = 16
 UNLEARNED_SECONDS = 1.0
 UNSENT_BYTES = 8 << 20

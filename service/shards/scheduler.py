@@ -36,6 +36,7 @@ PIECE_SECONDS = 0.004
 SLOW_READ_SECONDS, SLOW_FOR_SECONDS = 0.003, 60.0
 TEXT_PIECE_VALUES = 8000
 PART_BYTES = 2 << 20
+SINGLES_AT_ONCE = 16
 # These build an estimator from its spec, which takes as long as the spec is.
 _BUILDING = ("amend", "rollback", "reset")
 Later = Callable[[Session, int, Any], None]
@@ -56,12 +57,30 @@ class _Block:
         self.predictions.append(write_rows(yhat) if self.text else yhat)
 
 
+@dataclass(eq=False, slots=True)
+class _Singles:
+    """A job for single samples that have queued up. They share their way to a thread, but each gets its own reply."""
+
+    learn: Callable[[Rows, _Block], Awaitable[None]]
+    seq: int
+    samples: list[tuple[Rows, Later, bool]] = field(default_factory=list)
+
+    def __call__(self) -> Awaitable[None]:
+        rows = np.concatenate([row for row, _, _ in self.samples])
+        return self.learn(rows, _Block(self.seq, self._reply, False, rows[:0]))
+
+    def _reply(self, session: Session, seq: int, yhat: Rows) -> None:
+        for k, (_, later, text) in enumerate(self.samples):
+            session.predicted = seq + k + 1
+            later(session, seq + k, yhat[k : k + 1].tolist() if text else yhat[k : k + 1])
+
+
 def is_behind(session: Session) -> bool:
     waiting = session.next_seq - session.learned
     return (
         session.incoming is not None
         or waiting * session.row_bytes > limits.UNLEARNED_BYTES
-        or len(session.jobs or ()) > limits.UNLEARNED_PARTS
+        or len(session.jobs or ()) > limits.UNLEARNED_JOBS
         or waiting > session.cost.samples_in(limits.UNLEARNED_SECONDS)
     )
 
@@ -153,6 +172,12 @@ class Scheduler:
                 return None
             if session.learned == session.next_seq:
                 return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+        if count == 1:
+            jobs = self._start_working(session)
+            if not (jobs and isinstance(singles := jobs[-1], _Singles) and len(singles.samples) < SINGLES_AT_ONCE):
+                jobs.append(singles := _Singles(partial(self._learn, session), seq))
+            singles.samples.append((rows, later, text))
+            return None
         block = _Block(seq, later, text, rows[:0])
         for yhat in pieces:
             block.add(yhat)
