@@ -5,6 +5,8 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
+from benchmarks.rows import print_rows
+
 # These together hold every target for speed.
 SPEED = ["kernels", "sockets", "fleet", "server"]
 
@@ -22,9 +24,7 @@ def main() -> None:
         sys.exit(f"unknown topic {', '.join(unknown)}; the topics are: speed, {', '.join(known)}")
     for topic in wanted or known:
         print(f"\n### {topic}\n\n| Work | Ours | Peer | Target | Met | Limit |\n{'|---' * 6}|", flush=True)
-        for row in import_module(f"benchmarks.{topic}").measure():
-            met = "" if row.met is None else "yes" if row.met else "**no**"
-            print(f"| {row.work} | {row.ours} | {row.peer} | {row.target} | {met} | {row.limit} |", flush=True)
+        print_rows(import_module(f"benchmarks.{topic}").measure())
 
 
 if __name__ == "__main__":

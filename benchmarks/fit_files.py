@@ -1,4 +1,7 @@
-"""`thetahat fit` on large files, as a whole process, beside Vowpal Wabbit on the same rows."""
+"""`thetahat fit` on large files, as a whole process, beside Vowpal Wabbit on the same rows.
+
+`python -m benchmarks.fit_files` runs the small file alone.
+"""
 
 import json
 import os
@@ -13,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from benchmarks.rows import Row
+from benchmarks.rows import Row, print_rows
 from tests.log_writers import WRITERS
 
 ROWS = 5_000_000
@@ -23,6 +26,8 @@ FIT = [sys.executable, "-m", "thetahat.clients.cli", "fit", "--json", "--model",
 FIT += [word for name in INPUTS for word in ("--input", name)]
 # Linux counts the memory of the process that forked toward its child's peak, so a small one starts the work.
 LAUNCH = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True); print(r.getrusage(-1).ru_maxrss)"
+# An installed package has its bytecode, so a checkout must not be compiled at each run.
+ENVIRONMENT = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
 
 
 class Run(NamedTuple):
@@ -34,7 +39,7 @@ class Run(NamedTuple):
 def run(command: list[str]) -> Run:
     start = time.perf_counter()
     output = subprocess.run(
-        [sys.executable, "-S", "-c", LAUNCH, *command], check=True, stdout=subprocess.PIPE, text=True
+        [sys.executable, "-S", "-c", LAUNCH, *command], check=True, stdout=subprocess.PIPE, text=True, env=ENVIRONMENT
     )
     seconds = time.perf_counter() - start
     printed, _, peak = output.stdout.strip().rpartition("\n")
@@ -53,23 +58,38 @@ def regression(rows: int) -> pl.DataFrame:
     return pl.DataFrame(u, INPUTS).with_columns(y=(u @ THETA + random.normal(0, 0.1, rows)).round(4))
 
 
+def vowpal_wabbit(table: pl.DataFrame, path: Path) -> list[str]:
+    """Writes the rows in its format, and returns the command that learns them."""
+    examples = table.select(pl.format("{} | a:{} b:{} c:{} d:{}", "y", *INPUTS))
+    examples.write_csv(path, include_header=False, quote_style="never")
+    code = f"import vowpalwabbit as vw; vw.Workspace(arg_list=['--quiet', '-d', {str(path)!r}]).finish()"
+    return [sys.executable, "-c", code]
+
+
+def small_file() -> Row:
+    table, imports = regression(1000), [sys.executable, "-c", "import numba, polars, pydantic.main, typer"]
+    with tempfile.TemporaryDirectory() as name:
+        table.write_csv(path := Path(name, "rows.csv"))
+        vw = vowpal_wabbit(table, Path(name, "rows.vw"))
+        rounds = [(fit(path), run(vw), run(imports)) for _ in range(6)]
+    ours, peer, floor = (min(runs).seconds for runs in zip(*rounds, strict=True))
+    work, limit = "fit, four-input regression, 1,000 rows of CSV, whole process", f"its libraries load in {floor:.2f} s"
+    return Row(work, f"{ours:.2f} s", f"Vowpal Wabbit {peer:.2f} s", "0.6 s", ours < 0.6, limit)
+
+
 def measure() -> Iterator[Row]:
+    yield small_file()
     table = regression(ROWS)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        for rows in (1000, ROWS // 5, ROWS):
+        for rows in (ROWS // 5, ROWS):
             table.head(rows).write_csv(folder / f"{rows}.csv")
-        examples = table.select(pl.format("{} | a:{} b:{} c:{} d:{}", "y", *INPUTS))
-        examples.write_csv(folder / "rows.vw", include_header=False, quote_style="never")
-        vw = (
-            f"import vowpalwabbit as vw; vw.Workspace(arg_list=['--quiet', '-d', {str(folder / 'rows.vw')!r}]).finish()"
-        )
+        vw = vowpal_wabbit(table, folder / "rows.vw")
 
-        small = min(fit(folder / "1000.csv") for _ in range(2))
-        rounds = [(fit(folder / f"{ROWS}.csv"), run([sys.executable, "-c", vw])) for _ in range(3)]
+        rounds = [(fit(folder / f"{ROWS}.csv"), run(vw)) for _ in range(3)]
         ours, peer = map(min, zip(*rounds, strict=True))
         ratio = peer.seconds / ours.seconds
-        work = f"fit, four-input regression, {ROWS:,} rows of CSV, whole process"
+        work = f"The same on {ROWS:,} rows"
         yield Row(work, f"{ours.seconds:.2f} s ({ratio:.1f}×)", f"Vowpal Wabbit {peer.seconds:.2f} s", "2×", ratio >= 2)
         fifth = fit(folder / f"{ROWS // 5}.csv")
         memory = f"{fifth.megabytes:.0f} and {ours.megabytes:.0f} MB"
@@ -80,7 +100,6 @@ def measure() -> Iterator[Row]:
             "flat",
             ours.megabytes < 1.15 * fifth.megabytes,
         )
-        yield Row("The same on 1,000 rows", f"{small.seconds:.2f} s")
 
         timed = table.head(ROWS // 5).with_columns(t=pl.int_range(pl.len()) / 100)
         dated = timed.with_columns(t=pl.from_epoch((pl.col("t") * 1000 + 1.8e12).round().cast(pl.Int64), "ms"))
@@ -109,3 +128,7 @@ def binary_formats(table: pl.DataFrame, folder: Path) -> Iterator[Row]:
             WRITERS[suffix](folder / f"{rows}{suffix}", {c.name: c.to_numpy() for c in table.head(rows)})
         small, large = (fit(folder / f"{rows}{suffix}").seconds for rows in sizes)
         yield Row(f"The same on {sizes[0]:,} and {sizes[1]:,} samples of {kind}", f"{small:.2f} and {large:.2f} s")
+
+
+if __name__ == "__main__":
+    print_rows([small_file()])

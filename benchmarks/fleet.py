@@ -20,7 +20,7 @@ import psutil
 from scipy.signal import lfilter
 
 from benchmarks.load import Line, framed
-from benchmarks.rows import Row
+from benchmarks.rows import Row, print_rows
 from tests.plants import Car, car_spec
 from tests.servers import Server
 from thetahat.clients import Client
@@ -51,9 +51,9 @@ class Rest:
         return response.read()
 
 
-def create_cars(url: str, count: int) -> list[str]:
+def create_cars(url: str, count: int, **changes: object) -> list[str]:
     names = [f"car-{k:05}" for k in range(count)]
-    answer = Rest(url)("POST", "/v1/sessions", msgspec.json.encode({"sessions": names, "spec": car_spec()}))
+    answer = Rest(url)("POST", "/v1/sessions", msgspec.json.encode({"sessions": names, "spec": car_spec(**changes)}))
     if refused := msgspec.json.decode(answer)["refused"]:
         raise RuntimeError(refused[0]["message"])
     return names
@@ -120,7 +120,9 @@ def clean_drives(cars: int, seconds: float) -> np.ndarray:
     return drives[:, np.arange(cars) % PER_FRAME]
 
 
-def drive_fleet(url: str, names: list[str], drives: np.ndarray, rate: float = RATE) -> np.ndarray:
+def drive_fleet(
+    url: str, names: list[str], drives: np.ndarray, rate: float = RATE, per_frame: int = PER_FRAME
+) -> np.ndarray:
     """Returns the milliseconds from when each frame was due until its last session was acknowledged."""
     line = Line(url, "/v1/fleet")
     line.send(framed(msgspec.json.encode({"open": names})))
@@ -128,8 +130,8 @@ def drive_fleet(url: str, names: list[str], drives: np.ndarray, rate: float = RA
     while len(first) < len(names):
         for message in line.read():
             first |= {name: hello["next_seq"] for name, hello in msgspec.json.decode(message)["sessions"].items()}
-    starts, steps = range(0, len(names), PER_FRAME), len(drives)
-    groups = [names[start : start + PER_FRAME] for start in starts]
+    starts, steps = range(0, len(names), per_frame), len(drives)
+    groups = [names[start : start + per_frame] for start in starts]
     seqs = np.array([first[name] for name in names])
     due_times = {group[-1]: deque() for group in groups}
     pongs: deque[bytes] = deque()  # the reader must not write into the middle of a frame
@@ -139,7 +141,7 @@ def drive_fleet(url: str, names: list[str], drives: np.ndarray, rate: float = RA
         start = time.perf_counter()
         for step in range(steps):
             for index, group in enumerate(groups):
-                cars = slice(starts[index], starts[index] + PER_FRAME)
+                cars = slice(starts[index], starts[index] + per_frame)
                 header = {"sessions": group, "seq": (seqs[cars] + step).tolist()}
                 frame = framed(frames.pack(header, drives[step, cars].tobytes()), binary=True)
                 due = start + (step + index / len(groups)) / rate
@@ -234,5 +236,4 @@ def measure(*wanted: str) -> Iterator[Row]:
 
 
 if __name__ == "__main__":
-    for row in measure(*sys.argv[1:]):
-        print(f"{row.work}: {row.ours}", flush=True)
+    print_rows(measure(*sys.argv[1:]))

@@ -18,7 +18,7 @@ from pathlib import Path
 import httpx
 import numpy as np
 
-from benchmarks.rows import Row
+from benchmarks.rows import Row, print_rows
 from tests.nats_servers import NatsServer
 from tests.servers import Server
 from tests.service import heavy
@@ -237,5 +237,4 @@ def measure(*wanted: str) -> Iterator[Row]:
 
 
 if __name__ == "__main__":
-    for row in measure(*sys.argv[1:]):
-        print(f"{row.work}: {row.ours}", flush=True)
+    print_rows(measure(*sys.argv[1:]))

@@ -1,7 +1,7 @@
 """One line of a benchmark's table, and a stopwatch for side-by-side timings."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 
@@ -12,6 +12,12 @@ class Row(NamedTuple):
     target: str = ""
     met: bool | None = None
     limit: str = ""  # how far ours is from what the machine allows
+
+
+def print_rows(rows: Iterable[Row]) -> None:
+    for row in rows:
+        met = "" if row.met is None else "yes" if row.met else "**no**"
+        print(f"| {row.work} | {row.ours} | {row.peer} | {row.target} | {met} | {row.limit} |", flush=True)
 
 
 def best_seconds(*jobs: Callable[[], object], rounds: int = 7) -> list[float]:

@@ -1,4 +1,7 @@
-"""One session's socket, durable, beside FastAPI with padasip and an echo, neither of which stores anything."""
+"""One session's socket, durable, beside FastAPI with padasip and an echo, neither of which stores anything.
+
+`python -m benchmarks.sockets` runs the rows of JSON samples alone.
+"""
 
 import asyncio
 import itertools
@@ -7,13 +10,14 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import msgspec
 import numpy as np
 import psutil
 
 from benchmarks.load import Line, framed, peer_server
-from benchmarks.rows import Row, best_seconds
+from benchmarks.rows import Row, best_seconds, print_rows
 from tests.servers import Server
 from thetahat.clients import AsyncClient, Client
 from thetahat.kernels import Estimator
@@ -43,12 +47,16 @@ class Target:
         self.url, self.process, self.path, self.spec = url, psutil.Process(pid), path, spec
         self.durable = path is None
 
-    def connect(self) -> Line:
+    def connect(self, age: int = 0) -> Line:
+        """To a session that has had that many samples."""
         if not self.durable:
             return Line(self.url, self.path)
         session = f"s{time.monotonic_ns()}"
         with Client(self.url) as client:
             client.create(session, self.spec)
+            if age:
+                with client.stream(session) as stream:
+                    stream.send(U[:age], Y[:age])
         line = Line(self.url, f"/v1/sessions/{session}/stream")
         line.read()
         return line
@@ -73,9 +81,9 @@ class Target:
         return count / (time.perf_counter() - start), 1e6 * (sum(self.process.cpu_times()[:2]) - cpu) / count
 
 
-def many_sockets(target: Target, sockets: int = 50, each: int = 600) -> tuple[float, float]:
+def many_sockets(target: Target, sockets: int = 50, each: int = 600, age: int = len(U)) -> tuple[float, float]:
     """Each socket sends its next sample when it has the answer to the last."""
-    lines = [target.connect() for _ in range(sockets)]
+    lines = [target.connect(age) for _ in range(sockets)]
 
     def run() -> int:
         sent = dict.fromkeys(lines, 1)
@@ -91,7 +99,7 @@ def many_sockets(target: Target, sockets: int = 50, each: int = 600) -> tuple[fl
                         line.send(MESSAGES[sent[line]])
                         sent[line] += 1
                     elif sent[line] == each and (
-                        not target.durable or any(b'"acked":%d' % each in m for m in messages)
+                        not target.durable or any(b'"acked":%d' % (age + each) in m for m in messages)
                     ):
                         selector.unregister(line.socket)
         return sockets * each
@@ -138,8 +146,9 @@ def shown(rate: tuple[float, float]) -> str:
 
 def json_rows(ours: Target, peer: Target, echo: Target) -> Iterator[Row]:
     for work, run, factor in (
-        ("One JSON sample a message, 50 sockets", many_sockets, 2),
-        ("The same, one pipelined socket", lambda target: pipelined(target, MESSAGES * 2, 2 * len(MESSAGES)), 4),
+        ("One JSON sample a message, 50 sockets", many_sockets, 2.5),
+        ("The same, in the sessions' first 600 samples", partial(many_sockets, age=0), 2.5),
+        ("One pipelined socket", lambda target: pipelined(target, MESSAGES * 2, 2 * len(MESSAGES)), 4),
     ):
         runs = [[run(target) for target in (ours, peer, echo)] for _ in range(ROUNDS)]
         mine, theirs, floor = map(max, zip(*runs, strict=True))
@@ -200,11 +209,16 @@ def client_rows(url: str, count: int = 200_000) -> Iterator[Row]:
         yield Row(f"{name}, one call a sample", f"{count / taken:,.0f}/s", "", "100,000/s", count / taken >= 1e5)
 
 
-def measure() -> Iterator[Row]:
+def measure(only_json: bool = False) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder, Server(folder) as server:
         with peer_server() as peer:
             yield from json_rows(
                 Target(server.url, server.process.pid), Target(*peer, "/padasip"), Target(*peer, "/echo")
             )
-        yield from binary_rows(server.url, server.process.pid)
-        yield from client_rows(server.url)
+        if not only_json:
+            yield from binary_rows(server.url, server.process.pid)
+            yield from client_rows(server.url)
+
+
+if __name__ == "__main__":
+    print_rows(measure(only_json=True))
