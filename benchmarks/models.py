@@ -40,7 +40,7 @@ def _record(inputs: int) -> tuple[np.ndarray, np.ndarray]:
     return u, y + 0.02 * random.standard_normal(len(y))
 
 
-def _trained(model: str, learner: str, inputs: int, keys: dict) -> tuple[Estimator, np.ndarray, np.ndarray]:
+def trained(model: str, learner: str, inputs: int, keys: dict) -> tuple[Estimator, np.ndarray, np.ndarray]:
     """An estimator that has had half of a record, and the other half."""
     names = {"inputs": [f"u{i}" for i in range(inputs)], "outputs": ["y"], "dt": 0.1}
     (u, y), estimator = (
@@ -73,7 +73,7 @@ def measure() -> Iterator[Row]:
     for model, sizes in SIZES.items():
         figures = []
         for learner in ["kalman"] if model == "auto" else LEARNERS:
-            pair = [_trained(model, learner, *size) for size in sizes]
+            pair = [trained(model, learner, *size) for size in sizes]
             figures.append("{} {:.2g} and {:.3g}".format(learner, *(_sample_microseconds(*one) for one in pair)))
             if learner == "kalman" and model in ("regression", "equations", "neural", "auto"):
                 calls.append((model, [_calls(estimator, u) for estimator, u, _ in pair]))

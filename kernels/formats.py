@@ -21,5 +21,11 @@ MIGRATIONS: dict[int, list[migration.Step]] = {
         *map(migration.add, ("clock.pause", "clock.paused_at", "clock.pauses", "counts.unlearned")),
         *map(migration.add, ("sensors.sentinel", "sensors.dropouts")),
         migration.add("observer.fastest"),
+        # `oe` and `bj` had a channel of noise for each input.
+        *(migration.resize(f"noise.{name}", migration.by_ends) for name in ("ratio", "curvature", "owner")),
+        migration.resize("noise.direction", migration.as_new),
+        migration.resize("observer.covariance"),
+        migration.resize("observer.sensitivity", migration.by_columns),
+        migration.resize("kalman.covariance", migration.as_square),
     ],
 }

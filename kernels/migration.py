@@ -108,6 +108,15 @@ def as_square(old: np.ndarray, new: np.ndarray) -> None:
     _corner(old.reshape(2 * (round(len(old) ** 0.5),)), new)
 
 
+def by_ends(old: np.ndarray, new: np.ndarray) -> None:
+    """A vector has lost all but its first entry and, if it has two, its last."""
+    new[-1:], new[:1] = old[-1:], old[:1]
+
+
+def as_new(old: np.ndarray, new: np.ndarray) -> None:
+    """Nothing is kept."""
+
+
 def resize(name: str, placement: Placement = by_rows) -> Step:
     """A field of another size. Its leading entries are kept, and any further ones start as in a new estimator."""
     return lambda saved: saved.placements.update({name: placement})

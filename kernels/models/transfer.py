@@ -79,10 +79,10 @@ class TransferModel(Model):
         ]
         self.lags = max((lag for *_, lag in self.terms["b"]), default=0)
         self.memory = max(self.lags, na, nd, *self.nf)
-        # An output-error branch gets a noise of its own. Large at first, it makes the fit an ARX fit, which has no
-        # false minima; it fades as the residuals whiten.
-        self.helpers = self.signal_branches if self.output_error and not spec.literal else 0
-        self.channels = self.helpers + (self.noisy >= 0)
+        # The output-error branches get a noise. Large at first, it makes the fit like an ARX fit, which has no false
+        # minima; it fades as the residuals whiten. They share it, since each channel costs as much as the state filter.
+        self.helped = self.signal_branches if self.output_error and not spec.literal else 0
+        self.channels = (self.helped > 0) + (self.noisy >= 0)
         # F's false minima lie toward fast poles, so slow ones get starts of their own.
         self.variants = (0.0, 0.9, 0.99) if any(self.nf) else (0.0,)
         self.sizes = {"branches": len(self.branches), "polynomials": len(self.stable)}
@@ -124,8 +124,8 @@ class TransferModel(Model):
         # These coefficients have no unit, so 1 is large for them whatever the signals do.
         s.verdicts.near_zero[np.isin(self.letters, list("acdf"))] = 1.0
         s.observer.start_variance[:] = 1e-300
-        for c, (start, _) in enumerate(self.branches[: self.helpers]):
-            aim_channel(noise, c, np.arange(s.states) == start)
+        if self.helped:
+            aim_channel(noise, 0, np.isin(np.arange(s.states), heads[: self.helped]) / self.helped)
         if self.noisy >= 0:
             noise.measured, noise.adaptive[-1] = 0.0, 0
             aim_channel(noise, -1, np.isin(np.arange(s.states), (self.noisy, self.innovation)))

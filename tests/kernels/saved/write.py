@@ -53,6 +53,21 @@ def cases():
     car.mass = 2400.0
     spec = car_spec(alerts={"heavy": {"when": "mass > 1500"}}, learn_when="speed > 1", tags={"fleet": "süd"})
     yield "car-loaded", spec, *map(np.vstack, zip(before, car.drive(240), strict=True))
+    yield from cases_of_several_inputs()
+
+
+def cases_of_several_inputs():
+    """Those of format 1 are in an archive of their own."""
+    random = np.random.default_rng(5)
+    for count in (2, 6):
+        u = random.normal(size=(1600, count))
+        y = sum(lfilter([0, 0.3], [1, 0.05 * k - 0.9], u[:, [k]], axis=0) for k in range(count))
+        y += 0.05 * random.standard_normal(y.shape)
+        for model in ("oe", "bj"):
+            for learner in ("kalman", "rls"):
+                signals = {"inputs": [f"u{k}" for k in range(count)], "outputs": ["y"], "dt": 0.1}
+                spec = signals | {"model": {"kind": model, "nb": 1, "nf": 1}, "learner": {"kind": learner}}
+                yield f"{model}-{learner}-{count}-inputs", spec, u, y
 
 
 def report(estimator, u, y):
