@@ -9,16 +9,17 @@ likelihood, Σ N log(mean ε²) over the outputs, which feedback does not bias.
 import math
 from collections.abc import Generator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import lru_cache
 from typing import TypeAlias, TypeVar
 
 import numpy as np
+from scipy.linalg.lapack import dgeev
 
-from thetahat.kernels.linear.filters import predict
+from thetahat.kernels.linear.filters import predict, workspace
 from thetahat.kernels.linear.record import Record
+from thetahat.kernels.models.batch import solve_positive
 from thetahat.kernels.models.curves import KNOTS, WEIGHT_STD
 from thetahat.kernels.models.state_space import Scaling
-from thetahat.kernels.native import LANES, padded
 
 Result = TypeVar("Result")
 # Work that can be put down after each step, whose rough microseconds it yields.
@@ -33,7 +34,11 @@ _CURVE_FREEDOM = 5
 
 
 def radius(matrix: np.ndarray) -> float:
-    return float(np.abs(np.linalg.eigvals(matrix)).max(initial=0.0)) if math.isfinite(matrix.sum()) else math.inf
+    if len(matrix) < 2 or not math.isfinite(matrix.sum()):
+        return size if (size := abs(float(matrix.sum()))) < math.inf else math.inf
+    # NumPy's checks take several times as long as the work.
+    real, imaginary = dgeev(matrix, compute_vl=False, compute_vr=False)[:2]
+    return max(map(math.hypot, real.tolist(), imaginary.tolist()))
 
 
 def growth(A: np.ndarray, length: int) -> float:
@@ -81,13 +86,14 @@ class System:
         )
 
     def moved(self, free: np.ndarray, step: np.ndarray) -> "System":
-        n, change, p = self.order, np.zeros(free.shape), len(self.matrix) - self.order
-        change[free], moves = step[: free.sum()], step[free.sum() :].reshape(-1, KNOTS)
-        curves = {signal: self.curves[signal] + move for signal, move in zip(sorted(self.curves), moves, strict=True)}
-        matrix = self.matrix + change[:, :-p]
-        for own in (slice(self.split), slice(self.split, n)):
-            matrix[own, own] += change[own, -p:] @ self.matrix[n:, own]
-        return System(matrix, n, self.lags, self.direct, self.split, self.shared, curves)
+        n, split, p, change = self.order, self.split, len(self.matrix) - self.order, np.zeros(free.shape)
+        entries = len(step) - KNOTS * len(self.curves)
+        change[free], moves = step[:entries], step[entries:].reshape(-1, KNOTS)
+        curves = {signal: self.curves[signal] + moves[i] for i, signal in enumerate(sorted(self.curves))}
+        matrix, added = self.matrix + change[:, :-p], change[:n, -p:] @ self.matrix[n:, :n]
+        added[:split, split:] = added[split:, :split] = 0.0
+        matrix[:n, :n] += added
+        return System(matrix, n, self.lags, self.direct, split, self.shared, curves)
 
     def rescaled(self, old: Scaling, new: Scaling) -> "System":
         """The same plant and the same states, on signals that are scaled otherwise."""
@@ -106,8 +112,15 @@ class System:
 
     def is_usable(self, record: Record, first: int = 0) -> bool:
         """Whether the predictor is stable, as far as this record can tell, from this state on."""
-        A, _, K, C, _ = self.parts
-        return radius((A - K @ C)[first:, first:]) < 1 + 1 / record.length
+        own, n, S = slice(first, self.order), self.order, self.matrix
+        return radius(S[own, own] - S[own, -record.outputs :] @ S[n:, own]) < 1 + 1 / record.length
+
+
+@lru_cache(maxsize=256)
+def _places(free: bytes, rows: int) -> tuple[np.ndarray, int]:
+    """Each entry's place among those that are fitted, or −1, and their number."""
+    flags = np.frombuffer(free, bool)
+    return np.where(flags, flags.cumsum() - 1, -1).reshape(rows, -1), int(flags.sum())
 
 
 class Fit:
@@ -128,71 +141,47 @@ class Fit:
         self.record, self.system, self.starts, self.weighed_by = record, system, starts, variances
         self.free = system.free(record.moving) if free is None else free
         self.skipped = first = max(system.lags, default=0) if skipped is None else skipped
-        n, m, p, entries = system.order, record.inputs, record.outputs, int(self.free.sum())
-        places = np.where(self.free, self.free.cumsum().reshape(self.free.shape) - 1, -1)
-        curves, bent, d = np.zeros((m + p, KNOTS)), np.full(m + p, -1), entries
+        n, m, p = system.order, record.inputs, record.outputs
+        places, entries = _places(self.free.tobytes(), n + p)
+        curves, bent, d = np.zeros((m + p, KNOTS)), np.array([-1] * (m + p)), entries
         for signal in sorted(system.curves):
             curves[signal], bent[signal], d = system.curves[signal], d, d + KNOTS
-        width, weights, self.size = padded(d + n + 1), variances**-0.5, d
-        self.sums, self.traces = np.zeros((d + starts.size + 1,) * 2), []
+        self.size, self.traces = d, [np.zeros((len(y), n + p)) for _, y in record.stretches]
+        sums, squares, form = np.zeros((d + starts.size + 1,) * 2), np.zeros(p), (places, system.split, curves, bent)
         for s, (v, (_, y)) in enumerate(zip(record.lagged(system.lags), record.stretches, strict=True)):
-            work = np.zeros((2 * n + 3 * p + m + LANES + 3, padded(max(width, system.matrix.shape[1], KNOTS))))
-            work[0, :n], work[1 : n + 1, d : d + n] = starts[s], np.eye(n)
-            trace, sums, own = np.zeros((len(y), n + p)), np.zeros((width, width)), slice(d + s * n, d + (s + 1) * n)
-            predict(
-                system.matrix,
-                places,
-                system.split,
-                curves,
-                bent,
-                v[first:],
-                y[first:],
-                weights,
-                work,
-                trace[first:],
-                sums,
-            )
-            self.traces.append(trace)
-            self.sums[:d, :d] += sums[:d, :d]
-            self.sums[own, :d], self.sums[own, own] = sums[d : d + n, :d], sums[d : d + n, d : d + n]
-            self.sums[-1, :d] += sums[-1, :d]
-            self.sums[-1, own] = sums[-1, d : d + n]
-        self.innovations, prior = [trace[:, n:] for trace in self.traces], 0.0
+            work = workspace(n, m, p, d)
+            given = v[first:], y[first:], variances, starts[s].copy(), d, d + s * n, np.zeros(work.shape[1], int)
+            predict(system.matrix, *form, *given, work, self.traces[s][first:], sums, squares)
+        self.curvature, self.slope, prior = sums[:-1, :-1], sums[-1, :-1], 0.0
         if system.curves:
             bends = curves[bent >= 0].ravel() / WEIGHT_STD
-            self.sums[range(entries, d), range(entries, d)] += WEIGHT_STD**-2
-            self.sums[-1, entries:d] -= bends / WEIGHT_STD
+            sums.ravel()[:: len(sums) + 1][entries:d] += WEIGHT_STD**-2
+            self.slope[entries:d] -= bends / WEIGHT_STD
             prior = float(bends @ bends)
-        self.counts = record.counts_from(first) if first else record.counts
-        self.variances = (
-            sum(np.einsum("kj,kj->j", e, e) for e in self.innovations) / np.maximum(self.counts, 1) + _FLOOR
-        )
+        self.counts = record.counts_from(first)
+        self.variances = squares / np.maximum(self.counts, 1) + _FLOOR
         # The rows that are left out are charged like the others.
-        cost, enough = (
-            float(record.counts @ np.log(self.variances)) + prior,
-            2 * self.counts.sum() > record.counts.sum(),
-        )
-        self.cost = cost if enough and math.isfinite(cost + self.sums.sum()) else math.inf
-        self.work = (
-            120
-            + len(self.sums) ** 3 / 8000
-            + record.length * (30 + width * (n * (n + 2 * p) + p * width / 2) / 8) / 1000
-        )
+        cost, enough = float(record.counts @ np.log(self.variances)) + prior, 2 * sum(self.counts) > record.readings
+        self.cost = cost if enough and math.isfinite(cost + sums.trace()) else math.inf
+        width = d + n + 3
+        self.work = 60 + len(sums) ** 3 / 12_000 + record.length * (25 + width * (n * (n + p) + p * width / 2) / 16) / 1000
 
-    @cached_property
-    def curvature(self) -> np.ndarray:
-        lower = np.tril(self.sums[:-1, :-1])
-        return lower + np.tril(lower, -1).T
+    @property
+    def innovations(self) -> list[np.ndarray]:
+        return [trace[:, self.system.order :] for trace in self.traces]
 
     def step(self, damping: float = _UNDAMPED, held: np.ndarray | None = None) -> tuple[np.ndarray, float]:
         """In the parameters and then the initial states, with the fall in cost that it promises."""
-        matrix, slope = self.curvature.copy(), self.sums[-1, :-1]
-        matrix.flat[:: len(matrix) + 1] = (matrix.diagonal() + 1e-9 / self.weighed_by.max()) * (1 + damping)
+        matrix, step = self.curvature.copy(), self.slope.copy()
+        diagonal = matrix.ravel()[:: len(matrix) + 1]
+        diagonal[:] = (diagonal + 1e-9 / max(self.weighed_by)) * (1 + damping)
         if held is not None:
-            matrix[held, held] *= 1e12
-        step = np.linalg.solve(matrix, slope)
-        share = step @ (2 * slope - self.curvature @ step) / (self.counts @ (self.variances / self.weighed_by) + 1e-300)
-        return step, -self.record.counts.sum() * math.log1p(-min(share, 1 - 1e-12))
+            diagonal[held] *= 1e12
+        solve_positive(matrix, step)
+        left = self.counts @ (self.variances / self.weighed_by) + 1e-300
+        if not math.isfinite(share := step @ (2 * self.slope - self.curvature @ step) / left):
+            return np.zeros(len(step)), 0.0
+        return step, -self.record.readings * math.log1p(-min(share, 1 - 1e-12))
 
     def marginal(self) -> np.ndarray:
         """The curvature in the parameters, whatever the initial states."""
@@ -219,7 +208,7 @@ def refine(
                 break
         moved = fit.system.moved(fit.free, step[: fit.size])
         if (cold and not turn) or moved.is_usable(record):
-            trial = Fit(record, moved, fit.starts + step[fit.size :].reshape(-1, n), fit.variances)
+            trial = Fit(record, moved, fit.starts + step[fit.size :].reshape(-1, n), fit.variances, fit.free)
             yield trial.work
             if trial.cost < fit.cost:
                 fit, damping = trial, damping / 10 if damping > 1e-5 else _UNDAMPED

@@ -155,7 +155,7 @@ class ProcessFit:
             fit, theta = trial.fit, trial.theta
             chain = self._chain(trial) if chain is None else chain
             yield fit.work + 60 * count
-            curvature, slope = chain.T @ fit.curvature @ chain, chain.T @ fit.sums[-1, :-1]
+            curvature, slope = chain.T @ fit.curvature @ chain, chain.T @ fit.slope
             # The first step leaves the lags alone, and no step pushes on a bound.
             pushes = np.flatnonzero(
                 ((theta <= self.lower[:count]) & (slope[:count] < 0))

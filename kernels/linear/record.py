@@ -1,7 +1,6 @@
 """Archived rows as the fits take them: scaled, evenly spaced, and in stretches without a break."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -26,18 +25,20 @@ class Record:
     stretches: list[Stretch]
     scaling: Scaling
     _lagged: dict[tuple[int, ...], list[np.ndarray]] = field(default_factory=dict, init=False)
+    _counts: dict[int, np.ndarray] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         self.inputs, self.outputs = len(self.scaling.input_gain), len(self.scaling.output_scale)
         self.moving, self.length = self.scaling.input_gain > 0, sum(len(each.y) for each in self.stretches)
-
-    @cached_property
-    def counts(self) -> np.ndarray:
-        """Of each output's readings."""
-        return self.counts_from(0)
+        self.counts = self.counts_from(0)
+        self.readings = int(self.counts.sum())
 
     def counts_from(self, first: int) -> np.ndarray:
-        return sum(((y[first:] == y[first:]).sum(axis=0) for _, y in self.stretches), np.zeros(self.outputs, int))
+        """Of each output's readings, from this row of each stretch on."""
+        if first not in self._counts:
+            counts = (np.count_nonzero(y[first:] == y[first:], axis=0) for _, y in self.stretches)
+            self._counts[first] = sum(counts, np.zeros(self.outputs, int))
+        return self._counts[first]
 
     def lagged(self, lags: tuple[int, ...]) -> list[np.ndarray]:
         """For each stretch, the inputs so many samples late, and a column of ones. Before it, they stood still."""

@@ -31,7 +31,7 @@ class Search:
     ) -> None:
         self.record, self.orders, self.given_lags, self.most_work = record, orders, lags, most_work
         self.work_left, self.bends = most_work, bends
-        self.readings, self.longest = int(record.counts.sum()), min(MOST_LAG, record.length // 4)
+        self.readings, self.longest = record.readings, min(MOST_LAG, record.length // 4)
         self.inputs = np.flatnonzero(record.moving)[:_DELAYED_INPUTS].tolist()
         self.fits: list[tuple[float, Fit]] = []
         self.feedback = np.zeros(record.inputs, bool)

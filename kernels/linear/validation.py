@@ -93,7 +93,7 @@ def nonlinearity(fit: Fit, feedback: bool, deviations: float = _SURE) -> tuple[f
     trial = Fit(wider, extended, fit.starts, fit.variances, skipped=fit.skipped)
     if trial.cost == math.inf:
         return 0.0, trial.work
-    readings, freedom = int(record.counts.sum()), trial.size - fit.size
+    readings, freedom = record.readings, trial.size - fit.size
     gain = (trial.step()[1] - fit.step()[1]) * max(1 - trial.size / readings, 0.0)
     share = -math.expm1(-(gain - freedom) / readings)
     return share * (gain > significant(freedom, deviations) and share > _SLIGHT), 2 * trial.work

@@ -4,24 +4,38 @@ import math
 
 import numpy as np
 
-from thetahat.kernels.native import LANES, Matrix, Vector, dot, entry, inline, lanes, padded
+from thetahat.kernels.native import LANES, Matrix, Vector, broadcast, dot, entry, inline, lanes, padded
 from thetahat.kernels.native.pointers import bare
+
+BATCH = 32  # rows whose products are added together
 
 
 @inline
-def add_four_rows(source: Matrix, k: int, sums: Matrix, size: int) -> None:
-    """Their products, in the tiles on and below the diagonal. Four at a time load and store each sum less often."""
-    a, b, c, d = lanes(source[k]), lanes(source[k + 1]), lanes(source[k + 2]), lanes(source[k + 3])
-    for i in range(size):
-        row, p, q, r, s = lanes(sums[i]), source[k, i], source[k + 1, i], source[k + 2, i], source[k + 3, i]
-        for g in range(i // LANES + 1):
-            row[g] += (p * a[g] + q * b[g]) + (r * c[g] + s * d[g])
+def add_products(rows: Matrix, first: int, stop: int, sums: Matrix, groups: int) -> None:
+    """Of these rows, in the tiles on and below the diagonal. Two tiles at a time stay in registers."""
+    for band in range(groups):
+        i = LANES * band
+        for g in range(0, band + 1, 2):
+            h = min(g + 1, band)
+            a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = broadcast(0.0)
+            for k in range(first, stop):
+                row = rows[k]
+                a, b, p, q, r, s = lanes(row)[g], lanes(row)[h], row[i], row[i + 1], row[i + 2], row[i + 3]
+                a0, a1, a2, a3 = a0 + p * a, a1 + q * a, a2 + r * a, a3 + s * a
+                b0, b1, b2, b3 = b0 + p * b, b1 + q * b, b2 + r * b, b3 + s * b
+            c0, c1, c2, c3 = lanes(sums[i]), lanes(sums[i + 1]), lanes(sums[i + 2]), lanes(sums[i + 3])
+            c0[g], c1[g], c2[g], c3[g] = c0[g] + a0, c1[g] + a1, c2[g] + a2, c3[g] + a3
+            if h > g:
+                c0[h], c1[h], c2[h], c3[h] = c0[h] + b0, c1[h] + b1, c2[h] + b2, c3[h] + b3
 
 
 @entry("void(f8[:, ::1], f8[:, ::1])")
-def _add_products(rows: Matrix, sums: Matrix) -> None:
-    for k in range(0, len(rows), 4):
-        add_four_rows(bare(rows), k, bare(sums), len(sums))
+def _sum_products(rows: Matrix, sums: Matrix) -> None:
+    for k in range(0, len(rows), BATCH):
+        add_products(bare(rows), k, min(k + BATCH, len(rows)), bare(sums), len(sums) // LANES)
+    for i in range(len(sums)):
+        for j in range(i):
+            sums[j, i] = sums[i, j]
 
 
 @entry("void(f8[:, ::1], f8[:, ::1])")
@@ -58,12 +72,11 @@ def solve_positive(matrix: Matrix, vector: Vector) -> None:
 def products(*blocks: np.ndarray) -> np.ndarray:
     """ZᵀZ, where Z is the blocks side by side."""
     count, ends = len(blocks[0]), np.cumsum([block.shape[1] for block in blocks])
-    rows, sums = np.zeros((padded(count), padded(ends[-1]))), np.zeros((padded(ends[-1]),) * 2)
+    rows, sums = np.zeros((count, padded(ends[-1]))), np.zeros((padded(ends[-1]),) * 2)
     for block, end in zip(blocks, ends, strict=True):
-        rows[:count, end - block.shape[1] : end] = block
-    _add_products(rows, sums)
-    lower = np.tril(sums[: ends[-1], : ends[-1]])
-    return lower + np.tril(lower, -1).T
+        rows[:, end - block.shape[1] : end] = block
+    _sum_products(rows, sums)
+    return sums[: ends[-1], : ends[-1]].copy()
 
 
 def ridge(regressors: np.ndarray, targets: np.ndarray, weight: float) -> np.ndarray:
