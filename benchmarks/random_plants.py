@@ -10,10 +10,12 @@ import numpy as np
 
 from benchmarks.linear_peers import free_runs
 from benchmarks.rows import Row
-from tests.random_plants import FAMILIES, LINEAR, START, random_plant
+from tests.random_plants import FAMILIES, LINEAR, START, changing_plant, random_plant
 from thetahat.kernels import Estimator
+from thetahat.kernels.reports import Derived
 
-SEEDS = range(90_000, 90_150)
+SEEDS, CHANGING_SEEDS = range(91_000, 91_150), range(92_000, 92_060)
+_READ_EVERY = 250
 
 
 class Trial(NamedTuple):
@@ -21,6 +23,10 @@ class Trial(NamedTuple):
     ratios: np.ndarray  # of our free run's error to the best peer's: against the measured and the noise-free output
     wrong: list[bool]  # for each trusted gain
     gains: int
+
+
+def _is_wrong(derived: Derived, key: str, truth: float) -> bool:
+    return not np.isfinite(truth) or abs(derived.gain[key] - truth) > max(3 * derived.gain_std[key], 0.1 * abs(truth))
 
 
 def trial(seed: int) -> Trial:
@@ -32,8 +38,7 @@ def trial(seed: int) -> Trial:
     truths = plant.gain(list(derived.operating_point.inputs.values())).ravel() if derived else []
     for key, truth in zip(derived.gain if derived else (), truths, strict=True):
         if derived.gain_status[key] == "trusted":
-            miss = abs(derived.gain[key] - truth)
-            wrong.append(not np.isfinite(truth) or miss > max(3 * derived.gain_std[key], 0.1 * abs(truth)))
+            wrong.append(_is_wrong(derived, key, truth))
     return Trial(plant.family, plant.errors(estimator.simulate(plant.test_u, start)) / theirs, wrong, len(truths))
 
 
@@ -53,5 +58,28 @@ def rows(trials: Iterable[Trial]) -> Iterator[Row]:
     yield Row("Trusted gains that are 3 std and 10% off", ours, target="2%", met=np.mean(wrong) <= 0.02)
 
 
+def _follow(seed: int, changes: bool) -> tuple[float, list[bool]]:
+    """After how many samples a change is reported, and at each reading whether a wrong gain is trusted."""
+    u, y, at, gain = changing_plant(seed, changes)
+    estimator, delay, wrong = Estimator({"inputs": ["u"], "outputs": ["y"]}), np.inf, []
+    estimator.update(u[:at], y[:at])
+    for k in range(at, len(u), _READ_EVERY):
+        estimator.update(u[k : k + _READ_EVERY], y[k : k + _READ_EVERY])
+        delay = min(delay, k + _READ_EVERY - at if estimator.diagnostics().counts.changes else np.inf)
+        derived = estimator.estimate().derived
+        trusted = derived and derived.gain_status["u"] == "trusted"
+        wrong.append(bool(trusted and _is_wrong(derived, "u", gain(derived.operating_point.inputs["u"]))))
+    return delay, wrong
+
+
+def changes() -> Iterator[Row]:
+    delays, wrong = map(np.array, zip(*(_follow(seed, True) for seed in CHANGING_SEEDS), strict=True))
+    found, alarms = np.isfinite(delays), sum(np.isfinite(_follow(seed, False)[0]) for seed in CHANGING_SEEDS)
+    yield Row("Changes that are reported", f"{found.sum()} of {len(found)}, after {np.median(delays):.0f} samples")
+    yield Row("The same plants without a change: false alarms", f"{alarms}")
+    yield Row(f"Wrong gains that are trusted, every {_READ_EVERY} samples after the change", str(wrong.sum(axis=0)))
+
+
 def measure() -> Iterator[Row]:
     yield from rows(map(trial, SEEDS))
+    yield from changes()

@@ -139,3 +139,28 @@ def random_plant(seed, family=None, count=None):
 
     u, y, true = of_u * (u + u_offset), of_y * (y + y_offset), of_y * (true + y_offset)
     return Plant(family, u[:train], y[:train], u[train:], y[train:], true[train:], gain)
+
+
+class Changing(NamedTuple):
+    u: np.ndarray
+    y: np.ndarray
+    at: int
+    gain: object  # after the change; takes the input
+
+
+def changing_plant(seed, changes=True, after=3000):
+    """Its gain changes by 15% to 60%, and in every other one its poles too. Two in three have coloured noise."""
+    random = np.random.default_rng(seed)
+    at, curve = random.integers(1500, 7000), np.tanh if seed % 5 == 4 else np.positive
+    u, poles = _input(random, at + after, 29), _poles(random, random.integers(1, 4), 0.03)
+    b, a = _filter(random, poles, random.integers(6))
+    size = 1 / lfilter(b, a, curve(u)).std()
+    true, gain = size * lfilter(b, a, curve(u)), size * b.sum() / a.sum()
+    factor, faster = random.uniform(1.15, 1.6) ** random.choice([-1, 1]), random.uniform(0.7, 1.4) ** (seed % 2)
+    if changes:
+        moved = np.poly(poles.astype(complex) ** faster).real
+        true[at:], gain = factor * size * moved.sum() / a.sum() * lfilter(b, moved, curve(u))[at:], factor * gain
+    pole, level = random.uniform(0.7, 0.98) * (seed % 3 > 0), 10 ** random.uniform(-1.7, -0.5)
+    noise = lfilter([np.sqrt(1 - pole**2)], [1, -pole], random.standard_normal(len(u)))
+    y = true + level * (noise + 0.2 * random.standard_normal(len(u)))
+    return Changing(u, y, at, lambda v: gain * (curve(v + 1e-4) - curve(v - 1e-4)) / 2e-4)

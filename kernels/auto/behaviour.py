@@ -9,7 +9,6 @@ import numpy as np
 from thetahat.kernels.auto.candidates import Kind
 from thetahat.kernels.auto.ledger import Ledger
 from thetahat.kernels.auto.linear_entry import linear_runner
-from thetahat.kernels.linear.findings import Findings
 from thetahat.kernels.models.base import SteadyForm
 from thetahat.kernels.readout.behaviour import CLOSED_LOOP, Doubts, Verdict, derived, gains_of, local_form, steady_form
 from thetahat.kernels.readout.reading import step_seconds
@@ -35,12 +34,14 @@ _TWO_LEVELS: Verdict = (
     "unexcited",
     "this input has hardly been near the operating point, so the slope there is unknown",
 )
+_CHANGING: Verdict = "learning", "the latest samples contradict the model, so the plant may have changed"
 _ALONE: Verdict = "learning", "too few samples, or no other model, bear this slope out"
 
 
-def _withheld(found: Findings) -> list[Verdict | None]:
-    misled = found.simulates and any(found.feedback)
-    return [CLOSED_LOOP if closed else _MISLED if misled else None for closed in found.closed]
+def _withheld(ledger: Ledger) -> list[Verdict | None]:
+    found = ledger.linear
+    general = _CHANGING if ledger.in_doubt else _MISLED if found.simulates and any(found.feedback) else None
+    return [CLOSED_LOOP if closed else general for closed in found.closed]
 
 
 def _unvisited(s: State, point: np.ndarray) -> np.ndarray:
@@ -57,7 +58,7 @@ def _linear_doubts(ledger: Ledger, form: SteadyForm, error: float) -> Doubts:
     return Doubts(
         np.hypot(np.reshape(found.gain_doubt, gains.shape), bend * gains),
         math.hypot(found.rate_doubt, bend),
-        tuple(_withheld(found)),
+        tuple(_withheld(ledger)),
         tuple(found.dead_time),
         tuple(np.hypot(found.dead_time_doubt, 0.5 + bend * np.array(found.dead_time)).tolist()),
     )
@@ -102,9 +103,9 @@ def behaviour(ledger: Ledger, kinds: Mapping[str, Kind], assessed: State) -> Der
             others.append(_witness(kinds[champion.kind], champion.packed, point, rows))
     apart = np.sqrt(np.mean((np.array(others) - gains) ** 2, axis=0)) if others else 0.0
     unsure = not others or leader.experience < _FEWEST_READINGS
-    feedback = any(found.feedback)
+    general = _CHANGING if ledger.in_doubt else _MISLED if any(found.feedback) else _ALONE if unsure else None
     withheld = [
-        CLOSED_LOOP if closed else _TWO_LEVELS if far else _MISLED if feedback else _ALONE if unsure else None
+        CLOSED_LOOP if closed else _TWO_LEVELS if far else general
         for closed, far in zip(found.closed or [False] * len(point), _unvisited(s, point), strict=True)
     ]
     late = tuple(max(lag - 1.0, 0.0) for lag in ledger.delay) if ledger.delay_found_at else ()

@@ -93,6 +93,8 @@ class Ledger(msgspec.Struct):
     worst_seen: float = 0.0
     last_block: float = 0.0
     suspicion: float = 0.0
+    in_doubt: bool = False  # the suspects are enough to withhold trust
+    reference: bytes = b""  # the linear model before them, if it leads and nothing refutes it
     searched: Count = 0  # how many rows the stream had at the last search for the linear model
     lagging: bool = False  # it was behind a drifting plant in the last round
     job: Job | None = None

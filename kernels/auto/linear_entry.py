@@ -8,32 +8,35 @@ from typing import NamedTuple, cast
 import msgspec
 import numpy as np
 
-from thetahat.kernels.auto import pace, rating, roster
+from thetahat.kernels.auto import pace, roster
 from thetahat.kernels.auto.candidates import MAX_DELAY, Kind, Kinds, state_space
 from thetahat.kernels.auto.ledger import Entry, Ledger
+from thetahat.kernels.linear.change import evidence_of_change
 from thetahat.kernels.linear.findings import Findings, findings_of
 from thetahat.kernels.linear.free_run import choose
 from thetahat.kernels.linear.handover import installation, is_finite, start_filter
 from thetahat.kernels.linear.prediction_error import System, Work, growth
 from thetahat.kernels.linear.record import record_of
 from thetahat.kernels.linear.search import Search, cost_as_it_is, still_fits
-from thetahat.kernels.linear.slices import SLICE, Job
+from thetahat.kernels.linear.slices import SLICE, Job, at_once
 from thetahat.kernels.linear.validation import significant
 from thetahat.kernels.models.curves import KNOTS
 from thetahat.kernels.models.state_space import Installation, Scaling, StateSpaceModel, scaling_of
 from thetahat.kernels.rows import EXTRAS
 from thetahat.kernels.screening.archive import archived_rows, forget_before
 
-_FEWEST_READINGS, _SURE_READINGS = 16, 600
-# By which the rows multiply between searches, below so many of them, and once other models are far ahead.
-_GROWTHS, _BEHIND_GROWTH = ((300, 1.15), (1024, 1.2), (math.inf, 2.0)), 4.0
-# For each search, in rough microseconds.
-_WORK_ALONE, _WORK_RACING, _WORK_BEHIND = 1_000_000.0, 150_000.0, 30_000.0
-# Until the rows have multiplied by this, a sound model is only checked. The check would not see a curve.
+_FEWEST_READINGS, _SURE_READINGS = 16, 500
+# By which the rows multiply between looks at a sound model: while there are fewer than so many, and later.
+_YOUNG_GROWTH, _YOUTH, _GROWTH = 1.2, 1024, 2.0
+# The same for searches, once the model is refuted: while it leads, and once others are far ahead.
+_LEADING_GROWTH, _BEHIND_GROWTH = 1.5, 4.0
+# For each stage of a search, in rough microseconds.
+_WORK_ALONE, _WORK_RACING, _WORK_BEHIND = 1_000_000.0, 20_000.0, 15_000.0
+_WORK_PER_ROW = 30.0
+# Until the rows have multiplied by this, a sound model is only checked. That would not show a curve, or a bias.
 _THOROUGH, _THOROUGH_RACING = 3.0, 1.6
 _REPLAYED, _LATE_SLICE = 1024, 300.0
 _SPOILED = 4.0  # of the squared error
-_HELD_GROWTH = 1.2
 _DRIFT_ROWS = 1024, 2048  # those that are kept, once there are so many
 
 
@@ -63,13 +66,9 @@ def linear_runner(ledger: Ledger) -> Entry | None:
 
 
 def _is_behind(ledger: Ledger) -> bool:
-    runner = linear_runner(ledger)
-    best = min(map(rating.merit, ledger.champions), default=math.inf)
-    return (
-        ledger.linear.readings >= _SURE_READINGS
-        and ledger.linear.nonlinearity > 0
-        and (runner is None or rating.merit(runner) > 2 * best)
-    )
+    """Whether enough rows have shown that the plant is not linear, and another model leads."""
+    found = ledger.linear
+    return found.readings >= _SURE_READINGS and found.nonlinearity > 0 and not ledger.runners[0].searched
 
 
 def _has_gone_astray(ledger: Ledger, kinds: Kinds) -> bool:
@@ -88,46 +87,76 @@ def _has_gone_astray(ledger: Ledger, kinds: Kinds) -> bool:
 def forget_drifted_rows(ledger: Ledger) -> None:
     """A model of all the rows lags behind a plant that drifts. It is then made from the latest ones."""
     live, lagged = ledger.live, ledger.lagging
-    ledger.lagging = bool(ledger.runners[0].favour < 1 and live.fit.lags_behind.any() and not ledger.suspect_blocks)
+    ledger.lagging = bool(ledger.runners[0].favour < 1 and live.fit.lags_behind.any() and not ledger.in_doubt)
     # Not at the first sign, which may be that of a sudden change.
     if lagged and ledger.lagging and ledger.stop - live.archive.first > _DRIFT_ROWS[1]:
         forget_before(live.archive, ledger.stop - _DRIFT_ROWS[0])
         ledger.searched = 0
 
 
+def _novelty(ledger: Ledger, since: int) -> float:
+    """The factor by which the rows have multiplied since there were so many. Those of a narrower range count less."""
+    live, kept = ledger.live, ledger.stop - ledger.live.archive.first
+    worth = min(kept, pace.age_of(live) + min(kept, pace.YOUTH) // 4)
+    return worth / (worth - kept + since) if 0 <= kept - since < worth else math.inf
+
+
 def search_is_due(ledger: Ledger, kinds: Kinds) -> bool:
-    rows = ledger.stop - ledger.live.archive.first
-    factor = _BEHIND_GROWTH if _is_behind(ledger) else next(each for most, each in _GROWTHS if rows < most)
-    if ledger.linear.simulates and not _is_behind(ledger):
-        # It learns nothing between searches.
-        factor = min(factor, _HELD_GROWTH)
-    pressing = not _is_behind(ledger) and (
-        (ledger.outgrown and not ledger.was_white) or _has_gone_astray(ledger, kinds)
-    )
     # A model of two plants would hide the change that the race is about to find.
-    return (
-        kinds.most_order > 0
-        and not (ledger.suspect_blocks and ledger.was_white)
-        and (rows >= factor * ledger.searched or pressing)
+    if kinds.most_order <= 0 or ledger.in_doubt:
+        return False
+    rows, found, leads = ledger.stop - ledger.live.archive.first, ledger.linear, ledger.runners[0].searched
+    if _is_behind(ledger):
+        return rows >= _BEHIND_GROWTH * ledger.searched
+    if (leads or found.favour < 1) and ((ledger.outgrown and not ledger.was_white) or _has_gone_astray(ledger, kinds)):
+        return True
+    if found.favour < 1:
+        return _novelty(ledger, ledger.searched) >= (_YOUNG_GROWTH if rows < _YOUTH else _GROWTH)
+    return _novelty(ledger, ledger.searched) >= (_LEADING_GROWTH if leads else _GROWTH)
+
+
+def _known(ledger: Ledger, kinds: Mapping[str, Kind]) -> _Known | None:
+    if not (runner := linear_runner(ledger)):
+        return None
+    s, model = runner.state, cast(StateSpaceModel, kinds[runner.kind].assembly.model)
+    scaling, curves = [each.tolist() for each in scaling_of(s)], s.theta[model.first_curve or model.size :]
+    return _Known(model.matrix(s).tolist(), s.state_space.lags.tolist(), scaling, curves.tolist(), ledger.linear)
+
+
+def keep_as_reference(ledger: Ledger, kinds: Mapping[str, Kind]) -> None:
+    """The filter would follow a change while the next blocks fill, so they are held against the model as it is now."""
+    ledger.reference = msgspec.msgpack.encode(_known(ledger, kinds)) if ledger.runners[0].favour < 1 else b""
+
+
+def weigh_block(ledger: Ledger, start: int, stop: int) -> tuple[float, float]:
+    """The cost, and the evidence that these rows are not from the linear model's plant."""
+    live, known = ledger.live, msgspec.msgpack.decode(ledger.reference, type=_Known)
+    rows, scaling = (
+        archived_rows(live.archive, max(start - max(known.lags, default=0), 0), stop),
+        Scaling(*map(np.array, known.scaling)),
     )
+    record = record_of(rows, live.history.columns, live.inputs, live.period, scaling)
+    if record.counts.min() < 4 * _FEWEST_READINGS:
+        return 0.0, 0.0
+    with np.errstate(all="ignore"):
+        return at_once(evidence_of_change(record, _system_of(known)))
 
 
 def new_job(ledger: Ledger, kinds: Kinds, rows: np.ndarray, most_work: float | None = None) -> Job:
-    live, runner, found, known = ledger.live, linear_runner(ledger), ledger.linear, None
-    if runner:
-        s, model = runner.state, cast(StateSpaceModel, kinds[runner.kind].assembly.model)
-        scaling, curves = [each.tolist() for each in scaling_of(s)], s.theta[model.first_curve or model.size :]
-        known = _Known(model.matrix(s).tolist(), s.state_space.lags.tolist(), scaling, curves.tolist(), found)
+    live, found = ledger.live, ledger.linear
     kept = ledger.stop - live.archive.first
     recent = (
         ledger.searched > 0
         and not ledger.outgrown
-        and kept < (_THOROUGH_RACING if kinds.bends else _THOROUGH) * found.rows
+        and _novelty(ledger, found.rows) < (_THOROUGH_RACING if kinds.bends or any(found.feedback) else _THOROUGH)
         and found.favour < 1
     )
     checks = recent and not (most_work or _has_gone_astray(ledger, kinds))
-    most_work = most_work or (_WORK_BEHIND if _is_behind(ledger) else _WORK_RACING if kinds else _WORK_ALONE)
-    brief = _Brief(most_work, kept, len(rows) >= kept, checks, known)
+    rows = rows[-_REPLAYED:] if _is_behind(ledger) and not most_work else rows
+    most_work = most_work or (
+        _WORK_BEHIND if _is_behind(ledger) else _WORK_RACING + _WORK_PER_ROW * len(rows) if kinds else _WORK_ALONE
+    )
+    brief = _Brief(most_work, kept, len(rows) >= kept, checks, _known(ledger, kinds))
     return Job(rows.tobytes(), ledger.stop, kinds.spec.dt or live.clock.usual, msgspec.msgpack.encode(brief))
 
 
@@ -154,15 +183,15 @@ def _search(kinds: Kinds, columns: np.ndarray, job: Job) -> Work[Outcome | None]
             as_fitted = record_of(rows, columns, len(spec.inputs), job.period, scaling)
             if (yield from still_fits(as_fitted, known, old.findings.pole)):
                 return Outcome(old.findings, None)
-        # A curve's knots move with the scaling, so curves are found anew.
-        known = None if known.curves else known.rescaled(scaling, record.scaling)
+        # A curve's knots move with the scaling, so it is then only a start.
+        known = known.rescaled(scaling, record.scaling)
     best = yield from search.run(known)
     if best.cost == math.inf:
         return None
     choice = yield from choose(search)
     found = findings_of(search, choice, brief.rows)
     # The filter has had more rows than the archive holds, and is the better judge unless these contradict it.
-    if known and old and not (brief.whole or choice.simulates or old.findings.simulates):
+    if known and old and not (brief.whole or known.curves or choice.simulates or old.findings.simulates):
         alike = (known.shape, old.findings.traits) == (best.system.shape, found.traits)
         if alike and cost_as_it_is(record, known, best.variances) - best.cost < significant(best.size):
             return Outcome(found, None)
@@ -177,6 +206,7 @@ def _take(ledger: Ledger, kinds: Kinds, outcome: Outcome, job: Job) -> float:
     cost = _enter(ledger, kinds, outcome.installation, job) if outcome.installation else 0.0
     if runner := linear_runner(ledger):
         runner.favour = outcome.findings.favour
+    keep_as_reference(ledger, kinds)
     return cost
 
 

@@ -60,7 +60,7 @@ def open_round(ledger: Ledger) -> None:
         note_ranges(live, live.signals)
         ledger.outgrown = True
         # A model that left only noise should cope with a wider range. Of any other that cannot be asked.
-        if not ledger.was_white:
+        if not (ledger.was_white or ledger.reference):
             ledger.watched, ledger.suspect_blocks, ledger.suspicion = count, 0, 0.0
         ledger.built_on = {name: min(rows, SEGMENT) for name, rows in ledger.built_on.items()}
         ledger.delay_found_at = min(ledger.delay_found_at, _DELAY_ROWS // 2)

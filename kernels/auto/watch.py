@@ -2,6 +2,9 @@
 
 New samples are judged in blocks, by free runs. A block is suspect if it is worse than any before, on inputs like the
 earlier ones. The more the earlier blocks differ, the more it takes for a row of suspects to count as a change.
+
+A linear model that nothing refutes allows a sharper test, which a slow disturbance does not blur. Each block's
+likelihood ratio is then added to a sum that stays above 0 (Page's CUSUM).
 """
 
 import math
@@ -9,7 +12,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from thetahat.kernels.auto import pace
+from thetahat.kernels.auto import linear_entry, pace
 from thetahat.kernels.auto.candidates import SEGMENT, Kind
 from thetahat.kernels.auto.ledger import Ledger
 from thetahat.kernels.auto.rating import BLOCK, WHITE
@@ -29,6 +32,8 @@ _FEWEST_BLOCKS, _MOST_BLOCKS = 3, 5
 _NEGLIGIBLE = 1e-3
 # As a share of each input's range.
 _NEAR = 0.03
+# The evidence that puts a linear model in doubt, the most that one block can give, and what makes a change.
+_DOUBTFUL, _MOST_EVIDENCE, _CONCLUSIVE = 6.0, 15.0, 40.0
 
 
 def _is_familiar(ledger: Ledger, start: int) -> bool:
@@ -94,6 +99,22 @@ def _has_changed(ledger: Ledger, test: FreeRuns, errors: np.ndarray, start: int)
     return ledger.suspect_blocks >= (_FEWEST_BLOCKS if plain else _MOST_BLOCKS) * (1 if ledger.was_white else 2)
 
 
+def _has_left_linear_model(ledger: Ledger, evidence: float, start: int) -> bool:
+    """Weigh the evidence of one more block."""
+    if not ledger.suspect_blocks:
+        _learn_what_is_usual(ledger)
+    suspicion = ledger.suspicion + min(evidence, _MOST_EVIDENCE)
+    ledger.surprised = suspicion > _DOUBTFUL
+    # New rows may contradict a model of a few rows without any change.
+    young = not ledger.suspect_blocks and 0 <= start - ledger.live.review.grown_at < 2 * SEGMENT
+    if suspicion > 0 and not young and _is_familiar(ledger, start):
+        ledger.suspect_blocks, ledger.suspicion = ledger.suspect_blocks + 1, suspicion
+    else:
+        ledger.suspect_blocks, ledger.suspicion = 0, 0.0
+    ledger.in_doubt = ledger.suspicion > _DOUBTFUL
+    return ledger.suspicion > _CONCLUSIVE
+
+
 def _start_again(ledger: Ledger, first: int) -> None:
     live = ledger.live
     forget_before(live.archive, first)
@@ -102,34 +123,51 @@ def _start_again(ledger: Ledger, first: int) -> None:
     ledger.champions, ledger.built_on, ledger.standing, ledger.searched = [], {}, {}, 0
     ledger.watched, ledger.suspect_blocks, ledger.delay_found_at, ledger.outgrown = ledger.stop, 0, 0, True
     ledger.suspicion, ledger.was_white, ledger.credit = 0.0, False, pace.YOUNG_RATE * (ledger.stop - first)
+    ledger.in_doubt = False
     for entry in ledger.runners:
         entry.experience = 0
 
 
+def _by_free_runs(ledger: Ledger, kinds: Mapping[str, Kind], start: int) -> tuple[float, bool]:
+    live, cost = ledger.live, 0.0
+    rows = archived_rows(live.archive, max(start - _LEAD_IN, 0), start + BLOCK)
+    rows[:1, STEP] = -live.clock.usual
+    test, runs = FreeRuns(live, rows, _LEAD_IN, scales=ledger.scales), []
+    if len(test.scored) < 16:
+        return cost, False
+    # If any of the champions can explain the block, the plant is as it was.
+    for champion in ledger.champions:
+        runs.append(test.errors(kinds[champion.kind].unpack(champion.packed)))
+        cost += pace.OVERHEAD + BLOCK * kinds[champion.kind].coast_cost
+        if np.mean(runs[-1] ** 2) <= ledger.champions[0].worst:
+            break
+    changed = _has_changed(ledger, test, min(runs, key=test.mean_square) if runs[1:] else runs[0], start)
+    ledger.in_doubt = ledger.was_white and ledger.suspect_blocks > 0
+    if ledger.surprised:
+        # More training may show that this was only a new part of the same plant.
+        ledger.credit += max(pace.SURPRISE_RATE - pace.earning_rate(live), 0.0) * BLOCK
+    return cost, changed
+
+
 def look_for_change(ledger: Ledger, kinds: Mapping[str, Kind]) -> float:
     """Judge the blocks that have filled since the last round, and return the cost."""
-    live, cost = ledger.live, 0.0
+    spent = 0.0
     if not ledger.champions or ledger.champions[0].worst == math.inf:
-        ledger.watched = ledger.stop
+        ledger.watched, ledger.in_doubt = ledger.stop, False
     ledger.watched = max(ledger.watched, ledger.stop - 2 * SEGMENT)
     while (start := ledger.watched) + BLOCK <= ledger.stop:
         ledger.watched += BLOCK
-        rows = archived_rows(live.archive, max(start - _LEAD_IN, 0), ledger.watched)
-        rows[:1, STEP] = -live.clock.usual
-        test, runs = FreeRuns(live, rows, _LEAD_IN, scales=ledger.scales), []
-        cost += pace.OVERHEAD
-        if len(test.scored) < 16:
-            continue
-        # If any of the champions can explain the block, the plant is as it was.
-        for champion in ledger.champions:
-            runs.append(test.errors(kinds[champion.kind].unpack(champion.packed)))
-            cost += pace.OVERHEAD + BLOCK * kinds[champion.kind].coast_cost
-            if np.mean(runs[-1] ** 2) <= ledger.champions[0].worst:
-                break
-        if _has_changed(ledger, test, min(runs, key=test.mean_square) if runs[1:] else runs[0], start):
+        if ledger.reference:
+            cost, evidence = linear_entry.weigh_block(ledger, start, ledger.watched)
+            changed = _has_left_linear_model(ledger, evidence, start)
+        else:
+            cost, changed = _by_free_runs(ledger, kinds, start)
+        spent += cost + pace.OVERHEAD
+        if changed:
             # The first suspect may hold both plants.
             _start_again(ledger, ledger.watched - (ledger.suspect_blocks - 1) * BLOCK)
-        elif ledger.surprised:
-            # More training may show that this was only a new part of the same plant.
-            ledger.credit += max(pace.SURPRISE_RATE - pace.earning_rate(live), 0.0) * BLOCK
-    return cost
+    if ledger.in_doubt:
+        perform(ledger.live.handle, Task.JUDGE_ANEW)
+    else:
+        linear_entry.keep_as_reference(ledger, kinds)
+    return spent

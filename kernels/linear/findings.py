@@ -77,9 +77,7 @@ def _slowest_rate(system: System) -> float:
 
 def findings_of(search: Search, choice: Choice, rows: int) -> Findings:
     system, record, simulates = choice.fit.system, search.record, choice.simulates
-    rivals = [
-        each for _, each in search.fits if each.cost < math.inf and bool(each.system.curves) == bool(system.curves)
-    ]
+    rivals = [each for _, each in search.fits if each.cost < math.inf]
     # Akaike's weights. His criterion is kinder than Schwarz's to the small further mode that would change a gain.
     scores = np.array([each.cost + 2.5 * each.system.freedom(record.moving) + 2 * each.system.order for each in rivals])
     weights = np.exp(-0.5 * (scores - scores.min()))

@@ -75,15 +75,14 @@ class System:
         free[n:, :n], free[n:, n : n + m], free[n:, n + m] = p > 1, moving & np.array(self.direct, bool), p > 1
         return free
 
-    def freedom(self, moving: np.ndarray) -> int:
+    def plant_freedom(self, moving: np.ndarray) -> int:
         """Some of those entries are redundant: the constant's, and with several outputs C's."""
-        n, m, p = self.order, int(moving.sum()), len(self.matrix) - self.order
-        noisy = n if self.shared else n - self.split
-        return (
-            (n + noisy + 1 + int(moving[list(self.direct)].sum())) * p
-            + self.split * m
-            + _CURVE_FREEDOM * len(self.curves)
-        )
+        p, direct = len(self.matrix) - self.order, int(moving[list(self.direct)].sum())
+        return (self.split + 1 + direct) * p + self.split * int(moving.sum())
+
+    def freedom(self, moving: np.ndarray) -> int:
+        of_noise = (2 * (self.order - self.split) + self.shared * self.split) * (len(self.matrix) - self.order)
+        return self.plant_freedom(moving) + of_noise + _CURVE_FREEDOM * len(self.curves)
 
     def moved(self, free: np.ndarray, step: np.ndarray) -> "System":
         n, split, p, change = self.order, self.split, len(self.matrix) - self.order, np.zeros(free.shape)
@@ -110,10 +109,10 @@ class System:
         A, B, _, C, D = self.parts
         return (C @ np.linalg.solve((1 + 1e-12) * np.eye(self.order) - A, B) + D)[:, :-1]
 
-    def is_usable(self, record: Record, first: int = 0) -> bool:
-        """Whether the predictor is stable, as far as this record can tell, from this state on."""
+    def is_usable(self, record: Record, first: int = 0, decay: float = -1.0) -> bool:
+        """Whether the predictor is stable, from this state on: over the record it falls by e to this power."""
         own, n, S = slice(first, self.order), self.order, self.matrix
-        return radius(S[own, own] - S[own, -record.outputs :] @ S[n:, own]) < 1 + 1 / record.length
+        return radius(S[own, own] - S[own, -record.outputs :] @ S[n:, own]) < 1 - decay / record.length
 
 
 @lru_cache(maxsize=256)
@@ -147,11 +146,12 @@ class Fit:
         for signal in sorted(system.curves):
             curves[signal], bent[signal], d = system.curves[signal], d, d + KNOTS
         self.size, self.traces = d, [np.zeros((len(y), n + p)) for _, y in record.stretches]
-        sums, squares, form = np.zeros((d + starts.size + 1,) * 2), np.zeros(p), (places, system.split, curves, bent)
+        sums, squares = np.zeros((d + starts.size + 1,) * 2), np.zeros(p)
         for s, (v, (_, y)) in enumerate(zip(record.lagged(system.lags), record.stretches, strict=True)):
             work = workspace(n, m, p, d)
-            given = v[first:], y[first:], variances, starts[s].copy(), d, d + s * n, np.zeros(work.shape[1], int)
-            predict(system.matrix, *form, *given, work, self.traces[s][first:], sums, squares)
+            form, data = (system.matrix, places, system.split, curves, bent), (v[first:], y[first:], variances)
+            sources, trace = np.zeros(work.shape[1], int), self.traces[s][first:]
+            predict(*form, *data, starts[s].copy(), d, d + s * n, sources, work, trace, sums, squares)
         self.curvature, self.slope, prior = sums[:-1, :-1], sums[-1, :-1], 0.0
         if system.curves:
             bends = curves[bent >= 0].ravel() / WEIGHT_STD
@@ -164,7 +164,9 @@ class Fit:
         cost, enough = float(record.counts @ np.log(self.variances)) + prior, 2 * sum(self.counts) > record.readings
         self.cost = cost if enough and math.isfinite(cost + sums.trace()) else math.inf
         width = d + n + 3
-        self.work = 60 + len(sums) ** 3 / 12_000 + record.length * (25 + width * (n * (n + p) + p * width / 2) / 16) / 1000
+        self.work = (
+            80 + len(sums) ** 3 / 10_000 + record.length * (30 + width * (n * (n + p) + p * width / 2) / 16) / 1000
+        )
 
     @property
     def innovations(self) -> list[np.ndarray]:
@@ -191,23 +193,28 @@ class Fit:
 
 
 def refine(
-    record: Record, system: System, starts: np.ndarray | None, variances: np.ndarray, goal: float = math.inf
+    record: Record,
+    system: System,
+    starts: np.ndarray | None,
+    variances: np.ndarray,
+    goal: float = math.inf,
+    decay: float = -1.0,
+    held: np.ndarray | None = None,
 ) -> Work[Fit]:
     """It gives up once a cost of `goal` is out of reach. Without `starts`, the first step leaves the poles alone."""
     cold, n, m = starts is None, system.order, record.inputs
     fit = Fit(record, system, np.zeros((len(record.stretches), n)) if starts is None else starts, variances)
     yield fit.work
     damping, columns = _UNDAMPED, np.nonzero(fit.free)[1]
+    first = np.append(np.flatnonzero((columns < n) | (columns > n + m)), [] if held is None else held).astype(int)
     for turn in range(24 if fit.cost < math.inf else 0):
-        step, promise = fit.step(
-            damping, np.flatnonzero((columns < n) | (columns > n + m)) if cold and not turn else None
-        )
+        step, promise = fit.step(damping, first if cold and not turn else held)
         if turn or not cold:
-            best_case = promise if damping == _UNDAMPED else fit.step()[1]
+            best_case = promise if damping == _UNDAMPED else fit.step(held=held)[1]
             if promise < _CONVERGED or fit.cost - 2 * best_case > goal:
                 break
         moved = fit.system.moved(fit.free, step[: fit.size])
-        if (cold and not turn) or moved.is_usable(record):
+        if (cold and not turn) or moved.is_usable(record, decay=decay):
             trial = Fit(record, moved, fit.starts + step[fit.size :].reshape(-1, n), fit.variances, fit.free)
             yield trial.work
             if trial.cost < fit.cost:

@@ -1,16 +1,27 @@
 """A model's response to its inputs alone, of a lower order, with a noise model of its own beside it."""
 
+from collections.abc import Callable
+from dataclasses import replace
+
 import numpy as np
 
 from thetahat.kernels.linear.prediction_error import System, radius
+
+
+def with_poles(A: np.ndarray, resized: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """The same modes and frequencies, with poles of other sizes."""
+    poles, modes = np.linalg.eig(A)
+    sizes = np.abs(poles) + 1e-100
+    if (resized(sizes) == sizes).all():
+        return A
+    return np.asarray((modes * (poles * resized(sizes) / sizes) @ np.linalg.pinv(modes)).real)
 
 
 def _balanced(system: System, order: int, length: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """A, B and C, balanced over the record's length and truncated. Modes that grow are mirrored first."""
     A, B, _, C, _ = system.parts
     if radius(A) > 1:
-        poles, modes = np.linalg.eig(A)
-        A = (modes * (poles / np.maximum(np.abs(poles), 1.0) ** 2) @ np.linalg.pinv(modes)).real
+        A = with_poles(A, lambda sizes: np.minimum(sizes, 1 / sizes))
     reach, sight, power = B[:, :-1] @ B[:, :-1].T, C.T @ C, A * (1 - 8 / max(length, 16))
     for _ in range(length.bit_length()):
         reach, sight, power = reach + power @ reach @ power.T, sight + power.T @ sight @ power, power @ power
@@ -35,6 +46,13 @@ def with_noise(
     whole_A[order:, order:], whole_C[:, order:] = np.diag(poles), np.tile(np.eye(p), len(poles) // p)
     K[order:] = whole_C[:, order:].T * gains[:, None]
     return new
+
+
+def without_noise(system: System) -> System:
+    plain = replace(system, matrix=system.matrix.copy(), shared=False)
+    plain.parts[2][:] = 0.0
+    plain.parts[3][:, plain.split :] = 0.0
+    return plain
 
 
 def separated(system: System, order: int, noise_order: int, length: int) -> System:

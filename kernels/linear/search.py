@@ -18,7 +18,7 @@ _DELAYED_INPUTS = 8
 # A long ARX model that leaves this much less of the variance shows that the best fit is not the plant.
 _BEATEN = 0.1
 _CHANCE = 4.0  # in the cost
-_SUSPECTED = 2.3  # standard deviations
+_SUSPECTED, _FEW = 2.3, 400  # standard deviations of a curve's test; and readings on which it is weak
 # For a mode that grows by a factor of e over the record, and at most, under feedback, which may hold such a plant.
 _GROWTH_PRICE, _HELD_PRICE = 5.0, 30.0
 
@@ -106,11 +106,13 @@ class Search:
         options = [(self.given_lags or tuple(found), pole) for pole in subspace.POLES]
         for lags, pole in options + [((0,) * record.inputs, math.nan)] * any(found):
             direct = self._may_be_direct(lags)
-            arx = subspace.long_arx(record, lags, direct, best.pole if best and math.isnan(pole) else pole)
+            arx = subspace.long_arx(
+                record, lags, direct, best.pole if best and math.isnan(pole) else pole, max(found, default=0)
+            )
             best = arx if best is None or arx.score < best.score else best
             yield arx.work
         assert best
-        plain = subspace.long_arx(record, best.lags, (False,) * record.inputs, best.pole)
+        plain = subspace.long_arx(record, best.lags, (False,) * record.inputs, best.pole, max(found, default=0))
         yield plain.work
         return best if best.score < plain.score - significant(record.inputs * record.outputs + 0.1) else plain
 
@@ -129,12 +131,27 @@ class Search:
             if system.order <= 2 and fit.cost < self.best.cost + 0.5 * self.readings:
                 yield from self._climb(fit)
 
+    def _try_without_delays(self) -> Work[None]:
+        """Noise hides the start of a slow response, so a dead time may have been found where there is none."""
+        lags = (0,) * self.record.inputs
+        arx = subspace.long_arx(
+            self.record, lags, self._may_be_direct(lags) if any(self.arx.direct) else self.arx.direct, self.arx.pole
+        )
+        yield arx.work + 500
+        order = max(self.best.system.order, self.orders[0])
+        for system in subspace.reduced(arx, self.record, self.orders[-1])[order - 1 : order + 1]:
+            if self._is_new(system):
+                yield from self._try(system)
+
     def _vary(self, system: System) -> Work[None]:
         """The noise apart from the plant, a plant of lower order, other dead times, and direct terms."""
-        p = self.record.outputs
-        for order in range(system.split, max(system.split - 3, self.orders[0] - 1), -1) if self.inputs else ():
+        for order in range(system.split, max(system.split - 2, self.orders[0] - 1), -1) if self.inputs else ():
             costs = []
-            for noise_order in (1, 0, 2) if p <= 2 else (0,):
+            for noise_order in (1, 0, 2) if self.record.outputs <= 2 else (0,):
+                best = self.best.system
+                # A second state for the noise can help only where the best fit has a noise model at all.
+                if noise_order == 2 and (order != best.split or not (best.shared or best.split < best.order)):
+                    break
                 other = separated(system, order, noise_order, self.record.length)
                 if other.order <= self.orders[-1] + 2 and self._is_new(other):
                     costs.append((yield from self._try(other)).cost)
@@ -147,24 +164,28 @@ class Search:
             if self._is_new(other):
                 yield from self._try(other, fit)
 
-    def _bend(self) -> Work[None]:
+    def _bend(self, known: System | None) -> Work[None]:
         """Static curves before and after the plant (Hammerstein and Wiener), if the linear model leaves them work."""
-        record, straight = self.record, self.best
-        share, work = nonlinearity(straight, bool(self.feedback.any()), _SUSPECTED)
+        record, straight, feedback = self.record, self.best, bool(self.feedback.any())
+        m, order, self.work_left = record.inputs, straight.system.split, self.most_work
+        if known and known.curves:
+            yield from self._try(known, goal=math.inf)
+        share, work = nonlinearity(self.best, feedback, _SUSPECTED)
         yield work
-        if not share:
-            return
-        self.work_left, m, order = self.most_work, record.inputs, straight.system.split
         # A curve can be told from a line only where there are more than two levels.
         u = np.concatenate([stretch.u for stretch in record.stretches])
         before = [i for i in self.inputs if len(np.unique(np.round(u[:, i], 1))) > 2]
         after = list(range(m, m + record.outputs))
         for signals in filter(None, (after, before, before and before + after)):
             curves = {signal: self.best.system.curves.get(signal, np.zeros(KNOTS)) for signal in signals}
-            source = self.best.system if len(signals) > max(len(after), len(before)) else straight.system
-            system = separated(replace(source, curves=curves), order, int(self.feedback.any()), record.length)
-            # Curves unfold slowly, so none is given up early.
-            yield from self._try(system, goal=math.inf)
+            both = len(signals) > max(len(after), len(before))
+            source = self.best.system if both else straight.system
+            system = separated(replace(source, curves=curves), min(order, source.split), int(feedback), record.length)
+            # Curves unfold slowly, so a suspected one is not given up early. On few rows the test may miss one.
+            if share or (self._is_new(system) and not both):
+                yield from self._try(system, goal=math.inf if share or self.readings < _FEW else None)
+        if not (share or self.best.system.curves):
+            return
         curved = min((pair for pair in self.fits if pair[1].system.curves), key=lambda pair: pair[0])[1].system
         # The bends were noise to the linear model, and may have hidden a mode from it.
         for start in self.starts[order:][:2]:
@@ -178,17 +199,22 @@ class Search:
 
     def run(self, known: System | None = None) -> Work[Fit]:
         """`known` is the model so far, which is tried first."""
-        record, self.known = self.record, known
+        record, self.known = self.record, known and not known.curves
         controlled, self.closed = control_laws(record)
         if self.inputs:
             self.feedback = controlled | foretold_inputs(record, [filled(y) for _, y in record.stretches])
         self.arx = yield from self._long_arx()
-        if known and known.is_usable(record):
-            yield from self._try(self._allowed(known, known.direct))
+        known = self._allowed(known, known.direct) if known and known.is_usable(record) else None
+        if known and not known.curves:
+            yield from self._try(known)
         starts = subspace.reduced(self.arx, record, self.orders[-1])
         self.starts = starts[min(self.orders[0], len(starts)) - 1 :]
         yield 1000
-        yield from self._rise_in_order(self.starts)
+        # If the model so far predicts as well as the long one, the plant's order is near its own.
+        lowest = self.best.system.split if self.fits and self._shortfall() < 0 else 0
+        yield from self._rise_in_order([start for start in self.starts if start.order >= lowest])
+        if any(self.arx.lags) and self.given_lags is None:
+            yield from self._try_without_delays()
         for turn in range(3 if self.best.cost < math.inf else 0):
             before, suspected = self.best, self.feedback & ~controlled
             if turn == 1 and suspected.any():
@@ -198,7 +224,7 @@ class Search:
             if self.best is before and (turn or not suspected.any()):
                 break
         if self.bends and self.inputs and self.best.cost < math.inf:
-            yield from self._bend()
+            yield from self._bend(known)
         if self.best.cost < math.inf:
             self.nonlinearity, work = nonlinearity(self.best, bool(self.feedback.any()))
             self.beaten = self._shortfall() > _BEATEN * self.readings + 30

@@ -6,9 +6,19 @@ from typing import Annotated, Any
 import msgspec
 import numpy as np
 
-from thetahat.kernels.linear.prediction_error import Work
+from thetahat.kernels.linear.prediction_error import Result, Work
 
 SLICE = 5000.0  # rough microseconds
+
+
+def at_once(work: Work[Result]) -> tuple[float, Result]:
+    """Its cost and its result."""
+    spent = 0.0
+    try:
+        while True:
+            spent += next(work)
+    except StopIteration as end:
+        return spent, end.value
 
 
 class Job(msgspec.Struct, dict=True):

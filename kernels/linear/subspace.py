@@ -43,7 +43,8 @@ class LongArx(NamedTuple):
     work: float
 
 
-def long_arx(record: Record, lags: tuple[int, ...], direct: tuple[bool, ...], pole: float) -> LongArx:
+def long_arx(record: Record, lags: tuple[int, ...], direct: tuple[bool, ...], pole: float, skipped: int = 0) -> LongArx:
+    """To be compared, models must leave out the same first rows: so many, or those that answer unseen inputs."""
     p, width, count = record.outputs, record.inputs + record.outputs, int(record.counts.max())
     most = max(
         min(_MOST_TERMS, _MOST_COLUMNS // width, count // (3 * width), int(count * (1 - pole) / (1 + pole)) // (4 * p)),
@@ -55,7 +56,7 @@ def long_arx(record: Record, lags: tuple[int, ...], direct: tuple[bool, ...], po
         signals, past = np.c_[v[:, :-1], filled(y)], np.empty((len(y), most * width))
         laguerre(signals, pole, past)
         kept = ~np.isnan(y).all(axis=1)
-        kept[: min(most, len(y) // 8) + max(lags, default=0)] = False
+        kept[: min(most, len(y) // 8) + max((skipped, *lags))] = False
         blocks = v[:, -1:], v[:, :-1][:, list(direct)], past, signals[:, -p:]
         sums, rows = sums + products(*(block[kept] for block in blocks)), rows + int(kept.sum())
     lower, sizes = factor(sums), first + width * np.arange(1, most + 1)

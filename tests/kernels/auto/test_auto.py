@@ -7,6 +7,7 @@ from scipy.signal import lfilter
 from benchmarks.records import RECORDS, signals
 from tests.datasets import read_columns
 from tests.plants import Car, lag, lag_at
+from tests.random_plants import changing_plant
 from thetahat.kernels import Estimator
 from thetahat.kernels.auto import blend
 from thetahat.kernels.auto.ledger import Entry
@@ -216,6 +217,26 @@ def test_neither_a_lost_start_of_a_test_run_nor_an_unlucky_draw_costs_the_best_n
     record = RECORDS["Wiener-Hammerstein (mV)"]()
     estimator = learned(record.u, record.y, record.spec(seed))
     assert record.rmse(estimator.simulate(record.test_u, record.test_y[: record.start])) < 1.4
+
+
+@pytest.mark.parametrize("seed", [2, 10, 22, 23])
+def test_a_change_under_slow_noise_is_found_and_the_former_gain_is_not_trusted_meanwhile(seed):
+    u, y, at, gain = changing_plant(seed)
+    estimator = learned(u[: at + 512], y[: at + 512])
+    for k in range(at + 512, len(u), 256):
+        estimator.update(u[k : k + 256], y[k : k + 256])
+        estimate = estimator.estimate()
+        if "trusted" in (estimate.status, estimate.derived.gain_status["u"]):
+            assert estimate.derived.gain["u"] == pytest.approx(
+                gain(0.0), rel=0.1, abs=3 * estimate.derived.gain_std["u"]
+            )
+    assert (estimator.diagnostics().counts.changes, estimate.status) == (1, "trusted")
+
+
+def test_noise_that_turns_slow_is_no_change_of_a_linear_plant():
+    u, y = lag(0, 800)
+    y[4000:, 0] += lfilter([0.1], [1, -0.95], np.random.default_rng(0).standard_normal(4000))
+    assert learned(u, y).diagnostics().counts.changes == 0
 
 
 def test_more_noise_is_no_change():
