@@ -13,7 +13,7 @@ from thetahat.kernels.learners.kalman import set_covariance
 from thetahat.kernels.linear.prediction_error import Fit, System
 from thetahat.kernels.linear.reduction import with_noise
 from thetahat.kernels.models.batch import products
-from thetahat.kernels.models.curves import KNOTS
+from thetahat.kernels.models.curves import KNOTS, WEIGHT_STD
 from thetahat.kernels.models.state_space import Installation, StateSpaceModel
 from thetahat.kernels.refit.descent import persistence
 from thetahat.kernels.refit.replay import replay
@@ -22,7 +22,7 @@ from thetahat.kernels.state import State
 _STILL = 1e-15  # a std that holds a parameter
 # What a parameter may move by after a guard, in its stds.
 _REOPENED = 10.0
-_NOISE_STD = 0.1
+_NOISE_STD, _LEEWAY = 0.1, 0.05
 
 
 def whitening(fit: Fit) -> tuple[np.ndarray, np.ndarray]:
@@ -68,7 +68,10 @@ def installation(fit: Fit, simulates: bool) -> Installation:
     fit, m, p = Fit(record, system, fit.starts @ transform.T, fit.variances), record.inputs, record.outputs
     rank = replace(system, curves={}).freedom(record.moving) + KNOTS * len(system.curves)
     known, start, fitted = inverse(fit.marginal(), rank), transform @ mean, fit.free
-    stds = np.zeros(fitted.shape)
+    # A curve's slope can be traded for the plant's gain, which only the prior prevents. That valley is bent, and a
+    # filter that moved along its tangent would spoil the model. So what the prior alone fixes is all but held.
+    by_prior = known[:, int(fitted.sum()) :] / WEIGHT_STD
+    known, stds = known - (1 - _LEEWAY**2) * by_prior @ by_prior.T, np.zeros(fitted.shape)
     if simulates:
         plant, system = system.order, _with_remembered_errors(fit)
         known, start = known * persistence(np.concatenate(fit.innovations)), np.r_[start, np.zeros(p)]
