@@ -125,7 +125,9 @@ def _known(ledger: Ledger, kinds: Mapping[str, Kind]) -> _Known | None:
 
 def keep_as_reference(ledger: Ledger, kinds: Mapping[str, Kind]) -> None:
     """The filter would follow a change while the next blocks fill, so they are held against the model as it is now."""
-    ledger.reference = msgspec.msgpack.encode(_known(ledger, kinds)) if ledger.runners[0].favour < 1 else b""
+    # New rows may contradict a model of a few rows without any change.
+    proven = ledger.runners[0].favour < 1 and pace.age_of(ledger.live) >= _YOUTH
+    ledger.reference = msgspec.msgpack.encode(_known(ledger, kinds)) if proven else b""
 
 
 def weigh_block(ledger: Ledger, start: int, stop: int) -> tuple[float, float]:

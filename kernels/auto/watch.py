@@ -105,9 +105,7 @@ def _has_left_linear_model(ledger: Ledger, evidence: float, start: int) -> bool:
         _learn_what_is_usual(ledger)
     suspicion = ledger.suspicion + min(evidence, _MOST_EVIDENCE)
     ledger.surprised = suspicion > _DOUBTFUL
-    # New rows may contradict a model of a few rows without any change.
-    young = not ledger.suspect_blocks and 0 <= start - ledger.live.review.grown_at < 2 * SEGMENT
-    if suspicion > 0 and not young and _is_familiar(ledger, start):
+    if suspicion > 0 and _is_familiar(ledger, start):
         ledger.suspect_blocks, ledger.suspicion = ledger.suspect_blocks + 1, suspicion
     else:
         ledger.suspect_blocks, ledger.suspicion = 0, 0.0

@@ -17,7 +17,7 @@ from thetahat.kernels.linear.prediction_error import Work
 from thetahat.kernels.linear.process import Outcome, ProcessFit
 from thetahat.kernels.linear.record import record_of
 from thetahat.kernels.linear.slices import Job
-from thetahat.kernels.models.state_space import ProcessModel
+from thetahat.kernels.models.state_space import Installation, ProcessModel
 from thetahat.kernels.readout.behaviour import CLOSED_LOOP, Doubts, derived, steady_form
 from thetahat.kernels.readout.flaws import feedback_flaw
 from thetahat.kernels.readout.reading import step_seconds
@@ -35,6 +35,7 @@ _YOUNG_GROWTH, _YOUTH, _GROWTH = 0.25, 600, 0.6
 _SHORTEST_WAIT, _LONGEST_WAIT = 12, 256
 # The filter's model is a tangent, drawn anew once a gain or a lag moves by this share, or a dead time by a sample.
 _MOVED = 0.05
+_VAGUE = 0.2  # a lag's std, as a share of it
 
 
 class _Memory(msgspec.Struct):
@@ -54,6 +55,17 @@ def _fit(assembly: Assembly, columns: np.ndarray, job: Job) -> Work[Outcome | No
     theta, guesses = msgspec.msgpack.decode(job.known, type=tuple[list[float], bool])
     fit = ProcessFit(cast(ProcessModel, assembly.model), record, job.period)
     return (yield from fit.run(np.array(theta) if theta else None, guesses))
+
+
+def _with_vague_lags_held(fit: Installation, inputs: int) -> Installation:
+    """A lag that the data hardly fix would walk along the tangent, until θ no longer described the model.
+
+    It then waits for the next fit, and so does its input's dead time, which could stand in for it.
+    """
+    values, stds = (each[:-1].reshape(inputs, -1) for each in (fit.theta, np.sqrt(fit.covariance.diagonal())))
+    vague = (stds > _VAGUE * values)[:, 1:-1].any(axis=1)
+    held = np.append(vague[:, None] & (np.arange(values.shape[1]) > 0), False)
+    return fit._replace(covariance=fit.covariance * (held[:, None] == held), learns=1.0 - held)
 
 
 class Process(Recursion):
@@ -79,7 +91,6 @@ class Process(Recursion):
             self.memory = msgspec.msgpack.decode(arrays.get(_KEY, b""), type=_Memory)
         except msgspec.DecodeError as error:
             raise ValueError(f"the saved estimator is damaged: {error}") from None
-        self._confine()
 
     def _has_moved(self) -> bool:
         s, model = self.state, cast(ProcessModel, self.model)
@@ -145,28 +156,12 @@ class Process(Recursion):
         if live.review.changed_at > live.archive.first:
             return
         s = self.assembly.new_state()
-        start_filter(
-            self.assembly,
-            s,
-            live,
-            fit._replace(covariance=fit.covariance * outcome.inflation, closed=any(memory.closed)),
-            rows,
-            job.period,
-        )
+        fit = fit._replace(covariance=fit.covariance * outcome.inflation, closed=any(memory.closed))
+        start_filter(self.assembly, s, live, _with_vague_lags_held(fit, s.history.width), rows, job.period)
         replay(s, archived_rows(live.archive, job.stop))
         hand_over(live, s)
         carry(live, s, ("review.changed_at", "verdicts.reasons", "verdicts.unexcited", *AWAITING_NAME))
         self.state = s
-        self._confine()
-
-    def _confine(self) -> None:
-        """A lag that the data hardly fix would walk along the tangent, until θ no longer described the model."""
-        s, names = self.state, [name.rpartition(".")[2] for name in self.model.names]
-        origin = s.state_space.origin
-        vague = np.isin(names, ("time_constant", "damping")) & (s.prior_std > origin) & s.built
-        s.guards.lower[:], s.guards.upper[:] = (
-            np.where(vague, (1 + side * _MOVED) * origin, side * np.inf) for side in (-1, 1)
-        )
 
     def _derived(self, s: State) -> Derived | None:
         if not s.built:
@@ -201,4 +196,3 @@ class Process(Recursion):
     def adopt(self, other: Recursion) -> None:
         super().adopt(other)
         self.memory = msgspec.structs.replace(cast(Process, other).memory, job=None)
-        self._confine()

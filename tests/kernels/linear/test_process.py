@@ -81,8 +81,13 @@ def test_until_the_input_moves_nothing_is_known():
     assert (estimate.status != "trusted", estimate.parameters["gain"].std) == (True, None)
 
 
-def test_an_order_too_many_still_reports_the_lag_that_the_model_has():
-    u = np.repeat(np.random.default_rng(0).uniform(-1, 1, 300), 5)
-    estimator = learned(u, dead_time_lag(u, 2, 9.5, 0.0) + noise(0, 1500, 0.01), order=2)
-    _, time_constant, damping, dead_time, _ = estimator.theta
-    assert 2 * damping * time_constant + dead_time == pytest.approx(9.5, rel=0.02)
+@pytest.mark.parametrize(("seed", "dead_time"), [(0, 0.0), (1, 0.0), (2, 2.4)])
+def test_an_order_too_many_still_reports_the_lag_that_the_model_has(seed, dead_time):
+    u = np.repeat(np.random.default_rng(seed).uniform(-1, 1, 300), 5)
+    y = dead_time_lag(u, 2, 9.5, dead_time) + noise(seed, 1500, 0.01)
+    estimator = learned(u[:200], y[:200], order=2)
+    for k in range(200, 1500, 50):
+        estimator.update(u[k : k + 50], y[k : k + 50])
+        _, time_constant, damping, late, _ = estimator.theta
+        assert 2 * damping * time_constant + late == pytest.approx(9.5 + dead_time, rel=0.02)
+        assert late > -0.1
