@@ -10,7 +10,7 @@ import contextlib
 import logging
 import math
 import time
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Collection
 from concurrent.futures import Executor
 from typing import Any, TypeVar
 
@@ -33,6 +33,8 @@ LOOK_SECONDS, LIMIT_SECONDS = 0.05, 10.0
 # Between sweeps a session's samples are stored when they take this much memory, or all of them this share of
 # --max-memory-mb or of the budget. At twice that, feeds are slowed.
 SESSION_BYTES, MEMORY_SHARE = 4 << 20, 1 / 16
+# A look visits every session, so it waits until each has had this much on average.
+LOOK_BYTES = 2048
 PAGE_BYTES = 4 << 20
 # Snapshots wait this long for a store that takes no samples. Then they go on, and the samples are not kept.
 PATIENCE_SECONDS = 30.0
@@ -59,13 +61,14 @@ class Keeper:
     async def _off_loop(self, work: Callable[..., T], *arguments: Any) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._threads, work, *arguments)
 
-    async def run(self, loaded: Callable[[], Iterable[Session]]) -> None:
+    async def run(self, loaded: Collection[Session]) -> None:
         looked = 0
         while True:
             with contextlib.suppress(StoreError, ServiceError):
-                if self._journal.held_up or self._journal.committed_bytes > looked + SESSION_BYTES / 4:
+                between_looks = max(SESSION_BYTES / 4, min(LOOK_BYTES * len(loaded), self._most_bytes / 4))
+                if self._journal.held_up or self._journal.committed_bytes > looked + between_looks:
                     looked = self._journal.committed_bytes
-                    await self._relieve(list(loaded()))
+                    await self._relieve(list(loaded))
                 await self._limit()
             await asyncio.sleep(LOOK_SECONDS)
 

@@ -78,7 +78,7 @@ class Shard:
         await self.webhooks.start()
         for work in (self.journal.run, self.publisher.run, self._tend):
             self.tasks.start(work())
-        self.tasks.start(self.keeper.run(self.catalog.loaded.values))
+        self.tasks.start(self.keeper.run(self.catalog.loaded.values()))
         self.replays.start(self.catalog.listings.values())
         self._sweeping.start(watch_for_silence(self.catalog, self.scheduler))
         self._sweeping.start(self.snapshotter.run())
