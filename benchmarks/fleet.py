@@ -69,7 +69,7 @@ def flawed_drive(seed: int, samples: int) -> np.ndarray:
 
 def upload_settled_cars(url: str, count: int, steps: int) -> tuple[list[str], np.ndarray]:
     """Cars of all ages from one to two hours. Returns their names, and their next samples by step and car."""
-    names, coming = [f"car-{k:05}" for k in range(count)], np.empty((steps, count, 2))
+    names, coming = [f"old-{k:05}" for k in range(count)], np.empty((steps, count, 2))
 
     def upload_copies(seed: int) -> None:
         rest = Rest(url)

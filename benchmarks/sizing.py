@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 import psutil
 
-from benchmarks.fleet import create_cars
+from benchmarks.fleet import create_cars, upload_settled_cars
 from benchmarks.load import Line, framed
 from benchmarks.rows import Row
 from tests.plants import Car, car_spec
@@ -61,18 +61,17 @@ def listen(line: Line) -> None:
 
 def spend(meter: Meter, line: Line, names: list[str], steps: np.ndarray, seconds: float) -> np.ndarray:
     """Sends a sample of each car for each step, evenly over the time. Returns the CPU seconds until all is durable."""
-    groups = [names[start : start + PER_FRAME] for start in range(0, len(names), PER_FRAME)]
+    groups = [slice(start, start + PER_FRAME) for start in range(0, len(names), PER_FRAME)]
     goal = meter.total("thetahat_samples_total") + len(steps) * len(names)
     cpu, start = meter.cpu(), time.perf_counter()
     for k, (step, group) in enumerate((step, group) for step in steps for group in groups):
-        line.send(framed(frames.pack({"sessions": group}, step[: len(group)].tobytes()), binary=True))
+        line.send(framed(frames.pack({"sessions": names[group]}, step[group].tobytes()), binary=True))
         time.sleep(max(0, start + seconds * (k + 1) / len(steps) / len(groups) - time.perf_counter()))
     wait_until(lambda: meter.total("thetahat_samples_total") >= goal, seconds=60, every=0.5)
     return meter.cpu() - cpu
 
 
 def measure() -> Iterator[Row]:
-    drives = np.stack([np.column_stack(Car(seed).drive(1.1 * SECONDS + 1)) for seed in range(PER_FRAME)], axis=1)
     u, y = Car(0).drive(2000)
     start = time.process_time()
     Estimator(car_spec()).update(u, y)
@@ -80,10 +79,12 @@ def measure() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder, Cluster(folder, DEFAULT_SHARDS) as cluster:
         cluster.mend()
         meter = Meter(cluster)
-        memory, cpu = meter.memory(), meter.cpu()
-        names = create_cars(cluster.nodes[0].url, CARS)
+        cpu = meter.cpu()
+        create_cars(cluster.nodes[0].url, CARS)
         nodes, nats = 1e3 * (meter.cpu() - cpu) / CARS
         yield Row("Creating a session", f"nodes {nodes:.1f} ms, NATS {nats:.1f} ms")
+        memory, stored = meter.memory(), cluster.nats[0].stored_bytes()
+        names, drives = upload_settled_cars(cluster.nodes[0].url, CARS, 11 * SECONDS)
         line = open_fleet(cluster.nodes[0].url, names)
         with contextlib.closing(line), ThreadPoolExecutor(1) as pool:
             listening = pool.submit(listen, line)
@@ -94,7 +95,7 @@ def measure() -> Iterator[Row]:
                 line.socket.shutdown(socket.SHUT_RDWR)
                 listening.result()
         memory = (meter.memory() - memory) / CARS / 1e3
-        stored = cluster.nats[0].stored_bytes() / CARS / 1e3
+        stored = (cluster.nats[0].stored_bytes() - stored) / CARS / 1e3
     per_sample = 1e6 * (fast - slow) / (9 * SECONDS * CARS)
     per_session = 1e6 * slow / (SECONDS * CARS) - per_sample
     for work, (nodes, nats) in (

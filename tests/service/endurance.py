@@ -80,7 +80,9 @@ def kill_repeatedly(folder, rounds, seed=0):
                 server.start()
         finally:
             done.set()
-        feeding.result()
+        if refusal := feeding.exception():
+            errors = [line for line in server.log.splitlines() if '"level": "error"' in line]
+            raise AssertionError(f"{getattr(refusal, 'code', '')}: {refusal}. The server logged {errors}") from refusal
         for one in (*streams.values(), fleet):
             one.close(120)
         for name, (u, y) in data.items():
