@@ -19,7 +19,7 @@ MIGRATIONS: dict[int, list[migration.Step]] = {
         *(migration.add(f"change.{name}") for name in ("idle_information", "unconfirmed", "recent_score", "unnamed")),
         *(migration.add(f"change.{name}") for name in ("recent_information", "blamed", "former", "former_variance")),
         *map(migration.add, ("clock.pause", "clock.paused_at", "clock.pauses", "counts.unlearned")),
-        *map(migration.add, ("sensors.sentinel", "sensors.dropouts")),
+        *map(migration.add, ("sensors.sentinel", "sensors.rejected", "sensors.dropouts")),
         migration.add("observer.fastest"),
         # `oe` and `bj` had a channel of noise for each input.
         *(migration.resize(f"noise.{name}", migration.by_ends) for name in ("ratio", "curvature", "owner")),
@@ -27,5 +27,6 @@ MIGRATIONS: dict[int, list[migration.Step]] = {
         migration.resize("observer.covariance"),
         migration.resize("observer.sensitivity", migration.by_columns),
         migration.resize("kalman.covariance", migration.as_square),
+        migration.add("drift.lead"),
     ],
 }

@@ -31,8 +31,10 @@ from thetahat.kernels.monitors.drift import drop_drift
 from thetahat.kernels.monitors.excitation import take_information
 from thetahat.kernels.monitors.verdicts import forget_fading
 from thetahat.kernels.readout.flaws import Findings, flaws
-from thetahat.kernels.refit.audit import Auditor, Brief, Outcome
+from thetahat.kernels.refit.audit import Auditor
+from thetahat.kernels.refit.examination import YOUNG
 from thetahat.kernels.refit.likelihood import CHUNK, SLICE, Work, finished
+from thetahat.kernels.refit.outcome import Brief, Outcome
 from thetahat.kernels.reports import Diagnostics
 from thetahat.kernels.rows import EXTRAS, LEARN
 from thetahat.kernels.screening.archive import archived_rows, forget_before
@@ -43,7 +45,8 @@ from thetahat.kernels.state.screening import SEGMENTS
 _FEWEST_ROWS = 48
 _FOUND_WITHIN = 128  # samples between a change and its alarm
 # By which the samples multiply between audits.
-_WATCHFUL, _AT_EASE = 2, 4
+_WATCHFUL, _YOUNG, _AT_EASE = 2, 4, 8
+_LEEWAY = 4.0  # by which the archive's rows may say less of a parameter than the stream's, by chance
 _RECORD, _ROWS = "audit.record", "audit.rows"
 
 
@@ -72,6 +75,7 @@ def brief_of(recursion: "Audited", settled: bool, whole: bool, suspect: int = 0)
         levels=s.noise.level.tolist(),
         squares=np.maximum(s.fit.square / np.maximum(s.fit.count, 1), s.noise.level).tolist(),
         roundings=s.noise.rounding.tolist(),
+        sentinels={j: float(s.sensors.sentinel[j]) for j in np.flatnonzero(s.sensors.dropouts > 1).tolist()},
         directions=s.noise.direction.tolist(),
         owners=s.noise.owner.tolist(),
         step=s.clock.usual,
@@ -179,6 +183,8 @@ class Audited(Recursion):
     def conclude(self, outcome: Outcome | None, successor: State | None, stop: int, whole: bool) -> None:
         """Act on an audit of the rows before this count of the archive."""
         if self.state.audit.alarm:
+            if outcome is None and self.state.audit.misfit:
+                perform(self.state.handle, Task.REOPEN)
             settle_alarm(self.state.audit, true=outcome is None)
             if outcome is None:
                 break_off_audit(self.state, 0)
@@ -193,10 +199,8 @@ class Audited(Recursion):
             self.assembly, self.state = succeed(self.assembly, self.assessed(), successor, outcome, stop, whole)
         elif self.state.whitening.active:
             set_coefficients(self.state.whitening, outcome.fit.score.coefficients)
-        doubt = outcome.doubt
-        if successor is None and not self.state.drift.walk.any():
-            doubt = np.maximum(doubt, outcome.objection(self.state.theta))
-        s, findings = self.state, outcome.findings
+        doubt = self._doubt(outcome, successor is not None, whole)
+        s, findings, young = self.state, outcome.findings, outcome.findings.rows < YOUNG
         for j, (value, count) in outcome.sentinels.items():
             note_sentinel(s.sensors, j, value, count)
         findings.rows = max(findings.rows, self.findings.rows) * bool(
@@ -212,7 +216,20 @@ class Audited(Recursion):
         )
         if s.audit.misfit and s.drift.active:
             drop_drift(s.drift)
-        self._end(_WATCHFUL if outcome.suspicious or self.assembly.correction else _AT_EASE)
+        self._end(_WATCHFUL if outcome.suspicious or self.assembly.correction else _YOUNG if young else _AT_EASE)
+
+    def _doubt(self, outcome: Outcome, replaced: bool, whole: bool) -> np.ndarray:
+        """The variance that an audit adds to each of the model's parameters."""
+        s, size = self.state, len(outcome.theta) - len(outcome.correction.terms)
+        doubt = outcome.doubt[:size]
+        if not whole:
+            # Row for row, short stretches may say far less of a slow effect than the stream does.
+            verdicts = self.assessed().verdicts
+            streamed = verdicts.variance * verdicts.scale * verdicts.evidence / (s.outputs * outcome.findings.rows)
+            doubt = doubt * np.fmin(_LEEWAY * streamed[:size] / (np.diag(outcome.covariance)[:size] + 1e-300), 1.0)
+        if not (replaced or s.drift.walk.any()):
+            doubt = np.maximum(doubt, outcome.objection(s.theta[:size]))
+        return doubt
 
     def _end(self, growth: int) -> None:
         perform(self.state.handle, Task.REASSESS)
@@ -221,11 +238,13 @@ class Audited(Recursion):
 
     def refit(self, rows: np.ndarray, whole: bool) -> None:
         """Audit these rows at once, from several starts, and judge θ̂ by all. They end where the archive does."""
-        if self.state.drift.walk.any() or np.count_nonzero(rows[:, LEARN]) < _FEWEST_ROWS:
+        if np.count_nonzero(rows[:, LEARN]) < _FEWEST_ROWS:
             return
         brief = msgspec.structs.replace(brief_of(self, False, True), doubted=True, misfit=True, drifts=False)
         with np.errstate(all="ignore"):
-            if (outcome := finished(Auditor(self.spec, brief, rows).run())) is None:
+            outcome = finished(Auditor(self.spec, brief, rows).run())
+            # No one θ fits a plant that drifts. But θ̂ also wanders under a wrong form.
+            if outcome is None or (self.state.drift.walk.any() and not outcome.correction.plain):
                 return
             exact = self.model.linear and outcome.agrees and outcome.correction == Correction()
             successor = None if exact else finished(trained(self.spec, brief, outcome, rows[-CHUNK:]))

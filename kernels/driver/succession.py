@@ -15,9 +15,9 @@ from thetahat.kernels.monitors.drift import skip_window
 from thetahat.kernels.monitors.fit import end_free_run
 from thetahat.kernels.monitors.verdicts import start_movement
 from thetahat.kernels.native import in_python
-from thetahat.kernels.refit.audit import Brief, Outcome, waits_of
 from thetahat.kernels.refit.gauss_newton import inverse
 from thetahat.kernels.refit.likelihood import Work
+from thetahat.kernels.refit.outcome import Brief, Outcome, waits_of
 from thetahat.kernels.refit.record import restarting, shifted
 from thetahat.kernels.refit.replay import replay
 from thetahat.kernels.rows import EXTRAS

@@ -7,8 +7,8 @@ from itertools import groupby
 import numpy as np
 
 from thetahat.kernels.driver.audited import Audited
-from thetahat.kernels.refit.audit import waits_of
 from thetahat.kernels.refit.likelihood import CHUNK
+from thetahat.kernels.refit.outcome import waits_of
 from thetahat.kernels.refit.record import shifted
 from thetahat.kernels.rows import EXTRAS, STEP
 from thetahat.kernels.screening.archive import archived_rows

@@ -159,6 +159,11 @@ class Assembly:
     def adaptive_channels(self) -> np.ndarray:
         return self.new_state(("archive",)).noise.adaptive == 1
 
+    @cached_property
+    def bare_state(self) -> State:
+        """One that can only predict, for audits to copy."""
+        return self.new_state(("archive", "gram", "drift", "kalman", "audit"))
+
     def _gram_first(self) -> int:
         return 0 if self.model.identifiable else padded(max(self.model.size - self.gram_size, 0))
 

@@ -158,13 +158,16 @@ def _take_alarm(s: State, changed: int) -> None:
     for i in range(s.judged):
         sure |= s.change.unconfirmed[i] != 0
     if not s.audit.alarm:
-        if s.change.unnamed:
+        if s.change.unnamed and s.change.blamed >= 0:
             _report_change(s, SOME)
-        waits = changed == SOME or (not sure and s.archive.count > 0)
+        waits = changed < 0 or (not sure and s.archive.count > 0)
         estimate_stds(s)
         await_name(s, waits, changed)
         if not waits:
             _report_change(s, changed)
+    if s.audit.misfit and not sure:  # it often seems to change, and what it has learned is kept until that is sure
+        restart_audits(s, False)
+        return
     learners.reopen(s)
     judge_anew(s, sure)
 

@@ -54,6 +54,7 @@ from thetahat.kernels.native import (
     lanes,
     multiply,
     rare,
+    rescale,
 )
 from thetahat.kernels.screening.admission import hold_back, serve_hold
 from thetahat.kernels.screening.clock import model_period, substeps
@@ -64,7 +65,8 @@ from thetahat.kernels.state.journal import Cause
 # How far the state is doubted, in noise levels, to follow a measurement and to start from one.
 _FOLLOW = 1e2
 _ANCHOR = 1e6
-_NEWTON_STEPS = 6
+_NEWTON_STEPS = 12
+_BLIND = 0.1  # the share of the state's variance that an output still shows, where it has gone flat
 
 
 @kernel
@@ -164,19 +166,26 @@ def _approach(s: State, j: int, innovation: float) -> float:
     """Newton's steps to a state that gives this reading. Returns what is left of the innovation.
 
     A filter that took one step along a curve, such as a cell's voltage over its charge, would be sure of a wrong state.
+    No step may land where the curve is flat, as beyond a table's end, since no reading would lead back from there.
     """
     if s.corrected:  # a sensor's lag is forgotten with the state
         innovation += s.prediction[j]
         models.observe(s, True)
         innovation -= s.prediction[j]
+    reach, direction = 1.0, s.observer.product[0]
     for _ in range(_NEWTON_STEPS):
         from_state, before = state_variance(s, j), s.prediction[j]
         if not (from_state > s.noise.level[j] and innovation * innovation > s.noise.level[j]):
             break
-        add_scaled(s.x, innovation / from_state, s.observer.cross, s.state_groups)
+        rescale(direction, reach * innovation / from_state, s.observer.cross, s.state_groups)
+        add_scaled(s.x, 1.0, direction, s.state_groups)
         models.observe(s, True)
+        if state_variance(s, j) < _BLIND * from_state:
+            add_scaled(s.x, -1.0, direction, s.state_groups)
+            models.observe(s, True)
+            reach *= 0.5
         innovation -= s.prediction[j] - before
-    return innovation
+    return innovation if reach == 1.0 else 0.0
 
 
 @rare

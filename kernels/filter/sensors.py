@@ -127,6 +127,9 @@ def _judge_outlier(s: State, j: int, innovation: float) -> Use:
     tolerance = 4.0 * math.sqrt(s.fit.hold[j] / max(s.fit.count[j], 1.0)) if s.states else 0.0
     if abs(innovation) < max(tolerance, 0.5 * span * s.black_box) or s.noise.evidence[j] < _EVIDENCE:
         return Use.LEARN
+    if signals.value[i] == sensors.rejected[j] and not (sensors.in_a_row[j] or sensors.dropouts[j]) and _is_fine(s, j):
+        sensors.sentinel[j], sensors.dropouts[j] = signals.value[i], 2
+    sensors.rejected[j] = signals.value[i]
     sensors.in_a_row[j] += 1
     wild = abs(signals.value[i] - sensors.accepted[j]) > 3.0 * span and s.counts.samples >= signals.novel_until
     if wild and sensors.in_a_row[j] < _patience(s):

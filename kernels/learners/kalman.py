@@ -169,9 +169,7 @@ def _move_ratios(s: State, step: float) -> None:
             ratio = noise.ratio[c]
             gain = math.sqrt(ratio) + math.sqrt(1.0 + ratio) * min(max(step * kalman.cross[i], -0.2), 0.2)
             fading = 3.0 / min(noise.ratio_evidence + 30.0, 10_000.0)
-            # While ρ cannot be told from zero, it sinks, as under a prior that is flat in log ρ.
-            pull = 1.0 + 0.5 * fading * min(kalman.covariance[i, i] / ratio, 4.0)
-            set_ratio(s, c, max(gain * abs(gain), 0.25 * ratio) / pull)
+            set_ratio(s, c, max(gain * abs(gain), 0.25 * ratio))
             if kalman.covariance[i, i] < _RATIO_STD**2:
                 kalman.covariance[i, i] *= 1.0 + fading
 
@@ -188,7 +186,8 @@ def absorb(s: State, j: int, innovation: float, variance: float, from_theta: flo
     add_scaled(s.theta, innovation * root, k, s.groups)
     add_outer(kalman.covariance, -1.0, k, kalman.groups)
     # A polynomial's terms are so alike that widening each by itself would undo what is known of their sums.
-    if curved and not s.black_box:
+    # An audit linearises the earlier samples anew.
+    if curved and not (s.black_box or s.audit.active):
         _allow_for_curvature(s, innovation * root)
     if s.noise.joint:
         _move_ratios(s, innovation * root)

@@ -44,7 +44,7 @@ def _parameter(kind: int, correction: Correction) -> Parameter:
             std=10 * step, min=-correction.behind * step, max=max(correction.reach, 1) * step
         )
     if kind in (LAG, SENSOR_LAG):
-        return Parameter(std=1.0, min=0.0, max=_SLOWEST_POLE)
+        return Parameter(std=0.5, min=0.0, max=_SLOWEST_POLE)
     # A share below zero would sharpen the input, which only pays where it echoes the output's noise.
     return Parameter(std=1.0, min=0.0, max=1.5)
 

@@ -1,7 +1,7 @@
 """When the archive is next to be audited, and what the last audit has left for the verdicts.
 
 An audit is due when the samples have multiplied, or when a parameter's variance has fallen far below what it was at
-the last one. Until it is done, no error bar may shrink much further.
+the last one.
 """
 
 import numpy as np
@@ -26,11 +26,6 @@ def plan_audit(s: State) -> None:
     for i in range(s.judged):
         if s.verdicts.variance[i] * s.verdicts.scale[i] * audit.growth**2 < audit.variance[i]:
             audit.due = min(audit.due, max(audit.soonest, s.counts.learned + NOTICE))
-
-
-@inline
-def least_variance(s: State, i: int) -> float:
-    return 0.25 * s.audit.variance[i] / max(s.audit.growth**2, 1)
 
 
 @kernel
@@ -80,5 +75,4 @@ def note_attempt(audit: Audit, had_rows: bool) -> None:
 def note_findings(audit: Audit, doubt: np.ndarray, disturbed: bool, closed_loop: bool, misfit: bool) -> None:
     audit.misfit = misfit
     audit.done, audit.disturbed, audit.closed_loop = True, disturbed, closed_loop
-    count = min(len(doubt), len(audit.doubt))
-    audit.doubt[:count] = np.fmin(doubt[:count], 1e200)
+    audit.doubt[: len(doubt)] = np.fmin(doubt, 1e200)

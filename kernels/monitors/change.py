@@ -15,6 +15,8 @@ from thetahat.kernels.state.monitors import Change
 _ALARM = 36.0
 # No more than this goes into a usual level, or a change would raise the bar before it was found.
 _USUAL = 9.0
+# After an absence a large change is so likely that z = 3 is reason to learn anew, though not to report it.
+_AFTER_ABSENCE = 9.0
 _FADE = 7 / 8
 # In windows.
 ARMED_AFTER, _NAMING = 6, 24
@@ -22,7 +24,7 @@ _IDLE_FADE = 0.75
 _PASSING = 4  # a pause this short is a manoeuvre that the model leaves out
 _ABSENT = 60.0  # seconds
 _WORTH_DOUBT = 0.05  # of a parameter
-NONE, SOME = -2, -1
+PERHAPS, NONE, SOME = -3, -2, -1
 
 
 @inline
@@ -52,13 +54,13 @@ def _drop_slow_sums(s: State) -> None:
 
 @kernel
 def detect_change(s: State) -> int:
-    """The parameter that has changed, `SOME` where several would explain the errors, or `NONE`."""
+    """The parameter that has changed, `SOME` where several would explain the errors, `PERHAPS` or `NONE`."""
     change = s.change
     # Noise that has grown is no change. A shift shows in the squares, but not in the differences.
     noise = max(1.0, min(change.square, change.roughness) / max(change.count, 1.0))
     change.tests += 1.0
     weight, armed = 1.0 / min(0.5 * change.tests + 0.5, 128.0), s.review.windows > ARMED_AFTER
-    alarm, first, second, likeliest = False, 0.0, 0.0, SOME
+    alarm, perhaps, first, second, likeliest = False, False, 0.0, 0.0, SOME
     for i in range(s.parameters):
         score, information = change.score[i], change.information[i]
         change.score[i] = change.information[i] = 0.0
@@ -72,24 +74,28 @@ def detect_change(s: State) -> int:
         fast = score * score / (noise * information)
         slow = change.slow_score[i] ** 2 / change.slow_information[i]
         level, slow_level = max(change.level[i], 1.0), _slow_level(s, i)
-        if i < s.judged and change.unconfirmed[i]:
+        if unconfirmed := i < s.judged and change.unconfirmed[i] != 0:
             change.recent_score[i] += score
             change.recent_information[i] += information
-            slow = max(slow, change.recent_score[i] ** 2 / (noise * change.recent_information[i]))
+            large = abs(change.recent_score[i]) > _WORTH_DOUBT * abs(s.theta[i]) * change.recent_information[i]
+            recent = change.recent_score[i] ** 2 / (noise * change.recent_information[i])
+            slow, perhaps = max(slow, recent), perhaps or (large and armed and recent > _AFTER_ABSENCE * slow_level)
         # On clean data the integrator's own error is significant, but it is no change.
         matters = s.linear or abs(score / information) > 1e-3 * abs(s.theta[i])
         excess, strength = max(fast / level, slow / slow_level) * (armed and matters), max(fast, slow)
         alarm |= excess > _ALARM
         likeliest = i if strength > first else likeliest
         first, second = max(first, strength), max(second, min(first, strength))
-        if excess <= _ALARM:
+        if excess <= _ALARM and not unconfirmed:
             most = _USUAL if armed and matters else _ALARM
             change.level[i] += weight * (min(fast, most * level) - change.level[i])
             change.slow_level[i] += weight * (min(slow, most * slow_level) - change.slow_level[i])
     change.count = change.square = change.roughness = 0.0
-    if not alarm:
+    if not (alarm or perhaps):
         return NONE
     _drop_slow_sums(s)
+    if not alarm:
+        return PERHAPS
     return likeliest if first > 2.0 * second or s.black_box or not s.judged else SOME
 
 
@@ -99,7 +105,7 @@ def await_name(s: State, waits: bool, blamed: int) -> None:
     change = s.change
     change.unnamed, change.blamed = _NAMING * waits, blamed + 1
     for i in range(s.judged):
-        variance = s.verdicts.std[i] ** 2
+        variance = max(s.verdicts.std[i] ** 2 - unconfirmed_variance(s, i) * change.unconfirmed[i], 0.0)
         change.former[i], change.former_variance[i] = s.theta[i], variance if variance < 1e200 else 1e200
 
 
@@ -111,9 +117,9 @@ def name_change(s: State) -> int:
         square = (s.theta[i] - change.former[i]) ** 2 / (s.verdicts.std[i] ** 2 + change.former_variance[i])
         if square > clearest and s.verdicts.std[i] > 0.0:
             clearest, named = square, i
-    named = change.blamed - 1 if change.blamed else named
+    named = change.blamed - 1 if change.blamed > 0 else named
     change.unnamed = (change.unnamed - 1) * (named == NONE)
-    return SOME if named == NONE and change.unnamed == 0 else named
+    return SOME if named == NONE and change.unnamed == 0 and change.blamed == 0 else named
 
 
 def dismiss_change(change: Change) -> None:

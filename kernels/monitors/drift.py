@@ -26,7 +26,7 @@ _YOUNG = 16  # windows, in which a learner's covariance is not to be relied on
 _FASTEST = 64.0
 # In log-likelihood: the most that a rung can be behind, and the most that it can gain on the first in one reading.
 _BEHIND, _MOST_GAIN = 9.0, 1.5
-_SUSPECT = 1.5  # the credit from which a rung widens the error bar
+_ODDS = 0.5  # on each slow walk, against none
 _MEMORY = 32.0  # readings
 _HUGE = 1e100
 
@@ -78,6 +78,7 @@ def _choose_rung(s: State, i: int, noise: float) -> int:
     for rung in range(RUNGS):
         gain = _predict_reading(s, i, rung, noise) - to_beat if rung != leader else 0.0
         drift.credit[i, rung] += gain if leader else gain / (1.0 + max(gain, 0.0) / _MOST_GAIN)
+        drift.lead[i, rung] = min(max(drift.lead[i, rung] + gain, -2.0 * _BEHIND), _BEHIND) * (leader == 0)
         best = rung if _standing(drift, i, rung) > _standing(drift, i, best) else best
     highest = _standing(drift, i, best)
     for rung in range(RUNGS):
@@ -92,13 +93,16 @@ def _choose_rung(s: State, i: int, noise: float) -> int:
 
 
 @inline
-def _suspicion(s: State, i: int) -> float:
-    """While θᵢ still counts as constant, a rung that is catching up widens its error bar."""
-    drift, closest = s.drift, 1
-    for rung in range(2, RUNGS):
-        closest = rung if drift.credit[i, rung] > drift.credit[i, closest] else closest
-    share = min(max(drift.credit[i, closest] / _SUSPECT - 1.0, 0.0), 1.0)
-    return share * (drift.mean[i, closest] - s.theta[i]) ** 2
+def _suspicion(s: State, i: int, noise: float) -> float:
+    """While θᵢ still counts as constant, each walk widens its error bar as far as the readings leave it likely."""
+    drift, weights, doubt = s.drift, 1.0, 0.0
+    for rung in range(1, RUNGS):
+        # A fast walk would soon take the lead, so only the slow ones can hide.
+        odds = _ODDS / (1.0 + _MEMORY * _walk_of(drift, i, rung) * drift.most[i])
+        weight, lag = odds * math.exp(drift.lead[i, rung]), drift.mean[i, rung] - s.theta[i]
+        weights += weight
+        doubt += weight * (lag * lag + noise * max(drift.variance[i, rung] - drift.variance[i, 0], 0.0))
+    return doubt / weights
 
 
 @kernel
@@ -117,7 +121,7 @@ def _weigh_reading(s: State, i: int) -> float:
     # A reading is a mean over its windows, and the steps between such means have 2/3 of a fast walk's variance.
     drift.leader[i], drift.walk[i] = best, 1.5 * walk / _POOLED
     # The learner takes θ for constant within a window, and so estimates its mean there.
-    drift.doubt[i] = noise * drift.walk[i] / 3.0 if best else _suspicion(s, i)
+    drift.doubt[i] = noise * drift.walk[i] / 3.0 if best else _suspicion(s, i, noise)
     drift.rate[i] = math.sqrt(drift.walk[i] * noise / max(s.review.seconds, s.clock.usual))
     if best <= former:
         return 0.0
@@ -181,5 +185,5 @@ def skip_window(drift: Drift) -> None:
 
 
 def drop_drift(drift: Drift) -> None:
-    for name in ("leader", "walk", "rate", "doubt", "credit", "variance", "weight", "mark_variance"):
+    for name in ("leader", "walk", "rate", "doubt", "credit", "lead", "variance", "weight", "mark_variance"):
         getattr(drift, name)[:] = 0

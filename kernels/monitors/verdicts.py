@@ -13,7 +13,6 @@ from thetahat.kernels import learners
 from thetahat.kernels.filter.noise import output_of, usual_variance
 from thetahat.kernels.journal.events import EventCode, raise_event
 from thetahat.kernels.learners.guards import drop_pull, fade_pull
-from thetahat.kernels.monitors.audit import least_variance
 from thetahat.kernels.monitors.change import ARMED_AFTER, confirm, unconfirmed_variance
 from thetahat.kernels.monitors.excitation import (
     BUCKET_SAMPLES,
@@ -35,10 +34,8 @@ WEAK = (0.35, 0.25)  # std from the recent samples alone, over its size
 FADED = (1e-3, 3e-3)  # recent information, over the best there has been
 _PINNED = (4.0, 1.0)  # pull past a bound, in stds
 STILL = (0.1, 0.15)  # a signal's recent range, over its whole range
-_UNKNOWN_NOISE = 1.15
 _TOO_SURE = 3.0
 _BORNE_OUT = 0.01  # how well the samples after an absence must know a parameter, where its own std is smaller
-_TANGLED = (0.05, 0.25)  # a parameter's independence, and its squared correlation with another
 
 
 class Reason(IntEnum):
@@ -66,7 +63,7 @@ def _inflation(s: State, i: int) -> float:
     # covariance is itself uncertain, and any excess of movement counts.
     movement *= s.noise.joint or movement > (3.0 if s.linear else 1.6)
     level *= level > 1.0 + 8.0 / math.sqrt(min(s.change.tests, 256.0) + 1.0)
-    return max(movement, level, _UNKNOWN_NOISE if s.noise.joint else 1.0)
+    return max(movement, level, 1.0)
 
 
 @kernel
@@ -77,18 +74,16 @@ def estimate_stds(s: State) -> None:
     for i in range(s.parameters):
         verdicts.variance[i], verdicts.scale[i] = learners.variance(s, i), learners.covariance_scale(s, i)
         variance = verdicts.scale[i] * verdicts.variance[i] * _inflation(s, i)
-        variance += s.drift.doubt[i] if s.drift.active else 0.0
-        if s.audit.active:
-            variance = max(variance, least_variance(s, i)) + s.audit.doubt[i]
+        doubt = (s.drift.doubt[i] if s.drift.active else 0.0) + (s.audit.doubt[i] if s.audit.active else 0.0)
         if gram.with_target and gram.diagonal[i] > 0.0:
             noise = usual_variance(s, output_of(s, i)) * gram.inverse[i, i] / gram.diagonal[i]
             variance = noise * _inflation(s, i) + least_squares_gap(s, i) ** 2
-        verdicts.std[i] = math.sqrt(variance) if s.free[i] else 0.0
         if i < s.judged and s.change.unconfirmed[i]:
             unseen = unconfirmed_variance(s, i)
-            verdicts.std[i] = math.sqrt(variance + unseen)
+            doubt += unseen
             if unseen < max(variance, (_BORNE_OUT * s.theta[i]) ** 2):
                 confirm(s, i)
+        verdicts.std[i] = math.sqrt(variance + doubt) if s.free[i] else 0.0
         inflation += _inflation(s, i)
     verdicts.mean_inflation = inflation / s.parameters
 
@@ -117,7 +112,10 @@ def _judge_one(s: State, i: int, enough: bool, poor: bool, motion: float) -> Rea
     if min(theta - guards.lower[i], guards.upper[i] - theta) > 3.0 * std:
         drop_pull(s, i)
     # Being held is itself a misfit, which widens the error bar. That must not hide the pull.
-    if abs(guards.pull[i]) > _PINNED[int(was == Reason.PINNED)] * std / math.sqrt(_inflation(s, i)) and enough:
+    own = (
+        std / math.sqrt(_inflation(s, i)) if s.gram.with_target else math.sqrt(verdicts.scale[i] * verdicts.variance[i])
+    )
+    if abs(guards.pull[i]) > _PINNED[int(was == Reason.PINNED)] * own and enough:
         return Reason.PINNED
     if not enough:
         return Reason.TOO_FEW
@@ -152,12 +150,6 @@ def _judge_each(s: State, enough: bool, poor: bool) -> int:
         reasons[i] = Reason.DIVERGED.value if s.guards.diverged else _judge_one(s, i, enough, poor, motion).value
         pinned |= reasons[i] == Reason.PINNED
         precise |= reasons[i] == Reason.PRECISE
-    # In nonlinear equations, what is tangled with an unexcited parameter was linearised at a guess of it.
-    for i in range(s.parameters if s.gram.active and not s.sampled else 0):
-        for j in range(s.parameters if reasons[i] == Reason.UNEXCITED else 0):
-            tangled = s.gram.inverse[i, j] ** 2 > _TANGLED[1] * s.gram.inverse[i, i] * s.gram.inverse[j, j]
-            if tangled and s.gram.inverse[j, j] * _TANGLED[0] > 1.0 and reasons[j] < Reason.FIXED:
-                reasons[j] = Reason.UNEXCITED.value
     lowest, highest, weak = Reason.PRECISE.value, 0, -1
     for i in range(s.parameters):
         if pinned and Reason.PRECISE <= reasons[i] <= Reason.SMALL:
@@ -231,7 +223,7 @@ def track_movement(s: State) -> None:
             fade_pull(s, i, variance / before)
             # More than correlated residuals explain: the learner is too sure, and would take for ever to get there.
             excess = verdicts.movement[i] / max(s.change.level[i], 1.0)
-            if excess > _TOO_SURE and s.guards.pull[i] == 0.0 and not (s.linear or s.literal):
+            if excess > _TOO_SURE and s.guards.pull[i] == 0.0 and not (s.linear or s.literal or s.audit.misfit):
                 if not s.sampled:
                     # The first guess was further off than its std allowed, which must not hold the search back.
                     s.prior_std[i] = max(s.prior_std[i], 0.5 * abs(s.theta[i] - s.guards.first_guess[i]))

@@ -4,7 +4,7 @@ An audit is a pure function of its rows and its `Brief`, so one that a restart b
 """
 
 import math
-from typing import NamedTuple, cast
+from typing import cast
 
 import msgspec
 import numpy as np
@@ -13,9 +13,11 @@ from thetahat.kernels.engine.assembly import assembly_for
 from thetahat.kernels.models.corrected import SENSOR_LAG, CorrectedModel, Correction, Term
 from thetahat.kernels.models.regression import RegressionModel
 from thetahat.kernels.readout.flaws import Findings
-from thetahat.kernels.refit.evidence import bend, echo_in, last_rows_differ, penalty, unexplained
+from thetahat.kernels.refit.evidence import last_rows_differ, penalty
+from thetahat.kernels.refit.examination import MISFIT, YOUNG, examine, torn
 from thetahat.kernels.refit.gauss_newton import Fit, Prior, bounded_step, evaluate
 from thetahat.kernels.refit.likelihood import CHUNK, Hypothesis, Likelihood, Work
+from thetahat.kernels.refit.outcome import Brief, Outcome, waits_of
 from thetahat.kernels.refit.record import jump_size, piled_up, possible_terms, shifted
 from thetahat.kernels.refit.search import FREE_RUN, LONGEST_DELAY, LONGEST_LEAD, Input, Offer, Search, needed_behind
 from thetahat.kernels.rows import EXTRAS
@@ -24,79 +26,10 @@ from thetahat.kernels.state.corrections import COARSE, DELAY, GLIDE, LAG, LOOKAH
 
 # Shares of a variance.
 _UNEXPLAINED = 0.05  # of an output, beyond which a model may have missed a delay altogether
-_MISFIT = 0.05  # of the innovations, that the inputs may still foretell
-_BENT = 0.8  # of the errors of a free run, that powers of the inputs may explain
-_APART = 6.0  # squared, in standard deviations
-_CLOSED = 0.8  # of an input, that may answer the outputs' noise
 _NAMED = 0.2  # of the innovations, from which their colour is called a disturbance
 # A run through the rows that errs this many times as much as the stream did has lost the state, and shows nothing.
 _UNLIKE = 30.0
-_ALWAYS_SCANNED, _YOUNG = 512, 1024  # rows
-
-
-class Brief(msgspec.Struct):
-    """What the stream's filter knows when the audit starts."""
-
-    correction: Correction | None
-    theta: list[float]
-    stds: list[float]
-    ratios: list[float]
-    levels: list[float]
-    squares: list[float]  # of its recent errors
-    roundings: list[float]
-    directions: list[list[float]]
-    owners: list[int]
-    step: float
-    settled: bool  # its terms were found in more rows than these
-    suspect: int  # how many of the last rows seemed to be of a changed plant
-    proven: bool  # it has been trusted
-    doubted: bool  # it may be in a false minimum
-    misfit: bool  # was found in fewer rows than these
-    resigned: bool  # or in as many
-    drifts: bool
-
-
-class Outcome(NamedTuple):
-    """All vectors are over the model's parameters, and then the correction's terms."""
-
-    findings: Findings
-    correction: Correction
-    agrees: bool  # the rows do not object to the filter's θ̂
-    suspicious: bool  # some flaw has nearly paid
-    theta: np.ndarray
-    covariance: np.ndarray
-    information: np.ndarray  # of the rows alone
-    inflation: np.ndarray
-    doubt: np.ndarray
-    moved: np.ndarray  # θ, from where the former correction would put it
-    pull: np.ndarray  # past the bounds
-    prior_stds: np.ndarray
-    fit: Fit
-    jumps: list[float]
-    sentinels: dict[int, tuple[float, int]]
-    row_cost: float  # of a run through the loop
-
-    def objection(self, theta: np.ndarray) -> np.ndarray:
-        """The variance with which an error bar around this θ reaches as far as the rows put it, beyond chance."""
-        chance = np.diag(self.covariance) * np.maximum(self.inflation, 1.0) + self.doubt
-        return np.maximum((self.theta - theta) ** 2 - _APART * chance, 0.0) / 4
-
-    def replaces(self, brief: Brief, whole: bool) -> bool:
-        """Whether the stream is to go on from this fit. `whole`: the filter has learned from no other rows."""
-        if brief.suspect or self.correction != (brief.correction or Correction()):
-            return True
-        # A filter that has been right differs from the later rows where the plant has moved, not where it is stuck.
-        return not brief.drifts and (
-            (not self.agrees or bool(brief.correction))
-            if whole
-            else not (self.agrees or brief.proven or brief.resigned)
-        )
-
-
-def waits_of(correction: Correction | None, outputs: int) -> np.ndarray:
-    return (
-        np.zeros(outputs, int) if correction is None else correction.behind - np.array(correction.late or [0] * outputs)
-    )
+_ALWAYS_SCANNED = 512  # rows
 
 
 class Auditor:
@@ -107,7 +40,8 @@ class Auditor:
         rows = shifted(rows, inputs, -waits_of(brief.correction, outputs))
         self.sentinels = {}
         for j, readings in enumerate(rows[:, inputs:-EXTRAS].T):
-            if found := piled_up(readings[: 16 * CHUNK]):
+            known = (brief.sentinels[j], 0) if j in brief.sentinels else None
+            if found := piled_up(readings[: 16 * CHUNK]) or known:
                 self.sentinels[j], readings[readings == found[0]] = found, np.nan
         self.columns = [spec.inputs.index(name) for name in spec.model_inputs]
         sample = rows[::1, self.columns][: 16 * CHUNK].T
@@ -164,7 +98,10 @@ class Auditor:
         delays |= {i: place for i, place in model.delay_places.items() if self.likelihood.blank.free[place]}
         return Offer(
             flaws=[frozenset(places[term] for term in group) for group in self.groups],
-            inputs=[Input(self.columns[i], place, places.get(Term(GLIDE, i), -1)) for i, place in delays.items()],
+            inputs=[
+                Input(self.columns[i], place, *(places.get(Term(kind, i), -1) for kind in (GLIDE, LAG)))
+                for i, place in delays.items()
+            ],
             timing=frozenset(place for term, place in places.items() if not SPIKES <= term.kind <= COARSE),
             input_lags=[place for term, place in places.items() if term.kind == LAG],
             sensor_lags=[place for term, place in places.items() if term.kind == SENSOR_LAG],
@@ -203,56 +140,51 @@ class Auditor:
         search = Search(likelihood, prior, offer, first)
         agrees = not lost and bounded_step(first, search.prior(start), start.free)[1] < 2 * penalty(len(start.free))
         held = search.held_back()
-        yield from search.polish()
-        before, held = search.best.hypothesis.theta, held or search.held_back()
+        if self.brief.correction or not agrees:
+            yield from search.polish()
+            held = held or search.held_back()
+        before = search.best.hypothesis.theta
         if held:
             if not (yield from search.run_unbounded(held, self.brief.doubted)):
                 return None
-        elif (
-            (yield from self._smells(search))
-            or (self.brief.doubted and not agrees and not self.brief.resigned)
-            or self.brief.misfit
-        ):
+        elif (yield from self._smells(search, agrees)):
             yield from search.run(self.brief.doubted)
         elif self.former.terms:
             yield from search.drop_flaws()
         if self.brief.suspect and (yield from self._has_changed(search, start)):
             return None
-        flawed = bool(self.former.terms) or search.best.hypothesis.free != start.free
-        low_gain = search.best.hypothesis.ratios.max(initial=0.0) < 1
-        coloured = (
-            self.former.coloured
-            and low_gain
-            and (self.brief.settled or search.colour(search.best) > 10 * penalty(SPANS))
-        )
-        if not coloured and (search.colour(search.best) > 0 or search.white or self.former.coloured):
-            coloured = yield from search.needs_noise_model()
-        findings, doubt = Findings(), np.maximum(search.doubt(flawed), self._timing_doubt(search.best.hypothesis))
-        if coloured and flawed:
-            doubt = doubt + search.approximation_doubt()
-        plain, stays_plain = None, self.former.plain and self.brief.resigned
+        return (yield from self._judge(search, start, agrees, before))
+
+    def _is_coloured(self, search: Search) -> Work[bool]:
+        colour, low_gain = search.colour(search.best), search.best.hypothesis.ratios.max(initial=0.0) < 1
+        if self.former.coloured and low_gain and (self.brief.settled or colour > 10 * penalty(SPANS)):
+            return True
+        return bool(colour > 0 or search.white or self.former.coloured) and (yield from search.needs_noise_model())
+
+    def _judge(self, search: Search, start: Hypothesis, agrees: bool, before: np.ndarray) -> Work[Outcome | None]:
+        """Decide on the noise model and on the model's form, once the flaws are found."""
+        added = not search.best.hypothesis.free <= start.free
+        coloured, findings = (yield from self._is_coloured(search)), Findings()
+        doubt = np.maximum(search.doubt(), self._timing_doubt(search.best.hypothesis))
         # White process noise can hide a loop that is closed, in which nothing is ever trusted.
-        if coloured or flawed or (search.white and not self.brief.proven and len(self.likelihood.rows) > _YOUNG):
-            findings, open_loop = yield from self._examine(search)
-            if coloured and (findings.misfit or stays_plain) and open_loop:
-                plain = yield from search.free_run(start.theta, self.size)
-        if plain is not None:
-            torn = self._torn(search.best, plain)
-            findings.torn, doubt = np.flatnonzero(torn).tolist(), np.maximum(doubt, torn)
-            if findings.torn or stays_plain:
-                findings.misfit = findings.misfit or [0]
-                return self._outcome(search, findings, coloured, agrees, doubt, start.theta, plain)
+        hidden = search.white and not self.brief.proven and len(self.likelihood.rows) > YOUNG
+        if coloured or added or self.former.terms or hidden:
+            exam = yield from examine(search, self.columns)
+            findings, stays_plain = exam.findings, self.former.plain and (self.brief.resigned or not added)
+            doubt = doubt + search.best.widening(search.prior(search.best.hypothesis), exam.inflation)
+            # A static model that only lacks dynamics is after the prompt effect, which the whitened fit gives.
+            has_free_run = exam.open_loop and (exam.bent or self.plain.model.state_names)
+            compared = coloured and (self.former.plain or (has_free_run and (findings.misfit or exam.is_significant)))
+            if compared and (fits := (yield from search.free_runs(start.theta, self.size))):
+                findings.torn, apart = torn(*fits)
+                if findings.torn or stays_plain:
+                    findings.misfit = findings.misfit or [0]
+                    return self._outcome(search, findings, coloured, agrees, apart, start.theta, fits[1])
         if coloured and search.is_strained():
             return None
         if coloured:
             yield from search.restate(cautious=True, rounds=2)
         return self._outcome(search, findings, coloured, agrees, doubt, before)
-
-    def _torn(self, whitened: Fit, plain: Fit) -> np.ndarray:
-        """The variance with which an error bar covers both fits, as far as they differ by more than chance."""
-        chance = sum(np.maximum(fit.jackknife(), np.diag(fit.covariance)) for fit in (whitened, plain))
-        apart = (plain.hypothesis.theta - whitened.hypothesis.theta) ** 2
-        return np.where(apart > _APART * chance, apart / 4, 0.0)
 
     def _timing_doubt(self, best: Hypothesis) -> np.ndarray:
         """A delay that is the user's parameter looks like a lag, and like half a step of an input that glides."""
@@ -274,14 +206,19 @@ class Auditor:
         chunks = yield from search.whitened(best)
         return not chunks or last_rows_differ(chunks, best.free, self.brief.suspect) > 3 * penalty(len(best.free))
 
-    def _smells(self, search: Search) -> Work[bool]:
+    def _smells(self, search: Search, agrees: bool) -> Work[bool]:
         """Whether there is reason for a search. Most audits end here, after one run through the rows."""
-        score = search.best.score
+        score, brief = search.best.score, self.brief
+        astray = brief.doubted and not agrees
+        # More rows may show the shape of a flaw that is known, or one that a filter hides by following each reading.
+        unsettled = not brief.settled and (self.former.terms or search.best.hypothesis.ratios.max(initial=0.0) >= 1)
+        if brief.misfit or (not brief.resigned and (astray or unsettled)):
+            return True
         # Under a wrong form every flaw is significant, so one that comes late must also be large.
-        least = _MISFIT * score.readings * self.brief.resigned
+        least = MISFIT * score.readings * brief.resigned
         if search.is_strained() or any(saving > least for saving, *_ in search.prospects()[:1]):
             return True
-        if search.colour(search.best) > 0 and not self.former.coloured:
+        if search.shows_colour() and not self.former.coloured:
             return True
         wide = (score.variances > _UNEXPLAINED * self.likelihood.spreads).any()
         if not (wide or self.former.coloured or len(self.likelihood.rows) <= _ALWAYS_SCANNED):
@@ -290,34 +227,6 @@ class Auditor:
         behind = math.inf if wide or self.former.coloured else search.best.hypothesis.behind
         shifts = search.shifts(search.best, (yield from search.whitened(search.best)))
         return any(saving > least and start.behind <= behind for saving, start in shifts)
-
-    def _examine(self, search: Search) -> Work[tuple[Findings, bool]]:
-        """For feedback and a wrong structure, which no term corrects. And whether a free run is unbiased."""
-        best, findings = search.best, Findings()
-        chunks, open_loop = (yield from search.whitened(best)), True
-        # In few rows, a flaw that is not found yet looks like a wrong form.
-        outputs, any_bent = range(len(best.hypothesis.levels) * (len(self.likelihood.rows) > _YOUNG)), False
-        for each in search.offer.inputs if chunks else ():
-            answer = echo_in(chunks, each.column, search.ahead(best.hypothesis, each))
-            if answer.saving > 2 * penalty(answer.terms):
-                findings.feedback.append(self.columns.index(each.column))
-                open_loop &= bool(answer.share < _MISFIT)
-                findings.closed_loop |= bool(answer.share > _CLOSED)
-            present = search.offer.direct and not findings.feedback
-            behind = LOOKAHEAD + best.hypothesis.behind - present
-            for j in outputs:
-                share, by_chance = unexplained(chunks, each.column, j, behind)
-                findings.misfit += [j] * bool(share > _MISFIT + by_chance and j not in findings.misfit)
-            yield 0.5 * len(self.likelihood.rows) * len(outputs)
-        for j in outputs if chunks and self.columns and not findings.feedback else ():
-            share, by_chance = bend(chunks, self.columns, j, LOOKAHEAD + best.hypothesis.behind)
-            bent = best.score.slow_share[j] > _BENT and share > max(_BENT, by_chance)
-            findings.misfit += [j] * bool(bent and j not in findings.misfit)
-            any_bent |= bool(bent)
-        # A static model that only lacks dynamics is after the prompt effect, which the whitened fit gives.
-        return findings, open_loop and (
-            any_bent or bool(self.plain.model.state_names) or (self.brief.resigned and self.former.plain)
-        )
 
     def _outcome(
         self,
@@ -356,7 +265,7 @@ class Auditor:
         shares = fit.score.slow_share
         findings.disturbed = np.flatnonzero(shares >= min(_NAMED, shares.max())).tolist() if coloured else []
         findings.rows = len(self.likelihood.rows)
-        own, covariance = [*range(self.size), *(places[term] for term in terms)], fit.covariance
+        own, covariance = [*range(self.size), *(places[term] for term in terms)], fit.covariance.copy()
         if plain is not None:
             covariance[self.size :, self.size :] = search.best.covariance[self.size :, self.size :]
         variances, prior = np.diag(covariance), search.prior(best)

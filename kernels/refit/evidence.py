@@ -13,6 +13,7 @@ from thetahat.kernels.state.corrections import SPANS
 
 # A test passes by chance about once in exp(this) times, or less.
 _RARITY = 6.0
+INPUT_TERMS = 3 * SPANS  # by which `unexplained` lets an input foretell the errors
 
 
 def penalty(terms: float) -> float:
@@ -96,7 +97,7 @@ def echo_in(chunks: list[Chunk], column: int, ahead: int) -> Echo:
 
 
 def unexplained(chunks: list[Chunk], column: int, j: int, behind: int) -> tuple[float, float]:
-    """The share of output j's innovations that an input's past and its powers still foretell, and that by chance.
+    """The share of output j's innovations that an input's past and its powers still foretell, and their count.
 
     The input's last so many samples before each row are not its past yet.
     """
@@ -107,7 +108,7 @@ def unexplained(chunks: list[Chunk], column: int, j: int, behind: int) -> tuple[
         sums = past_products(np.column_stack([_errors(chunk)[:, j], u, u * u - 1, u * u * u]))
         products, count = products + sums[0], count + sums[1]
     everything = np.arange(1, len(products))
-    return 1 - _left(products, everything) / _left(products, everything[:SPANS]), penalty(3 * SPANS) / max(count, 1)
+    return 1 - _left(products, everything) / _left(products, everything[:SPANS]), max(count, 1)
 
 
 def last_rows_differ(chunks: list[Chunk], free: list[int], count: int) -> float:

@@ -34,23 +34,23 @@ class Fit(NamedTuple):
     cost: float  # with the prior's
     hessian: np.ndarray  # half the cost's, over all terms on offer
     descent: np.ndarray  # minus half its gradient
+    covariance: np.ndarray  # with zeros for what is not free
 
     @property
     def free(self) -> list[int]:
         return sorted(self.hypothesis.free)
 
-    @property
-    def covariance(self) -> np.ndarray:
-        """With zeros for what is not free."""
-        result, block = np.zeros_like(self.hessian), np.ix_(self.free, self.free)
-        result[block] = inverse(self.hessian[block])
-        return result
+    def widening(self, prior: Prior, inflation: float) -> np.ndarray:
+        """What θ's variances gain if the rows count for so many times less, and the prior as before."""
+        known = np.diag(prior.precision(self.hypothesis.theta))
+        wider = _covariance(known + (self.hessian - known) / inflation, self.hypothesis.free)
+        return np.maximum(np.diag(wider - self.covariance), 0.0)
 
     def jackknife(self) -> np.ndarray:
         """θ's variances by how far it moves, to first order, when each stretch is left out in turn."""
         free, result = np.array(self.free, int), np.zeros(len(self.descent))
         products = self.score.products
-        rest = inverse(self.hessian[np.ix_(free, free)] - products[:, free[:, None], free])
+        rest = inverse(self.hessian[free[:, None], free] - products[:, free[:, None], free])
         pulls = products[:, free, -1]
         result[free] = (STRETCHES - 1) * np.einsum("bik,bk->bi", rest, pulls).var(axis=0)
         return result
@@ -63,13 +63,21 @@ def inverse(matrix: np.ndarray) -> np.ndarray:
     return np.linalg.inv(matrix * scales + 1e-13 * np.eye(matrix.shape[-1])) * scales
 
 
+def _covariance(hessian: np.ndarray, free: Collection[int]) -> np.ndarray:
+    result, places = np.zeros_like(hessian), np.array(sorted(free), int)
+    result[places[:, None], places] = inverse(hessian[places[:, None], places])
+    return result
+
+
 def evaluate(likelihood: Likelihood, prior: Prior, hypothesis: Hypothesis) -> Work[Fit | None]:
     if (score := (yield from likelihood.score(hypothesis))) is None:
         return None
     theta, sums = hypothesis.theta, score.products.sum(axis=0)
     size, precision = len(theta), prior.precision(theta)
     hessian, descent = sums[:size, :size] + np.diag(precision), sums[:size, -1] - precision * (theta - prior.centre)
-    return Fit(hypothesis, score, score.cost + prior.cost(theta), hessian, descent)
+    return Fit(
+        hypothesis, score, score.cost + prior.cost(theta), hessian, descent, _covariance(hessian, hypothesis.free)
+    )
 
 
 def bounded_step(fit: Fit, prior: Prior, free: Collection[int], damping: float = 0.0) -> tuple[np.ndarray, float]:
@@ -77,7 +85,7 @@ def bounded_step(fit: Fit, prior: Prior, free: Collection[int], damping: float =
     theta, step, moving = fit.hypothesis.theta, np.zeros(len(fit.descent)), np.array(sorted(free), int)
     while moving.size:
         step[moving] = 0.0
-        hessian = fit.hessian[np.ix_(moving, moving)] * (1 + damping * np.eye(len(moving)))
+        hessian = fit.hessian[moving[:, None], moving] * (1 + damping * np.eye(len(moving)))
         step[moving] = inverse(hessian) @ (fit.descent - fit.hessian @ step)[moving]
         allowed = np.clip(theta + step, prior.lower, prior.upper) - theta
         beyond = np.abs(step - allowed)[moving] * np.sqrt(np.diag(hessian))

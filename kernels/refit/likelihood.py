@@ -38,7 +38,6 @@ SLICE = 2500.0
 _FINEST = 1e-5
 _CAUTION = 4.0
 _CHAOS = 1e3
-_WITHOUT = ("archive", "gram", "drift", "kalman", "audit")
 
 
 def finished(work: Work[Result]) -> Result:
@@ -59,6 +58,7 @@ class Hypothesis(NamedTuple):
     late: tuple[int, ...] = ()
     coloured: bool = True
     cautious: bool = False  # see `_cautious`
+    even: bool = False  # each chunk is weighted by `levels`, and not by the size of its own errors
 
     @property
     def waits(self) -> np.ndarray:
@@ -97,7 +97,7 @@ class Likelihood:
     ) -> None:
         """`assembly` has the terms that are on offer, and `channels` the directions and owners of the process noise."""
         self.rows, self.step, self._channels, self._jumps = rows, step, channels, jumps
-        self.blank = s = frozen(assembly.new_state(_WITHOUT))
+        self.blank = s = frozen(assembly.shared.bare_state)
         s.replaying, s.whitening.active, s.whitening.traced = True, False, True
         set_usual_step(s.clock, step)
         set_jumps(s, jumps)
@@ -207,11 +207,13 @@ class Likelihood:
         )
         memory = np.zeros((s.outputs * SPANS, self._width))
         stretches, cost, colour, scored = np.zeros((STRETCHES, size, size)), 0.0, 0.0, 0.0
+        squares = np.zeros((2, s.outputs))
         for part, piece in enumerate(np.array_split(rows, parts)):
             trace = yield from self._trace(s, piece)
             if not np.abs(trace).max() < 1e100 or self._is_chaotic(trace, s):
                 return None
             coefficients, variances, whole = self._noise_model(trace, memory[:, -LANES:].copy(), offered)
+            variances, squares = hypothesis.levels if hypothesis.even else variances, squares + whole / parts
             if hypothesis.cautious:
                 coefficients, spans = _cautious(
                     sum_trace(trace, coefficients, variances, memory[:, -LANES:].copy()).products[0],
@@ -244,11 +246,11 @@ class Likelihood:
             stretches,
             coefficients,
             variances,
-            whole[1],
+            squares[1],
             colour,
             len(spans) * s.outputs * parts,
             scored,
-            1 - whole[1] / whole[0],
+            1 - squares[1] / squares[0],
         )
 
 

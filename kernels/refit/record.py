@@ -35,7 +35,10 @@ def shifted(rows: np.ndarray, inputs: int, waits: np.ndarray) -> np.ndarray:
 def piled_up(readings: np.ndarray) -> tuple[float, int] | None:
     """A value that the signal keeps jumping to, far more often than to any other, with the number of times."""
     readings = readings[~np.isnan(readings)]
-    values, counts = np.unique(readings[1:][readings[1:] != readings[:-1]], return_counts=True)
+    steps = np.abs(np.diff(readings))
+    if not steps.any():
+        return None
+    values, counts = np.unique(readings[1:][steps > np.median(steps[steps > 0])], return_counts=True)
     if len(values) < 8:
         return None
     second, first = np.argsort(counts, kind="stable")[-2:]

@@ -10,6 +10,7 @@ from thetahat.kernels.engine.assembly import Assembly
 from thetahat.kernels.refit.evidence import best_shift, echo_in, penalty, trend
 from thetahat.kernels.refit.gauss_newton import Fit, Prior, fit_from, improve, inverse
 from thetahat.kernels.refit.likelihood import Chunk, Hypothesis, Likelihood, Work
+from thetahat.kernels.refit.prospects import Prospect, prospect_of
 from thetahat.kernels.state.corrections import LOOKAHEAD
 
 LONGEST_DELAY, LONGEST_LEAD = 250, 32  # samples
@@ -20,19 +21,18 @@ _UNSEEN = 1e-4
 _FAR_FACTORS = (1e2, 1e4, 1e6, 1e-2, 1e-4)
 # A rival weighs exp(−its extra cost/this). Twice the likelihood's 2, since its model is not exact either.
 _TEMPER = 4.0
+_NEGLIGIBLE = 0.25  # of a variance
 _MOST_FLAWS = 8
 _FAINT = 0.1  # a share of the innovations that is left to the process noise, however sure its colour is
-_INEXACT = 0.1  # of a correction's effect on θ
 _HIGH_GAIN = 0.05  # what a filter that follows each reading must save of the cost, for each
 _MOST_STRAY = 300.0  # the innovations' variance, over what the noise model leaves of it
-# Where no flaw has been found, one that falls short of its price by more than this is taken to be absent.
-_SUSPICIOUS = 8.0
 
 
 class Input(NamedTuple):
     column: int  # of a row
     delay: int  # its place in θ
     glide: int  # or −1
+    lag: int  # or −1
 
 
 class Offer(NamedTuple):
@@ -63,6 +63,7 @@ class Search:
     def __init__(self, likelihood: Likelihood, prior: Prior, offer: Offer, first: Fit) -> None:
         self.likelihood, self._prior, self.offer, self.best = likelihood, prior, offer, first
         self.bounds = prior
+        self._prospects: tuple[Fit | None, list[Prospect]] = None, []
         self.rivals: list[Rival] = []
         self.white: Hypothesis | None = None  # the best under the filter that needs a noise model least
 
@@ -105,20 +106,13 @@ class Search:
             self.best = fit
             self.rivals = [Rival(cost - before + self.total(fit), theta) for cost, theta in self.rivals]
 
-    def prospects(self) -> list[tuple[float, frozenset[int], np.ndarray]]:
-        """For each flaw that is not in the model, to first order: its saving beyond its price, and the step to it."""
-        fit, found = self.best, []
-        prior, covariance, theta = self.prior(fit.hypothesis), fit.covariance, fit.hypothesis.theta
-        along = covariance @ fit.hessian
-        hessian, descent = fit.hessian - fit.hessian @ along, fit.descent - fit.descent @ along
-        for flaw in (flaw for flaw in self.offer.flaws if not flaw <= fit.hypothesis.free):
-            own = sorted(flaw)
-            block = hessian[np.ix_(own, own)]
-            move = np.clip(theta[own] + inverse(block) @ descent[own], prior.lower[own], prior.upper[own]) - theta[own]
-            step = -along[:, own] @ move
-            step[own] = move
-            found.append((float(move @ (2 * descent[own] - block @ move)) - penalty(len(own)), flaw, step))
-        return sorted(found, key=lambda prospect: -prospect[0])
+    def prospects(self) -> list[Prospect]:
+        """Of the best fit, with the most promising first."""
+        if self._prospects[0] is not self.best:
+            fit, prior = self.best, self.prior(self.best.hypothesis)
+            found = [prospect_of(fit, prior, flaw) for flaw in self.offer.flaws if not flaw <= fit.hypothesis.free]
+            self._prospects = fit, sorted(found, key=lambda prospect: -prospect.saving)
+        return self._prospects[1]
 
     def whitened(self, fit: Fit) -> Work[list[Chunk]]:
         chunks: list[Chunk] = []
@@ -177,8 +171,8 @@ class Search:
         yield from (start for _, start in shifts[:2])
         yield from self._moved_lags()
         prospects = self.prospects()
-        for saving, flaw, step in prospects[:4]:
-            if saving > max(-0.25 * penalty(1), 0.15 * prospects[0][0]):
+        for saving, flaw, step, *_ in prospects[:4]:
+            if saving > max(-0.25 * penalty(1), 0.15 * prospects[0].saving):
                 # A pole's first-order step overshoots, and a delay's holds for one sample.
                 reach = max(np.abs(step[list(flaw)] / self._prior.std[list(flaw)]).max() / 0.7, 1.0)
                 theta = np.where(
@@ -209,16 +203,23 @@ class Search:
         return True
 
     def _moved_lags(self) -> Iterator[Hypothesis]:
-        """A lag on the inputs and one on the outputs are the same in a linear plant, and not quite in another."""
-        best = self.best.hypothesis
-        for here, there in (
-            (self.offer.input_lags, self.offer.sensor_lags),
-            (self.offer.sensor_lags, self.offer.input_lags[:1]),
-        ):
-            if (own := [i for i in here if i in best.free - self.offer.kept]) and there and not best.free & set(there):
+        """Starts that are as late in all, with a part of that in another lag. No step leads from a delay to a lag."""
+        best, step, offer = self.best.hypothesis, self.likelihood.step, self.offer
+        free, sensors = best.free - offer.kept, offer.sensor_lags
+        for here, there in ((offer.input_lags, sensors), (sensors, offer.input_lags[:1])):
+            if (own := [i for i in here if i in free]) and there and not best.free & set(there):
                 theta = best.theta.copy()
                 theta[there], theta[own] = theta[own].max(), 0.0
                 yield best._replace(theta=theta, free=best.free - set(own) | set(there))
+        for each in offer.inputs:
+            late, unused = (
+                self.samples_late(best, each),
+                [lags for lags in ([each.lag], sensors) if not best.free & set(lags)],
+            )
+            if each.delay in free and each.lag >= 0 and late > 0.5 and unused:
+                theta, moved = best.theta.copy(), min(late / 2, 1 + late / 8)
+                theta[each.delay], theta[unused[0]] = (late - moved) * step, moved / (1 + moved)
+                yield best._replace(theta=theta, free=best.free | set(unused[0]))
 
     def add_flaw(self) -> Work[bool]:
         chunks = yield from self.whitened(self.best)
@@ -306,21 +307,28 @@ class Search:
         shifts = self.shifts(plain, (yield from self.whitened(plain)))
         starts = [start] + [each for _, each in shifts[:1] if not each.behind]
         if offer.inputs and offer.sensor_lags:
-            theta, delay = start.theta.copy(), offer.inputs[0].delay
-            theta[delay], theta[offer.sensor_lags] = max(theta[delay], 0.5 * step), 0.3
-            starts.append(start._replace(theta=theta, free=start.free | {delay, *offer.sensor_lags}))
+            delay = offer.inputs[0].delay
+            for theta, late, pole in ((start.theta.copy(), 0.5, 0.3), (self._first_guess(), 1.5, 0.5)):
+                theta[delay], theta[offer.sensor_lags] = max(theta[delay], late * step), pole
+                starts.append(start._replace(theta=theta, free=start.free | {delay, *offer.sensor_lags}))
         return starts
+
+    def _first_guess(self) -> np.ndarray:
+        theta = self._prior.centre.copy()
+        theta[list(frozenset().union(*self.offer.flaws))] = 0.0
+        return theta
 
     def start_elsewhere(self) -> Work[None]:
         """From the first guess, in a free run."""
         best, terms = self.best.hypothesis, frozenset().union(*self.offer.flaws)
-        theta = np.where(np.isin(np.arange(len(best.theta)), list(terms)), 0.0, self._prior.centre)
+        theta = self._first_guess()
         ratios = np.where(self.offer.adaptive, np.minimum(best.ratios, _NEARLY_FREE), best.ratios)
         start = best._replace(theta=theta, free=best.free - terms, behind=0, late=(), coloured=False, ratios=ratios)
         if (plain := (yield from self.fit(start, 15, hopeful=True))) is not None:
             plain = yield from self._at_far_sizes(plain)
         apart = 0.0 if plain is None else np.abs(plain.hypothesis.theta - best.theta) - 0.1 * np.abs(best.theta)
-        if plain is not None and np.any(np.delete(apart, list(terms)) > 0):
+        # A direct effect is soonest lost to a lag, in a free run as in any other.
+        if plain is not None and (np.any(np.delete(apart, list(terms)) > 0) or self.offer.direct):
             fits, others = [], sorted(best.free - plain.hypothesis.free - self.offer.timing)
             for start in (yield from self._timed_starts(plain)):
                 theta = start.theta.copy()
@@ -350,6 +358,11 @@ class Search:
         score = fit.score
         return float(score.readings * math.log1p(score.colour / score.readings) - penalty(score.colour_terms))
 
+    def shows_colour(self) -> bool:
+        """Beyond what a filter leaves whose process noise is a little off."""
+        faint = self.likelihood.blank.states > 0 and self.best.score.slow_share.max() < _FAINT
+        return self.colour(self.best) > 0 and not faint
+
     def _drift_saving(self, fit: Fit) -> Work[float]:
         chunks, readings = (yield from self.whitened(fit)), fit.score.readings
         saving = trend(chunks, fit.free) if chunks else 0.0
@@ -364,8 +377,7 @@ class Search:
         The stream's filter finds those two by itself. If it does not, the best fit becomes one without it.
         """
         coloured = self.best
-        faint = self.likelihood.blank.states > 0 and coloured.score.slow_share.max() < _FAINT
-        if (faint or self.colour(coloured) <= 0) and coloured.hypothesis.ratios.max(initial=0.0) < 1:
+        if not self.shows_colour() and coloured.hypothesis.ratios.max(initial=0.0) < 1:
             yield from self.restate(4, coloured=False, ratios=self._floored(coloured.hypothesis))
             return False
         to_beat = coloured.cost + penalty(coloured.score.colour_terms)
@@ -386,32 +398,33 @@ class Search:
         yield from self.polish(4)
         return False
 
-    def free_run(self, start: np.ndarray, size: int) -> Work[Fit | None]:
-        """The fit of the first so many parameters that weighs all time scales alike, from the better of two starts."""
+    def free_runs(self, start: np.ndarray, size: int) -> Work[tuple[Fit, Fit] | None]:
+        """A whitened fit, and one of the first so many parameters that weighs all time scales alike."""
         best = self.best.hypothesis
         ratios, own = np.where(self.offer.adaptive, FREE_RUN**2, best.ratios), frozenset(range(size)) & best.free
-        plain = best._replace(coloured=False, ratios=ratios, free=own)
-        fits = []
+        free_run, fits = best._replace(coloured=False, ratios=ratios, free=own), []
         for theta in (start, self._prior.centre):
-            fit = yield from self.fit(plain._replace(theta=np.r_[theta[:size], best.theta[size:]]), 12, hopeful=True)
+            fit = yield from self.fit(free_run._replace(theta=np.r_[theta[:size], best.theta[size:]]), 12, hopeful=True)
             fits += [fit] if fit else []
-        return min(fits, key=lambda fit: fit.cost, default=None)
+        if (plain := min(fits, key=lambda fit: fit.cost, default=None)) is None:
+            return None
+        # Where the form is wrong, the stretches that fit worst are no noisier than the rest. And a free run's errors
+        # are so alike that they must count for less beside the prior.
+        alike = np.median(plain.jackknife()[plain.free] / np.diag(plain.covariance)[plain.free])
+        for scale, rounds in ((max(alike, 1.0), 12), (1.0, 0)):
+            even = plain.hypothesis._replace(levels=scale * plain.score.plain_variances, even=True)
+            plain = (yield from self.fit(even, rounds, hopeful=True)) or plain
+        whitened = yield from self.fit(best._replace(theta=plain.hypothesis.theta, ratios=ratios), 10, hopeful=True)
+        return whitened or self.best, plain
 
-    def doubt(self, flawed: bool) -> np.ndarray:
+    def doubt(self) -> np.ndarray:
         """A flaw that the data have not shown may be there all the same. The variance that this adds to θ."""
         theta, total = self.best.hypothesis.theta, self.total(self.best)
-        rivals = [(cost - total, other - theta) for cost, other in self.rivals]
-        rivals += [(-saving, step) for saving, _, step in self.prospects()]
-        rivals = [(extra, step) for extra, step in rivals if flawed or extra < _SUSPICIOUS]
-        return np.max([math.exp(-max(extra, 0.0) / _TEMPER) * step**2 for extra, step in rivals] + [0 * theta], axis=0)
-
-    def approximation_doubt(self) -> np.ndarray:
-        """Terms that leave colour behind may only approximate the flaw. The variance that this adds to θ."""
-        theta, covariance = self.best.hypothesis.theta, self.best.covariance
-        own = sorted(self.best.hypothesis.free & frozenset().union(*self.offer.flaws))
-        effects = covariance[:, own] @ inverse(covariance[np.ix_(own, own)]) * theta[own]
-        effects[own] = 0.0
-        return (_INEXACT * effects.sum(axis=1)) ** 2
+        doubts = [math.exp(min(total - cost, 0.0) / _TEMPER) * (other - theta) ** 2 for cost, other in self.rivals]
+        doubts += [each.chance * (each.step**2 + each.spread) for each in self.prospects()]
+        doubt = np.max([*doubts, 0 * theta], axis=0)
+        # So that clean data keep the error bars of least squares.
+        return doubt * (doubt > _NEGLIGIBLE * np.diag(self.best.covariance))
 
     def run(self, elsewhere: bool) -> Work[None]:
         yield from self.polish()

@@ -66,4 +66,5 @@ class Sensors(Block):
     following: Indices = stored("outputs")
     paused: Indices = stored("outputs")
     sentinel: Vector = stored("outputs")  # what the sensor shows when it has no reading
+    rejected: Vector = stored("outputs")  # the last outlier
     dropouts: Indices = stored("outputs")

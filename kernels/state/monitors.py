@@ -90,6 +90,7 @@ class Drift(Block):
     variance: Matrix = stored("d", RUNGS)  # 0 until the ladder has started from θ
     scale: Matrix = stored("d", RUNGS)  # of the squared errors
     credit: Matrix = stored("d", RUNGS)  # log-likelihood, beyond that with which a rung starts
+    lead: Matrix = stored("d", RUNGS)  # and over the first rung, while that one leads
 
 
 class Gram(Block):

@@ -13,10 +13,6 @@ from thetahat.kernels.presets import preset_text
 SEEDS = range(20)
 
 
-def seeds_but(seed, fault):
-    return [pytest.param(each, marks=[pytest.mark.xfail(reason=fault)] * (each == seed)) for each in SEEDS]
-
-
 def fed(spec, *samples, **options):
     estimator = Estimator(spec)
     estimator.update(*samples, **options)
@@ -47,7 +43,7 @@ def test_bounds_that_the_truth_obeys_do_no_harm(seed):
     assert estimate.parameters["mass"].value == pytest.approx(1800, rel=0.06)
 
 
-@pytest.mark.parametrize("seed", seeds_but(16, "40 s of one hill are taken for a lighter car"))
+@pytest.mark.parametrize("seed", SEEDS)
 def test_a_load_taken_on_out_of_sight_is_not_missed(seed):
     car, t = Car(seed), np.arange(6000) / 10
     hills = 0.005 * np.sin(np.arange(7800) / 190 + seed) * 9.81
@@ -106,7 +102,7 @@ def sticking_drive(seed):
     return u[:, None], (speeds + np.random.default_rng(seed).normal(0, 0.01, len(u)))[:, None]
 
 
-@pytest.mark.parametrize("seed", seeds_but(12, "the way out of a false minimum is reported as a change"))
+@pytest.mark.parametrize("seed", SEEDS)
 def test_a_drive_that_sticks_at_rest_is_identified(seed):
     guesses = {"ks": {"initial": 0.3}, "kv": {"initial": 1.5}, "ka": {"initial": 0.5}}
     model = {"kind": "equations", "states": {"v": "(u - ks*tanh(v/0.02) - kv*v)/ka"}, "parameters": guesses}

@@ -103,7 +103,7 @@ class JointFilter:
         # x follows θ, and is left at the old κ.
         self.x = self.x + self._regression() @ (np.r_[move[:d], np.zeros(len(self.slopes))] - gain[rest] * error)
         turn = np.sum((move[:d] / (np.abs(self.theta) + 0.1 * self.prior_std)) ** 2)
-        growth = np.r_[np.full(d, min(CURVATURE * turn, 1.0)), self._move_ratios(move[d:], marginal.diagonal()[d:])]
+        growth = np.r_[np.full(d, min(CURVATURE * turn, 1.0)), self._move_ratios(move[d:])]
         room = marginal.diagonal() < np.r_[self.prior_std**2, np.full(len(self.slopes), RATIO_VARIANCE)]
         self._replace_marginal(marginal + np.diag(marginal.diagonal() * growth * room))
 
@@ -117,11 +117,11 @@ class JointFilter:
         through = np.r_[self._regression(), np.eye(len(marginal))]
         self.covariance += through @ (marginal - self.covariance[self.of_rest, self.of_rest]) @ through.T
 
-    def _move_ratios(self, moves, variances):
+    def _move_ratios(self, moves):
         """Returns the share by which each κ's variance grows, so that it keeps adapting."""
         fading, ratio = 3 / min(self.ratio_evidence + 30, 10_000), self.ratio[: len(moves)]
         root = np.sqrt(ratio) + np.sqrt(1 + ratio) * moves.clip(-0.2, 0.2)
-        new = np.maximum(root * np.abs(root), ratio / 4) / (1 + fading / 2 * np.minimum(variances / ratio, 4))
+        new = np.maximum(root * np.abs(root), ratio / 4)
         ratio[:] = new.clip(max(9 / (100 + self.ratio_evidence**2), 1e-9), 1e8)
         return np.full(len(moves), fading)
 

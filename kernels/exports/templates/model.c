@@ -163,15 +163,22 @@ static void correct(instance *model, int j, real *predicted, real (*C)[N], real 
         error -= predicted[j];
         own = project(P, c, cross);
     }
-    /* Newton's steps to a state that gives the first reading. One step along a curve would be sure of a wrong one. */
-    EACH(iteration, model->anchored[j] ? 0 : 6) {
-        const real before = predicted[j];
+    real reach = 1;
+    /* Newton's steps to a state that gives the first reading. None may land where the curve has gone flat. */
+    EACH(iteration, model->anchored[j] ? 0 : 12) {
+        const real before = predicted[j], seen = own;
         if (!(own > measurement_noise[j] && error * error > measurement_noise[j])) break;
-        EACH(i, STATES) model->x[i] += error / own * cross[i];
+        EACH(i, STATES) model->x[i] += gain[i] = reach * error / own * cross[i];
         observe(model, model->x, predicted, C);
+        if (10 * project(P, c, cross) < seen) {
+            EACH(i, STATES) model->x[i] -= gain[i];
+            observe(model, model->x, predicted, C);
+            reach /= 2;
+        }
         error -= predicted[j] - before;
         own = project(P, c, cross);
     }
+    if (reach < 1) error = 0;
 #end
     variance = own + measurement_noise[j];
     if (!(variance > 0)) return;
