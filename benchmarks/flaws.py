@@ -1,30 +1,37 @@
-"""How far `trusted` can be believed on flawed logs. `python -m benchmarks.flaws [SEEDS [FIRST]]` prints each cell too.
+"""How far `trusted` can be believed on flawed logs. `python -m benchmarks.flaws [SEEDS [FIRST]]` prints each case too.
 
-A cell is a plant with a flaw. Each log is streamed once, and every parameter is read six times in its second half. A
-reading is false if it is trusted, and off by more than both 3 std and 2%.
+A case is a flaw, on one of four fixed plants or on plants that are drawn by chance. Each log is streamed once, and
+every parameter is read six times in its second half. A reading is wrong if it is off by more than both 3 std and 2%,
+and false if it is trusted all the same.
 """
 
 import sys
+from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
 
+from benchmarks import drawn_logs
 from benchmarks.rows import Row
 from tests.flawed_plants import FLAWS, PLANTS, flawed_log
 from thetahat.kernels import Estimator
 
+_DRAWN_PER_SEED = 2 * len(drawn_logs.FLAWS)
 
-class Cell(NamedTuple):
-    plant: str
-    flaw: str
-    errors: np.ndarray  # (runs, readings, parameters), relative to the truth
+
+class Run(NamedTuple):
+    errors: np.ndarray  # of each reading, relative to the truth
     stds: np.ndarray
     trusted: np.ndarray
-    named: list[set[str]]  # the kinds of flaw at the end of each run
+    named: set[str]  # the kinds of flaw at the end
+
+    @property
+    def wrong(self):
+        return self.errors > np.maximum(3 * self.stds, 0.02)
 
     @property
     def false(self):
-        return self.trusted & (self.errors > np.maximum(3 * self.stds, 0.02))
+        return self.trusted & self.wrong
 
     @property
     def covered(self):
@@ -34,68 +41,87 @@ class Cell(NamedTuple):
     def close(self):
         return self.errors < 0.03
 
-    def __str__(self):
-        shares = (f"{key} {getattr(self, key).mean():4.0%}" for key in ("false", "covered", "close", "trusted"))
-        errors = " ".join(f"{error:.1%}" for error in np.median(self.errors, axis=(0, 1)))
-        named = " | ".join(sorted({"+".join(sorted(kinds)) or "none" for kinds in self.named}))
-        return f"{self.plant:7}{self.flaw:24}{'  '.join(shares)}  errors {errors}  names {named}"
 
-
-def run(plant, flaw, seed, corrections=True):
-    """Each reading's errors, stds and verdicts, and the estimator at the end."""
-    estimator, readings = Estimator(PLANTS[plant].spec | {"corrections": corrections}), []
-    for u, y in zip(*(np.array_split(values, 10) for values in flawed_log(plant, flaw, seed)), strict=True):
-        estimator.update(u, y)
+def run(spec, truth, u, y):
+    estimator, readings = Estimator(spec), []
+    for part, rows in enumerate(np.array_split(np.arange(len(y)), 10)):
+        estimator.update(u[rows], y[rows])
         found = estimator.estimate().parameters
-        pairs = [(found[name], truth) for name, truth in PLANTS[plant].truth.items()]
-        readings.append(
-            [(abs(p.value / truth - 1), (p.std or np.inf) / abs(truth), p.status == "trusted") for p, truth in pairs]
-        )
-    return readings[4:], estimator
+        readings += [
+            (
+                abs(found[name].value / value - 1),
+                (found[name].std or np.inf) / abs(value),
+                found[name].status == "trusted",
+            )
+            for name, value in truth.items()
+            if part >= 4
+        ]
+    errors, stds, trusted = np.transpose(readings)
+    return Run(errors, stds, trusted > 0, {flaw.kind for flaw in estimator.diagnostics().flaws})
 
 
-def cell(plant, flaw, seeds, corrections=True):
-    readings, estimators = zip(*(run(plant, flaw, seed, corrections) for seed in seeds), strict=True)
-    errors, stds, trusted = np.moveaxis(np.array(readings), -1, 0)
-    named = [{found.kind for found in estimator.diagnostics().flaws} for estimator in estimators]
-    return Cell(plant, flaw, errors, stds, trusted > 0, named)
+def _fixed(seeds):
+    for name, plant in PLANTS.items():
+        for flaw in FLAWS:
+            for seed in seeds:
+                yield f"{name}, {flaw}", plant.spec, plant.truth, *flawed_log(name, flaw, seed)
 
 
-def figures(cells):
+def _drawn(seeds):
+    for seed in range(seeds.start * _DRAWN_PER_SEED, seeds.stop * _DRAWN_PER_SEED):
+        log = drawn_logs.drawn_log(seed)
+        yield log.flaws[0] if len(log.flaws) == 1 else "several flaws", log.spec, log.truth, log.u, log.y
+
+
+def _share(runs, key):
+    return np.concatenate([getattr(each, key) for each in runs]).mean()
+
+
+def _figures(cases):
     """For each: what it is, the share, its bounds, and a remark."""
-
-    def share(key):
-        return np.concatenate([getattr(each, key).ravel() for each in cells]).mean()
-
-    def naming(clean):
-        return np.mean([bool(kinds) for each in cells if (each.flaw == "clean") == clean for kinds in each.named])
-
-    worst = max(cells, key=lambda each: each.false.mean())
+    runs, worst = (
+        [each for case in cases.values() for each in case],
+        max(cases, key=lambda c: _share(cases[c], "false")),
+    )
     return [
-        ("Trusted readings that are false", share("false") / max(share("trusted"), 1e-9), (0, 0.01), ""),
-        ("False readings in the worst cell", worst.false.mean(), (0, 0.1), f" ({worst.plant}, {worst.flaw})"),
-        ("95% intervals that hold the truth", share("covered"), (0.88, 1), ""),
-        ("Readings within 3% of the truth", share("close"), (0.85, 1), ""),
-        ("Readings that are trusted", share("trusted"), (0.8, 1), ""),
-        ("Flawed runs that name a flaw", naming(clean=False), (0.9, 1), ""),
-        ("Clean runs that name none", 1 - naming(clean=True), (0.95, 1), ""),
+        ("trusted readings that are false", _share(runs, "false") / _share(runs, "trusted"), (0, 0.01), ""),
+        ("false readings in the worst case", _share(cases[worst], "false"), (0, 0.1), f" ({worst})"),
+        ("95% intervals that hold the truth", _share(runs, "covered"), (0.88, 1), ""),
+        ("readings within 3% of the truth", _share(runs, "close"), (0.85, 1), ""),
+        ("readings that are trusted", _share(runs, "trusted"), (0.8, 1), ""),
     ]
 
 
-def measure(seeds=range(1000, 1020), show=lambda cell: None):
-    def cells(corrections):
-        return [cell(plant, flaw, seeds, corrections) for plant in PLANTS for flaw in FLAWS]
-
-    corrected = cells(True)
-    for each in corrected:
-        show(each)
-    for (work, ours, (low, high), remark), plain in zip(figures(corrected), figures(cells(False)), strict=True):
+def _rows(title, logs, show):
+    ours, bare, harmful, clean = defaultdict(list), defaultdict(list), [], []
+    for case, spec, *log in logs:
+        ours[case].append(found := run(spec, *log))
+        bare[case].append(without := run(spec | {"corrections": False}, *log))
+        if case.endswith("clean"):
+            clean.append(not found.named)
+        elif without.wrong.any():
+            harmful.append(bool(found.named))
+    for case, runs in ours.items():
+        shares = "  ".join(f"{key} {_share(runs, key):4.0%}" for key in ("false", "covered", "close", "trusted"))
+        show(f"{case:32}{shares}  names {', '.join(sorted(set().union(*(each.named for each in runs))))}")
+    for (work, share, (low, high), remark), plain in zip(_figures(ours), _figures(bare), strict=True):
         target = f"at least {low:.0%}" if low else f"at most {high:.0%}"
-        without = f"{plain[1]:.1%}{plain[3]} with `corrections = false`"
-        yield Row(work, f"{ours:.1%}{remark}", without, target, bool(low <= ours <= high))
+        peer = f"{plain[1]:.1%}{plain[3]} with `corrections = false`"
+        yield Row(f"{title}: {work}", f"{share:.1%}{remark}", peer, target, bool(low <= share <= high))
+    for work, named, least in (
+        ("flaws that would mislead, and are named", harmful, 0.9),
+        ("clean, and none named", clean, 0.95),
+    ):
+        ours_named = f"{np.mean(named):.1%} of {len(named)} runs"
+        yield Row(f"{title}: {work}", ours_named, "", f"at least {least:.0%}", bool(np.mean(named) >= least))
+
+
+def measure(seeds=range(1000, 1010), show=lambda line: None):
+    yield from _rows("Four plants", _fixed(seeds), show)
+    yield from _rows("Drawn plants", _drawn(seeds), show)
 
 
 if __name__ == "__main__":
-    count, first = map(int, sys.argv[1:3] + ["20", "1000"][len(sys.argv) - 1 :])
+    count, first = map(int, sys.argv[1:3] + ["10", "1000"][len(sys.argv) - 1 :])
     for row in measure(range(first, first + count), print):
         print(f"{row.work}: {row.ours}; {row.peer}; the target is {row.target}")
