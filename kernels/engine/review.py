@@ -158,7 +158,7 @@ def _take_alarm(s: State, changed: int) -> None:
     for i in range(s.judged):
         sure |= s.change.unconfirmed[i] != 0
     if not s.audit.alarm:
-        if s.change.unnamed and s.change.blamed >= 0:
+        if s.change.unnamed and s.change.blamed:  # it was more than a perhaps
             _report_change(s, SOME)
         waits = changed < 0 or (not sure and s.archive.count > 0)
         estimate_stds(s)

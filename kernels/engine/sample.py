@@ -54,7 +54,6 @@ from thetahat.kernels.native import (
     lanes,
     multiply,
     rare,
-    rescale,
 )
 from thetahat.kernels.screening.admission import hold_back, serve_hold
 from thetahat.kernels.screening.clock import model_period, substeps
@@ -172,16 +171,16 @@ def _approach(s: State, j: int, innovation: float) -> float:
         innovation += s.prediction[j]
         models.observe(s, True)
         innovation -= s.prediction[j]
-    reach, direction = 1.0, s.observer.product[0]
+    reach = 1.0
     for _ in range(_NEWTON_STEPS):
         from_state, before = state_variance(s, j), s.prediction[j]
         if not (from_state > s.noise.level[j] and innovation * innovation > s.noise.level[j]):
             break
-        rescale(direction, reach * innovation / from_state, s.observer.cross, s.state_groups)
-        add_scaled(s.x, 1.0, direction, s.state_groups)
+        copy(s.x_next, s.x, s.state_groups)
+        add_scaled(s.x, reach * innovation / from_state, s.observer.cross, s.state_groups)
         models.observe(s, True)
         if state_variance(s, j) < _BLIND * from_state:
-            add_scaled(s.x, -1.0, direction, s.state_groups)
+            copy(s.x, s.x_next, s.state_groups)
             models.observe(s, True)
             reach *= 0.5
         innovation -= s.prediction[j] - before

@@ -186,8 +186,8 @@ def absorb(s: State, j: int, innovation: float, variance: float, from_theta: flo
     add_scaled(s.theta, innovation * root, k, s.groups)
     add_outer(kalman.covariance, -1.0, k, kalman.groups)
     # A polynomial's terms are so alike that widening each by itself would undo what is known of their sums.
-    # An audit linearises the earlier samples anew.
-    if curved and not (s.black_box or s.audit.active):
+    # And under a wrong form θ never comes to rest.
+    if curved and not (s.black_box or s.audit.misfit):
         _allow_for_curvature(s, innovation * root)
     if s.noise.joint:
         _move_ratios(s, innovation * root)

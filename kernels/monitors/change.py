@@ -103,7 +103,7 @@ def detect_change(s: State) -> int:
 def await_name(s: State, waits: bool, blamed: int) -> None:
     """Remember θ̂, so that what has changed will show once it is learned anew."""
     change = s.change
-    change.unnamed, change.blamed = _NAMING * waits, blamed + 1
+    change.unnamed, change.blamed = _NAMING * waits, blamed - PERHAPS
     for i in range(s.judged):
         variance = max(s.verdicts.std[i] ** 2 - unconfirmed_variance(s, i) * change.unconfirmed[i], 0.0)
         change.former[i], change.former_variance[i] = s.theta[i], variance if variance < 1e200 else 1e200
@@ -117,9 +117,10 @@ def name_change(s: State) -> int:
         square = (s.theta[i] - change.former[i]) ** 2 / (s.verdicts.std[i] ** 2 + change.former_variance[i])
         if square > clearest and s.verdicts.std[i] > 0.0:
             clearest, named = square, i
-    named = change.blamed - 1 if change.blamed > 0 else named
+    blamed = change.blamed + PERHAPS
+    named = blamed if blamed >= 0 else named
     change.unnamed = (change.unnamed - 1) * (named == NONE)
-    return SOME if named == NONE and change.unnamed == 0 and change.blamed == 0 else named
+    return SOME if named == NONE and change.unnamed == 0 and blamed == SOME else named
 
 
 def dismiss_change(change: Change) -> None:

@@ -421,7 +421,9 @@ class Search:
         """A flaw that the data have not shown may be there all the same. The variance that this adds to θ."""
         theta, total = self.best.hypothesis.theta, self.total(self.best)
         doubts = [math.exp(min(total - cost, 0.0) / _TEMPER) * (other - theta) ** 2 for cost, other in self.rivals]
-        doubts += [each.chance * (each.step**2 + each.spread) for each in self.prospects()]
+        # A delay stands for the flaws that act just like it.
+        others = ~np.isin(np.arange(len(theta)), [each.delay for each in self.offer.inputs])
+        doubts += [each.chance * (each.step**2 + each.spread) * others for each in self.prospects()]
         doubt = np.max([*doubts, 0 * theta], axis=0)
         # So that clean data keep the error bars of least squares.
         return doubt * (doubt > _NEGLIGIBLE * np.diag(self.best.covariance))

@@ -49,7 +49,8 @@ def _most_redundant(s: State) -> int:
     archive, signals = s.archive, s.signals
     nearest, choice = math.inf, 0
     for older in range(SEGMENTS):
-        if archive.serials[older] == 0 or archive.usable[older] == 0.0:
+        # No audit reads the rows from before a change.
+        if archive.serials[older] * archive.length <= s.audit.rows_from or archive.usable[older] == 0.0:
             return older
         for newer in range(SEGMENTS):
             if archive.serials[older] < archive.serials[newer]:

@@ -64,7 +64,7 @@ class Change(Block):
     recent_information: Vector = stored("judged")
     # A change that has still to be named.
     unnamed: int = stored()  # for how many more windows
-    blamed: int = stored()  # 1 more than the parameter that the test pointed to; 0 if it was unclear
+    blamed: int = stored()  # what the test pointed to, counted from `PERHAPS`
     former: Vector = stored("judged")
     former_variance: Vector = stored("judged")
 

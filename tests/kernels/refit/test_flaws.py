@@ -194,7 +194,7 @@ def test_restarts_within_and_between_audits_give_the_same_bits(plant, flaw):
         piece = u[k : k + 5], y[k : k + 5]
         np.testing.assert_array_equal(restarted.update(*piece), unbroken.update(*piece))
         running = bool(restarted._engine.state.audit.running)
-        if k % 250 == 0 or (running and k % 20 == 0):
+        if k % 250 == 0 or (running and (k % 20 == 0 or sum(within_audit) < 2)):
             restarted = Estimator.from_bytes(restarted.to_bytes())
             within_audit.append(running)
     assert 2 <= sum(within_audit) <= len(within_audit) - 2
