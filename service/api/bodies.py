@@ -10,7 +10,7 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import StreamingResponse
 
 from thetahat.service import limits
-from thetahat.service.background import joined
+from thetahat.service.background import give_way, joined
 from thetahat.service.errors import ServiceError
 
 T = TypeVar("T")
@@ -69,7 +69,7 @@ def response(body: bytes, media_type: str, status: int = 200, headers: dict[str,
     async def chunks() -> AsyncIterator[bytes]:
         for start in range(0, len(body), CHUNK_BYTES):
             yield body[start : start + CHUNK_BYTES]
-            await asyncio.sleep(0)
+            await give_way()
 
     return StreamingResponse(chunks(), status, {"Content-Length": str(len(body)), **(headers or {})}, media_type)
 
