@@ -115,20 +115,18 @@ def _with_older_rows(outcome: Outcome, old: Assembly, live: State, share: float)
 def succeed(old: Assembly, live: State, s: State, outcome: Outcome, stop: int, whole: bool) -> tuple[Assembly, State]:
     """Bring a `trained` filter from this count of the archive to the present. `live` must be freshly assessed."""
     assembly, waits = assembly_for(old.spec, outcome.correction), waits_of(old.correction, s.outputs)
-    learned = live.verdicts.evidence / live.outputs
-    older = 0.0 if whole or live.drift.walk.any() else 1 - outcome.findings.rows / max(learned, 1)
+    since = len(archived_rows(live.archive, stop))
+    # The rows since then are learned from below, and must not count twice.
+    evidence = max(live.verdicts.evidence - since * live.outputs, s.verdicts.evidence)
+    older = 0.0 if whole or live.drift.walk.any() else 1 - outcome.findings.rows * live.outputs / max(evidence, 1)
     theta, covariance = (
         _with_older_rows(outcome, old, live, older) if older > 0.01 else (outcome.theta, outcome.covariance)
     )
     _take_estimate(s, theta, covariance)
-    start_movement(
-        s.verdicts,
-        np.fmin(outcome.inflation, 1e6 if older <= 0.01 else 1.0),
-        max(live.verdicts.evidence, s.verdicts.evidence),
-    )
+    start_movement(s.verdicts, np.fmin(outcome.inflation, 1e6 if older <= 0.01 else 1.0), evidence)
     set_pull(s.guards, outcome.pull)
     rows = _as_seen(s, archived_rows(live.archive), waits, outcome)
-    replay(s, rows[len(rows) - len(archived_rows(live.archive, stop)) :])
+    replay(s, rows[len(rows) - since :])
     if not whole and live.whitening.active and s.whitening.active and live.started and s.started:
         take_state(s, live, s.judged)
     carry(live, s, (*_STREAM, *("holding",) * np.array_equal(waits, s.holding.of_output)))

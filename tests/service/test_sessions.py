@@ -23,7 +23,7 @@ def test_a_history_point_has_the_time_of_its_own_sample_while_later_ones_wait():
 
 
 def test_after_a_file_the_listing_has_the_verdict_of_the_last_sample():
-    session, listing, *_ = new_session("valve", Estimator(valve_spec()))
+    listing, _, _, session = new_session("valve", Estimator(valve_spec()))
     estimator, lagged = session.estimator, False
     for row in rows_of(*valve(0, 200)):
         session.accept(row.tobytes(), 1, b'{"files":[]}', 0.0)
