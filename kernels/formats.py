@@ -28,5 +28,6 @@ MIGRATIONS: dict[int, list[migration.Step]] = {
         migration.resize("observer.sensitivity", migration.by_columns),
         migration.resize("kalman.covariance", migration.as_square),
         migration.add("drift.lead"),
+        migration.add("kalman.error_size"),
     ],
 }

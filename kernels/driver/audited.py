@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from thetahat.kernels.driver.recursion import Recursion
-from thetahat.kernels.driver.succession import succeed, trained
+from thetahat.kernels.driver.succession import as_start, succeed, trained
 from thetahat.kernels.engine.assembly import assembly_for
 from thetahat.kernels.engine.loop import Task, perform
 from thetahat.kernels.engine.review import is_due
@@ -86,6 +86,7 @@ def brief_of(recursion: "Audited", settled: bool, whole: bool, suspect: int = 0)
         misfit=misfit,
         resigned=found and not whole,
         drifts=bool(s.drift.walk.any()),
+        misfits=recursion.findings.misfit,
     )
 
 
@@ -168,6 +169,8 @@ class Audited(Recursion):
         outcome = yield from auditor.run()
         if outcome is None or not outcome.replaces(job.brief, job.whole):
             return outcome, None
+        if outcome.correction.plain and self.state.states:
+            outcome = as_start(outcome, auditor.likelihood.blank.theta[: auditor.size])
         return outcome, (yield from trained(self.spec, job.brief, outcome, rows))
 
     def _go_on(self, job: Job) -> None:

@@ -18,7 +18,7 @@ from thetahat.kernels.native import in_python
 from thetahat.kernels.refit.gauss_newton import inverse
 from thetahat.kernels.refit.likelihood import Work
 from thetahat.kernels.refit.outcome import Brief, Outcome, waits_of
-from thetahat.kernels.refit.record import restarting, shifted
+from thetahat.kernels.refit.record import bridged, restarting, shifted
 from thetahat.kernels.refit.replay import replay
 from thetahat.kernels.rows import EXTRAS
 from thetahat.kernels.screening.archive import archived_rows, rewrite
@@ -67,6 +67,19 @@ def _take_estimate(s: State, theta: np.ndarray, covariance: np.ndarray) -> None:
     take_as_sound(s)
 
 
+def as_start(outcome: Outcome, guess: np.ndarray) -> Outcome:
+    """Of a stream's free run. What the rows leave open goes back toward the user's guess, since it may be far off."""
+    size, variances = len(guess), np.diag(outcome.covariance)
+    alike = max(np.median(outcome.inflation[:size][variances[:size] > 0]), 1.0)
+    doubt = (variances * np.maximum(outcome.inflation, alike) + 4 * outcome.doubt)[:size]
+    share = 1 / (1 + doubt / outcome.prior_stds[:size] ** 2)
+    theta, covariance = outcome.theta.copy(), np.diag(variances)
+    theta[:size] = guess + share * (theta[:size] - guess)
+    # A free run's errors are so alike that P must be as much smaller, or the first few would throw θ about.
+    covariance[:size, :size] = np.diag(share * doubt / alike)
+    return outcome._replace(theta=theta, covariance=covariance, inflation=np.full(len(theta), alike))
+
+
 def trained(spec: Spec, brief: Brief, outcome: Outcome, rows: np.ndarray) -> Work[State]:
     """A filter that has run through the rows, so that its state and its monitors are those of the correction."""
     s, best, score = assembly_for(spec, outcome.correction).new_state(), outcome.fit.hypothesis, outcome.fit.score
@@ -79,6 +92,7 @@ def trained(spec: Spec, brief: Brief, outcome: Outcome, rows: np.ndarray) -> Wor
     if s.whitening.active:
         set_coefficients(s.whitening, score.coefficients)
     _take_estimate(started(s), outcome.theta, outcome.covariance)
+    rows = bridged(rows, brief.step) if outcome.correction.plain else rows
     rows = restarting(_as_seen(s, rows, waits_of(brief.correction, s.outputs), outcome), s.states > 0)
     count = max(int(_PIECE_COST / outcome.row_cost), 8)
     for start in range(0, len(rows), count):
@@ -118,7 +132,8 @@ def succeed(old: Assembly, live: State, s: State, outcome: Outcome, stop: int, w
     since = len(archived_rows(live.archive, stop))
     # The rows since then are learned from below, and must not count twice.
     evidence = max(live.verdicts.evidence - since * live.outputs, s.verdicts.evidence)
-    older = 0.0 if whole or live.drift.walk.any() else 1 - outcome.findings.rows * live.outputs / max(evidence, 1)
+    afresh = whole or live.drift.walk.any() or outcome.correction.plain
+    older = 0.0 if afresh else 1 - outcome.findings.rows * live.outputs / max(evidence, 1)
     theta, covariance = (
         _with_older_rows(outcome, old, live, older) if older > 0.01 else (outcome.theta, outcome.covariance)
     )
@@ -129,6 +144,11 @@ def succeed(old: Assembly, live: State, s: State, outcome: Outcome, stop: int, w
     replay(s, rows[len(rows) - since :])
     if not whole and live.whitening.active and s.whitening.active and live.started and s.started:
         take_state(s, live, s.judged)
+    elif not whole and outcome.correction.plain and live.started and s.started:
+        # A free run through short stretches ends in a poor state, which the stream would never correct.
+        take_noise(s.noise, outcome.fit.score.variances, s.noise.ratio, s.noise.direction, s.noise.owner)
+        _take_estimate(s, theta, covariance)
+        take_state(s, live, 0)
     carry(live, s, (*_STREAM, *("holding",) * np.array_equal(waits, s.holding.of_output)))
     rewrite(s.archive, rows)
     if not s.scaled:

@@ -28,6 +28,7 @@ from thetahat.kernels.native import (
     inline,
     kernel,
     lanes,
+    rescale,
     total,
 )
 from thetahat.kernels.native.vectors import flush_tiny
@@ -188,6 +189,12 @@ def inflate_covariance(s: State, j: int, ratio: float) -> None:
 
 
 @inline
+def scale_covariance(s: State, factor: float) -> None:
+    for i in range(s.states):
+        rescale(s.observer.covariance[i], factor, s.observer.covariance[i], s.state_groups)
+
+
+@inline
 def _times_c(s: State, j: int, first_row: int, result: Vector) -> float:
     """Put M Cᵀ in `result` and return C M Cᵀ, for the matrix that starts at this row of `covariance`."""
     total = 0.0
@@ -330,5 +337,6 @@ def take_state(s: State, old: State, size: int) -> None:
     """From a filter that shares the first so many parameters, and may know a slow state from a long way back."""
     n = s.states
     s.x[:] = old.x + old.observer.sensitivity[:, :size] @ (s.theta[:size] - old.theta[:size])
+    s.observer.sensitivity[:, size:] *= size > 0
     s.observer.sensitivity[:, :size] = old.observer.sensitivity[:, :size]
     s.observer.covariance[:n] = old.observer.covariance[:n]

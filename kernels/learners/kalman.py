@@ -13,7 +13,9 @@ from typing import cast
 import numpy as np
 
 from thetahat.kernels.filter.noise import give_intensities, give_levels, set_ratio
+from thetahat.kernels.filter.observer import scale_covariance
 from thetahat.kernels.learners.base import Learner
+from thetahat.kernels.models.corrected import CorrectedModel
 from thetahat.kernels.native import (
     LANES,
     Vector,
@@ -34,6 +36,7 @@ from thetahat.kernels.state import State
 from thetahat.kernels.state.learners import Kalman
 
 _FADE_EVERY, _FADE_START = 16, 200.0
+_PLAIN_FADING = 1.0
 _RATIO_STD = 0.3
 # The share of θ's squared relative move that goes into each variance. Much more would keep θ moving by itself.
 _CURVATURE, _SAMPLED_CURVATURE = 0.25, 0.03
@@ -65,7 +68,9 @@ class KalmanLearner(Learner):
         for i, parameter in self.model.described.items():
             kalman.drift[i] = -1.0 if parameter.drift is None else parameter.drift
         kalman.drifts = kalman.relative_drift > 0 or bool((kalman.drift > 0).any())
-        kalman.fading, kalman.floor = spec.fading, spec.noise_floor**2
+        # A free run starts from a poor θ, and has to forget the samples that it linearised there.
+        plain = isinstance(self.model, CorrectedModel) and self.model.correction.plain
+        kalman.fading, kalman.floor = spec.fading or _PLAIN_FADING * plain, spec.noise_floor**2
         if (spec.noise_floor or spec.noise_ratio is not None) and not self.model.needs_scales:
             raise ValueError("noise_floor and noise_ratio need a `neural` or `polynomial` model that is not literal")
         if spec.noise_ratio is not None:
@@ -203,6 +208,16 @@ def finish(s: State) -> None:
             kalman.covariance[i, i] += drift * drift * s.clock.step * s.free[i]
 
 
+@inline
+def _level_growth(s: State) -> float:
+    """Under a wrong form large errors are no noise. So P follows their size, and all samples weigh alike."""
+    size, before = 1.0, s.kalman.error_size
+    for j in range(s.outputs):
+        size *= s.noise.level[j] ** (0.5 / s.outputs)
+    s.kalman.error_size = size
+    return size / (before or size)
+
+
 @kernel
 def fade(s: State) -> None:
     """P grows by fading/k a sample, so that sample i of k weighs (i/k) ** fading. No variance passes its prior."""
@@ -211,8 +226,12 @@ def fade(s: State) -> None:
     if kalman.updates % _FADE_EVERY:
         return
     growth = 1.0 + 0.5 * _FADE_EVERY * kalman.fading / (kalman.updates + _FADE_START)
+    if s.audit.misfit:
+        growth *= _level_growth(s)
+        scale_covariance(s, growth * growth)
     for i in range(s.parameters):
-        factor[i] = growth if kalman.covariance[i, i] < s.prior_std[i] ** 2 else 1.0
+        room = growth < 1.0 or kalman.covariance[i, i] < s.prior_std[i] ** 2
+        factor[i] = growth if room and i < s.parameters - s.nuisances else 1.0
     for i in range(s.parameters):
         row = lanes(kalman.covariance[i])
         for g in range(i // LANES + 1):

@@ -204,6 +204,23 @@ def judge_parameters(s: State) -> None:
         verdicts.unexcited = unexcited
 
 
+@inline
+def _track_wandering(s: State, i: int, variance: float) -> None:
+    """Under a wrong form P says little, and θ̂'s own path gives its variance.
+
+    That is twice the mean square of its distance to where it has been, if sample k weighs k². The marks hold the path's
+    mean and variance.
+    """
+    verdicts, gain = s.verdicts, min(3.0 * s.fit.fresh / s.verdicts.evidence, 1.0)
+    if verdicts.mark_variance[i] == 0.0:
+        verdicts.mark[i], verdicts.mark_variance[i] = s.theta[i], 0.5 * variance * max(verdicts.movement[i], 1.0)
+    away = s.theta[i] - verdicts.mark[i]
+    verdicts.mark[i] += gain * away
+    verdicts.mark_variance[i] = (1.0 - gain) * (verdicts.mark_variance[i] + gain * away * away)
+    verdicts.movement[i] = min(2.0 * (verdicts.mark_variance[i] + away * away) / variance, 1e12)
+    fade_pull(s, i, 1.0 - gain)
+
+
 @kernel
 def track_movement(s: State) -> None:
     """θ̂ is a martingale: while its variance falls by v, it moves by v in mean square."""
@@ -215,6 +232,9 @@ def track_movement(s: State) -> None:
         if not 0.0 < variance < math.inf:
             fade_pull(s, i, 7 / 8)
             continue
+        if s.audit.misfit:
+            _track_wandering(s, i, scale * variance)
+            continue
         if variance < 0.85 * before and 0.0 < scale < math.inf:
             ratio = (s.theta[i] - verdicts.mark[i]) ** 2 / (scale * (before - variance))
             verdicts.movement[i] += min(1.0 - variance / before, 0.15 if s.linear else 0.3) * (
@@ -223,7 +243,7 @@ def track_movement(s: State) -> None:
             fade_pull(s, i, variance / before)
             # More than correlated residuals explain: the learner is too sure, and would take for ever to get there.
             excess = verdicts.movement[i] / max(s.change.level[i], 1.0)
-            if excess > _TOO_SURE and s.guards.pull[i] == 0.0 and not (s.linear or s.literal or s.audit.misfit):
+            if excess > _TOO_SURE and s.guards.pull[i] == 0.0 and not (s.linear or s.literal):
                 if not s.sampled:
                     # The first guess was further off than its std allowed, which must not hold the search back.
                     s.prior_std[i] = max(s.prior_std[i], 0.5 * abs(s.theta[i] - s.guards.first_guess[i]))

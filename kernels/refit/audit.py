@@ -16,7 +16,7 @@ from thetahat.kernels.readout.flaws import Findings
 from thetahat.kernels.refit.evidence import last_rows_differ, penalty
 from thetahat.kernels.refit.examination import MISFIT, YOUNG, examine, torn
 from thetahat.kernels.refit.gauss_newton import Fit, Prior, bounded_step, evaluate
-from thetahat.kernels.refit.likelihood import CHUNK, Hypothesis, Likelihood, Work
+from thetahat.kernels.refit.likelihood import CHUNK, STRETCHES, Hypothesis, Likelihood, Work
 from thetahat.kernels.refit.outcome import Brief, Outcome, waits_of
 from thetahat.kernels.refit.record import jump_size, piled_up, possible_terms, shifted
 from thetahat.kernels.refit.search import FREE_RUN, LONGEST_DELAY, LONGEST_LEAD, Input, Offer, Search, needed_behind
@@ -163,6 +163,8 @@ class Auditor:
 
     def _judge(self, search: Search, start: Hypothesis, agrees: bool, before: np.ndarray) -> Work[Outcome | None]:
         """Decide on the noise model and on the model's form, once the flaws are found."""
+        if self.former.plain and self.brief.resigned:
+            return (yield from self._beside_the_stream(search, start))
         added = not search.best.hypothesis.free <= start.free
         coloured, findings = (yield from self._is_coloured(search)), Findings()
         doubt = np.maximum(search.doubt(), self._timing_doubt(search.best.hypothesis))
@@ -170,7 +172,7 @@ class Auditor:
         hidden = search.white and not self.brief.proven and len(self.likelihood.rows) > YOUNG
         if coloured or added or self.former.terms or hidden:
             exam = yield from examine(search, self.columns)
-            findings, stays_plain = exam.findings, self.former.plain and (self.brief.resigned or not added)
+            findings, stays_plain = exam.findings, self.former.plain and (exam.is_significant or not added)
             doubt = doubt + search.best.widening(search.prior(search.best.hypothesis), exam.inflation)
             # A static model that only lacks dynamics is after the prompt effect, which the whitened fit gives.
             has_free_run = exam.open_loop and (exam.bent or self.plain.model.state_names)
@@ -185,6 +187,14 @@ class Auditor:
         if coloured:
             yield from search.restate(cautious=True, rounds=2)
         return self._outcome(search, findings, coloured, agrees, doubt, before)
+
+    def _beside_the_stream(self, search: Search, start: Hypothesis) -> Work[Outcome | None]:
+        """The best free run is the stream's, which has seen all the rows. These give the whitened fit to compare."""
+        if (plain := (yield from search.fit(search.as_free_run(start, self.size), 0, hopeful=True))) is None:
+            return None
+        findings = Findings(misfit=self.brief.misfits)
+        findings.torn, apart = torn(search.best, plain)
+        return self._outcome(search, findings, True, True, apart, start.theta, plain)
 
     def _timing_doubt(self, best: Hypothesis) -> np.ndarray:
         """A delay that is the user's parameter looks like a lag, and like half a step of an input that glides."""
@@ -201,7 +211,8 @@ class Auditor:
     def _has_changed(self, search: Search, start: Hypothesis) -> Work[bool]:
         """Unless the filter was astray or lacked a flaw's term, and one θ now fits the suspect rows like the others."""
         best = search.best
-        if self.brief.proven and not (self.brief.misfit or self.brief.resigned) and best.hypothesis.free <= start.free:
+        exact = not (self.former.coloured or self.brief.misfit or self.brief.resigned)
+        if self.brief.proven and exact and best.hypothesis.free <= start.free:
             return True
         chunks = yield from search.whitened(best)
         return not chunks or last_rows_differ(chunks, best.free, self.brief.suspect) > 3 * penalty(len(best.free))
@@ -270,6 +281,8 @@ class Auditor:
             covariance[self.size :, self.size :] = search.best.covariance[self.size :, self.size :]
         variances, prior = np.diag(covariance), search.prior(best)
         pull = covariance @ fit.descent * ((best.theta <= prior.lower) | (best.theta >= prior.upper))
+        # A free run's errors outlast a stretch.
+        scatter = fit.jackknife() if plain is None else np.maximum(fit.jackknife(), fit.jackknife(STRETCHES // 3))
         return Outcome(
             findings=findings,
             correction=correction,
@@ -278,7 +291,7 @@ class Auditor:
             theta=best.theta[own],
             covariance=covariance[np.ix_(own, own)],
             information=fit.score.products.sum(axis=0)[np.ix_(own, own)],
-            inflation=(fit.jackknife() / (variances + 1e-300))[own],
+            inflation=(scatter / (variances + 1e-300))[own],
             doubt=doubt[own],
             moved=(best.theta - before)[own],
             pull=pull[own],

@@ -13,6 +13,7 @@ from thetahat.kernels.state.corrections import SPANS
 
 # A test passes by chance about once in exp(this) times, or less.
 _RARITY = 6.0
+_FEWEST_STRETCHES = 8
 INPUT_TERMS = 3 * SPANS  # by which `unexplained` lets an input foretell the errors
 
 
@@ -112,11 +113,19 @@ def unexplained(chunks: list[Chunk], column: int, j: int, behind: int) -> tuple[
 
 
 def last_rows_differ(chunks: list[Chunk], free: list[int], count: int) -> float:
-    """The cost that another θ for so many last rows would save, to first order."""
+    """The cost that another θ for so many last rows would save, to first order.
+
+    Where as many earlier rows usually save more than chance would, it counts for that much less.
+    """
     white = np.concatenate([chunk.white[..., [*free, -1]] for chunk in chunks])
-    whole, last = (np.einsum("kja,kjb->ab", rows, rows) for rows in (white, white[-count:]))
-    own = last[:-1, :-1]
-    return float(last[-1, :-1] @ inverse(own - (1 - 1e-6) * own @ inverse(whole[:-1, :-1]) @ own) @ last[-1, :-1])
+    count, whole = min(count, len(white)), np.einsum("kja,kjb->ab", white, white)
+    stretches = white[len(white) % count :].reshape(-1, count, *white.shape[1:])
+    sums = np.einsum("skja,skjb->sab", stretches, stretches)
+    own, pulls = sums[:, :-1, :-1], sums[:, -1, :-1]
+    spread = own - (1 - 1e-6) * own @ inverse(whole[:-1, :-1]) @ own
+    savings = np.einsum("sa,sab,sb->s", pulls, inverse(spread), pulls)
+    usual = np.median(savings[:-1]) / len(free) if len(savings) > _FEWEST_STRETCHES else 1.0
+    return float(savings[-1] / max(usual, 1.0))
 
 
 def trend(chunks: list[Chunk], free: list[int]) -> float:

@@ -46,13 +46,13 @@ class Fit(NamedTuple):
         wider = _covariance(known + (self.hessian - known) / inflation, self.hypothesis.free)
         return np.maximum(np.diag(wider - self.covariance), 0.0)
 
-    def jackknife(self) -> np.ndarray:
-        """θ's variances by how far it moves, to first order, when each stretch is left out in turn."""
+    def jackknife(self, count: int = STRETCHES) -> np.ndarray:
+        """θ's variances by how far it moves, to first order, when each of so many stretches is left out in turn."""
         free, result = np.array(self.free, int), np.zeros(len(self.descent))
-        products = self.score.products
+        products = self.score.products.reshape(count, -1, *self.score.products.shape[1:]).sum(axis=1)
         rest = inverse(self.hessian[free[:, None], free] - products[:, free[:, None], free])
         pulls = products[:, free, -1]
-        result[free] = (STRETCHES - 1) * np.einsum("bik,bk->bi", rest, pulls).var(axis=0)
+        result[free] = (count - 1) * np.einsum("bik,bk->bi", rest, pulls).var(axis=0)
         return result
 
 

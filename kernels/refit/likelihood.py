@@ -18,7 +18,7 @@ from thetahat.kernels.filter.whitening import OPENING, TARGET, WEIGHT
 from thetahat.kernels.learners.kalman import set_covariance
 from thetahat.kernels.models.felt import set_jumps
 from thetahat.kernels.native import LANES
-from thetahat.kernels.refit.record import for_tracing, restarting, shifted
+from thetahat.kernels.refit.record import bridged, for_tracing, restarting, shifted
 from thetahat.kernels.refit.replay import replay
 from thetahat.kernels.refit.sums import sum_trace
 from thetahat.kernels.rows import EXTRAS
@@ -59,6 +59,7 @@ class Hypothesis(NamedTuple):
     coloured: bool = True
     cautious: bool = False  # see `_cautious`
     even: bool = False  # each chunk is weighted by `levels`, and not by the size of its own errors
+    bridges: bool = False  # it runs on through short gaps
 
     @property
     def waits(self) -> np.ndarray:
@@ -120,11 +121,12 @@ class Likelihood:
         """Leave out the readings that a shift by so many samples would lose. True if that changes the scores."""
         lead = min(max(math.ceil(1.5 * samples) + 2, min(16, len(self.rows) // 32)), max(len(self.rows) // 6, 1))
         if grown := lead > self.lead and samples + 1 > self.lead:
-            self.lead, self._traced = (
-                lead,
-                for_tracing(self.rows, self.blank.inputs, lead + LOOKAHEAD, self._declared, self.blank.states > 0),
-            )
+            self.lead = lead
+            self._traced = self._for_tracing(self.rows)
         return grown
+
+    def _for_tracing(self, rows: np.ndarray) -> np.ndarray:
+        return for_tracing(rows, self.blank.inputs, self.lead + LOOKAHEAD, self._declared, self.blank.states > 0)
 
     def _state(self, hypothesis: Hypothesis) -> State:
         s = self.blank.copy()
@@ -199,7 +201,8 @@ class Likelihood:
     def score(self, hypothesis: Hypothesis, chunks: list[Chunk] | None = None) -> Work[Score | None]:
         """None where the model has no finite value. `chunks` gets the whitened rows."""
         s = self._state(hypothesis)
-        rows = shifted(self._traced, s.inputs, hypothesis.waits + LOOKAHEAD)
+        rows = self._for_tracing(bridged(self.rows, self.step)) if hypothesis.bridges else self._traced
+        rows = shifted(rows, s.inputs, hypothesis.waits + LOOKAHEAD)
         size, parts = LANES * s.groups + 1, math.ceil(len(rows) / (1.25 * CHUNK))
         # A mean over much of the record would only take up the model's own errors.
         spans = offered = np.flatnonzero(

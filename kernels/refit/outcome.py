@@ -34,6 +34,7 @@ class Brief(msgspec.Struct):
     misfit: bool  # was found in fewer rows than these
     resigned: bool  # or in as many
     drifts: bool
+    misfits: list[int] = []  # the outputs that showed it
 
 
 class Outcome(NamedTuple):

@@ -3,6 +3,7 @@
 import numpy as np
 
 from thetahat.kernels.rows import EXTRAS, FOLLOWED, LEARN, STEP
+from thetahat.kernels.screening.clock import GAP, SHORT_GAP
 from thetahat.kernels.state.corrections import COARSE, DELAY, FINE, GLIDE, LAG, LOOKAHEAD, MEDIUM, SPIKES
 
 # After a pause this long, the state is set from the readings again.
@@ -19,6 +20,13 @@ def run_edges(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     starts = np.flatnonzero(rows[:, STEP] < 0)
     starts = starts if starts[:1].tolist() == [0] else np.concatenate([[0], starts])
     return starts, np.append(starts[1:], len(rows))
+
+
+def bridged(rows: np.ndarray, step: float) -> np.ndarray:
+    """A copy in which each short gap is a long step."""
+    result, lengths = rows.copy(), -rows[:, STEP] / step
+    result[(lengths > GAP) & (lengths <= SHORT_GAP), STEP] *= -1
+    return result
 
 
 def shifted(rows: np.ndarray, inputs: int, waits: np.ndarray) -> np.ndarray:

@@ -398,11 +398,16 @@ class Search:
         yield from self.polish(4)
         return False
 
+    def as_free_run(self, hypothesis: Hypothesis, size: int) -> Hypothesis:
+        """In which only the first so many parameters are free."""
+        ratios = np.where(self.offer.adaptive, FREE_RUN**2, hypothesis.ratios)
+        own = frozenset(range(size)) & hypothesis.free
+        return hypothesis._replace(coloured=False, ratios=ratios, free=own, bridges=True)
+
     def free_runs(self, start: np.ndarray, size: int) -> Work[tuple[Fit, Fit] | None]:
         """A whitened fit, and one of the first so many parameters that weighs all time scales alike."""
-        best = self.best.hypothesis
-        ratios, own = np.where(self.offer.adaptive, FREE_RUN**2, best.ratios), frozenset(range(size)) & best.free
-        free_run, fits = best._replace(coloured=False, ratios=ratios, free=own), []
+        best, fits = self.best.hypothesis, []
+        free_run = self.as_free_run(best, size)
         for theta in (start, self._prior.centre):
             fit = yield from self.fit(free_run._replace(theta=np.r_[theta[:size], best.theta[size:]]), 12, hopeful=True)
             fits += [fit] if fit else []
@@ -414,7 +419,8 @@ class Search:
         for scale, rounds in ((max(alike, 1.0), 12), (1.0, 0)):
             even = plain.hypothesis._replace(levels=scale * plain.score.plain_variances, even=True)
             plain = (yield from self.fit(even, rounds, hopeful=True)) or plain
-        whitened = yield from self.fit(best._replace(theta=plain.hypothesis.theta, ratios=ratios), 10, hopeful=True)
+        coloured = free_run._replace(theta=plain.hypothesis.theta, free=best.free, coloured=best.coloured)
+        whitened = yield from self.fit(coloured, 10, hopeful=True)
         return whitened or self.best, plain
 
     def doubt(self) -> np.ndarray:

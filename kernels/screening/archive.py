@@ -81,7 +81,8 @@ def record(s: State) -> None:
     for j in range(s.outputs):
         row[s.inputs + j] = signals.value[s.inputs + j] if s.sensors.believed[j] else ABSURD
     restarted = s.clock.gap or (s.audit.active and s.states > 0 and not s.advanced)
-    row[_width(s) + STEP] = -s.clock.step if restarted else s.clock.step
+    step = max(s.clock.step, s.clock.absence * (s.clock.gap and s.audit.active))
+    row[_width(s) + STEP] = -step if restarted else step
     followed = halted = False
     for j in range(s.outputs if s.audit.active else 0):
         followed |= s.sensors.believed[j] != 0 and s.sensors.refusal[j] == Cause.OUTLIER

@@ -7,7 +7,9 @@ from thetahat.kernels.state.screening import Clock
 
 # In usual steps. Over a long step the inputs are too uncertain to learn from; over a gap the state is lost.
 _LONG_STEP = 3.0
-_GAP = 10.0
+GAP = 10.0
+# A free run goes on through a gap of up to so many. Its slow states know more than the next readings could tell them.
+SHORT_GAP = 64.0
 _MOST_SUBSTEPS = 64
 # Samples may come in bursts of up to this many. The pauses between them are then the stream's own rhythm.
 _LONGEST_BURST = 32
@@ -40,22 +42,24 @@ def _tick_unusual(s: State, t: float) -> None:
             return
         # The clock was set back, or the sample before was a stray one from the future.
         clock.gap, clock.absence = True, 0.0
-    elif clock.steps == 0 or (clock.steps == 1 and not 1.0 / _GAP < step / clock.usual < _GAP):
+    elif clock.steps == 0 or (clock.steps == 1 and not 1.0 / GAP < step / clock.usual < GAP):
         # Without dt, a step is believed once the next one is like it.
         counts.gaps += clock.steps
         clock.usual, clock.steps, clock.gap, clock.absence = step, 1, True, 0.0
     else:
         clock.was_long = step > _LONG_STEP * clock.usual and not _is_rhythm(s, step)
-        clock.gap, clock.absence = clock.was_long and step > _GAP * clock.usual, step
+        clock.gap, clock.absence = clock.was_long and step > GAP * clock.usual, step
         counts.gaps += clock.gap
-        if not clock.gap:
+        bridged = s.audit.misfit and step <= SHORT_GAP * clock.usual
+        if bridged or not clock.gap:
             clock.step = step
         # A lone gap says nothing of the rate. Several in a row mean that it has dropped.
         if after_long or not clock.gap:
             clock.steps += 1
-            clock.usual += ((min(step, _GAP * clock.usual) if clock.gap else step) - clock.usual) / min(
+            clock.usual += ((min(step, GAP * clock.usual) if clock.gap else step) - clock.usual) / min(
                 clock.steps + 16 * clock.gap, 256
             )
+        clock.gap &= not bridged
     clock.time = t
 
 

@@ -93,6 +93,7 @@ class Kalman(Block):
     fading: float = setting()
     floor: float = setting()  # a variance, in units of each output's scale
     updates: int = stored()
+    error_size: float = stored()  # when P was last faded
     drift: Vector = setting("d")  # negative where `relative_drift` applies
     # Of P, only the 4×4 tiles on and below the diagonal are kept.
     covariance: Matrix = stored("estimated_rows", "estimated")
