@@ -81,6 +81,25 @@ def real_cell(record, guess):
     return estimator, log, *np.array([(charge.value - counted[k], charge.std) for charge, k in late]).T
 
 
+def plain_cell(record, guesses=(0.02, 0.02, 20, 2.5)):
+    """A raw record, and the spec that a user would write for it: one RC pair, and nothing for the model's errors."""
+    curve = polars.read_csv(dataset_path("cells/open_circuit.csv"))
+    names = "series_resistance", "rc_resistance", "time_constant", "capacity"
+    model = {
+        "kind": "equations",
+        "tables": {"open_circuit": {"x": curve["charge"].to_list(), "y": curve["volts"].to_list()}},
+        "states": {
+            "charge": "-current/(3600*capacity)",
+            "polarization": "(rc_resistance*current - polarization)/time_constant",
+        },
+        "outputs": {"voltage": "open_circuit(charge) - series_resistance*current - polarization"},
+        "initial_states": {"charge": {"initial": 1, "std": 0.05}, "polarization": {"initial": 0, "std": 0.01}},
+        "parameters": {name: {"initial": guess, "min": 0} for name, guess in zip(names, guesses, strict=True)},
+    }
+    log = real_log(f"cells/{record}.csv.gz", current="current", voltage="voltage")
+    return {"inputs": ["current"], "outputs": ["voltage"], "model": model}, log
+
+
 def cell_free_run(estimator, log, shift=0.0):
     """The RMSE of means of a second. The first five seconds set the state, with their voltage moved by `shift`."""
     rows = np.searchsorted(log.t, np.arange(0, log.t[-1], estimator.step), side="right") - 1

@@ -13,6 +13,7 @@ Under feedback, a wrong ρ and a wrong θ can look alike. So for a model whose p
 import math
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from thetahat.kernels.native import Vector, inline, kernel, rare
 from thetahat.kernels.state import State
@@ -194,8 +195,8 @@ def take_noise(
     noise: Noise,
     levels: np.ndarray,
     ratios: np.ndarray,
-    directions: list,
-    owners: list,
+    directions: ArrayLike,
+    owners: ArrayLike,
     evidence: float = _REFIT_EVIDENCE,
 ) -> None:
     """From a refit, which knows the noise as well as a few hundred samples would."""

@@ -102,7 +102,7 @@ def _suspicion(s: State, i: int, noise: float) -> float:
         weight, lag = odds * math.exp(drift.lead[i, rung]), drift.mean[i, rung] - s.theta[i]
         weights += weight
         doubt += weight * (lag * lag + noise * max(drift.variance[i, rung] - drift.variance[i, 0], 0.0))
-    return doubt / weights
+    return doubt / weights * (4.0 * doubt > weights * noise * s.verdicts.variance[i])
 
 
 @kernel

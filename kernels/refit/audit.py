@@ -16,7 +16,7 @@ from thetahat.kernels.readout.flaws import Findings
 from thetahat.kernels.refit.evidence import last_rows_differ, penalty
 from thetahat.kernels.refit.examination import MISFIT, YOUNG, examine, torn
 from thetahat.kernels.refit.gauss_newton import Fit, Prior, bounded_step, evaluate
-from thetahat.kernels.refit.likelihood import CHUNK, STRETCHES, Hypothesis, Likelihood, Work
+from thetahat.kernels.refit.likelihood import CHUNK, Hypothesis, Likelihood, Work
 from thetahat.kernels.refit.outcome import Brief, Outcome, waits_of
 from thetahat.kernels.refit.record import jump_size, piled_up, possible_terms, shifted
 from thetahat.kernels.refit.search import FREE_RUN, LONGEST_DELAY, LONGEST_LEAD, Input, Offer, Search, needed_behind
@@ -281,8 +281,7 @@ class Auditor:
             covariance[self.size :, self.size :] = search.best.covariance[self.size :, self.size :]
         variances, prior = np.diag(covariance), search.prior(best)
         pull = covariance @ fit.descent * ((best.theta <= prior.lower) | (best.theta >= prior.upper))
-        # A free run's errors outlast a stretch.
-        scatter = fit.jackknife() if plain is None else np.maximum(fit.jackknife(), fit.jackknife(STRETCHES // 3))
+        scatter = fit.jackknife() if plain is None else fit.slow_jackknife()
         return Outcome(
             findings=findings,
             correction=correction,

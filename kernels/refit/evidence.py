@@ -6,7 +6,7 @@ import numpy as np
 
 from thetahat.kernels.models.batch import products as products_of
 from thetahat.kernels.refit.gauss_newton import inverse
-from thetahat.kernels.refit.likelihood import Chunk
+from thetahat.kernels.refit.likelihood import STRETCHES, Chunk
 from thetahat.kernels.refit.sums import past_products
 from thetahat.kernels.rows import STEP
 from thetahat.kernels.state.corrections import SPANS
@@ -86,7 +86,7 @@ class Echo(NamedTuple):
 def echo(pieces: list[tuple[np.ndarray, np.ndarray]], ahead: int) -> Echo:
     """Each piece is an input and the innovations. Those up to `ahead` − 1 samples later do not depend on its value."""
     sums = [past_products(np.column_stack([u - u.mean(), _earlier(errors, ahead)])) for u, errors in pieces]
-    products, count = np.sum([each for each, _ in sums], axis=0), sum(each for _, each in sums)
+    products, count = np.sum([each[0] for each, _ in sums], axis=0), sum(each for _, each in sums)
     everything = np.arange(1, len(products))
     own, of_errors = everything[:SPANS], everything[SPANS:]
     saving = count * np.log(_left(products, own) / _left(products, everything))
@@ -100,16 +100,23 @@ def echo_in(chunks: list[Chunk], column: int, ahead: int) -> Echo:
 def unexplained(chunks: list[Chunk], column: int, j: int, behind: int) -> tuple[float, float]:
     """The share of output j's innovations that an input's past and its powers still foretell, and their count.
 
-    The input's last so many samples before each row are not its past yet.
+    Only what one stretch foretells of another counts, which chance and lone accidents do not. The input's last so many
+    samples before each row are not its past yet.
     """
-    products, count = np.zeros((1 + 4 * SPANS,) * 2), 0.0
+    stretches, count = [], 0.0
     for chunk in chunks:
         u = chunk.rows[:, column] - chunk.rows[:, column].mean()
         u = np.concatenate([np.zeros(behind), u / (u.std() + 1e-200)])[: len(u)]
-        sums = past_products(np.column_stack([_errors(chunk)[:, j], u, u * u - 1, u * u * u]))
-        products, count = products + sums[0], count + sums[1]
-    everything = np.arange(1, len(products))
-    return 1 - _left(products, everything) / _left(products, everything[:SPANS]), max(count, 1)
+        sums = past_products(np.column_stack([_errors(chunk)[:, j], u, u * u - 1, u * u * u]), STRETCHES)
+        stretches, count = [*stretches, *sums[0]], count + sums[1]
+    products, own, rest = np.sum(stretches, axis=0), slice(1, 1 + SPANS), [0, *range(1 + SPANS, 1 + 4 * SPANS)]
+    # What the innovations' own past foretells is taken out of them, and out of the input.
+    apart = np.eye(len(products))[rest]
+    apart[:, own] = -products[rest, own] @ inverse(products[own, own])
+    left, pulls = apart @ products @ apart.T, (np.array(stretches) @ apart[0]) @ apart[1:].T
+    agreement = pulls @ inverse(left[1:, 1:]) @ pulls.T
+    saving = (agreement.sum() - agreement.trace()) * len(pulls) / (len(pulls) - 1)
+    return float(np.clip(saving / (left[0, 0] + 1e-200), 0.0, 1 - 1e-12)), max(count, 1)
 
 
 def last_rows_differ(chunks: list[Chunk], free: list[int], count: int) -> float:

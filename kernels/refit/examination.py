@@ -21,6 +21,7 @@ _CLOSED = 0.8  # of an input, that may answer the outputs' noise
 YOUNG = 1024
 # What the model misses is taken to lie in so many directions, of which θ has taken up one unseen.
 _DIRECTIONS = 6.0
+_SCATTER = math.sqrt(2 * INPUT_TERMS)  # of the excess, where nothing is missed
 
 
 class Examination(NamedTuple):
@@ -36,7 +37,7 @@ class Examination(NamedTuple):
     @property
     def inflation(self) -> float:
         """Of θ's variance. An error that follows the inputs does not average out, however many rows there are."""
-        return 1.0 + self.excess / _DIRECTIONS
+        return 1.0 + max(self.excess - _SCATTER, 0.0) / _DIRECTIONS
 
 
 def examine(search: Search, columns: list[int]) -> Work[Examination]:
@@ -52,8 +53,8 @@ def examine(search: Search, columns: list[int]) -> Work[Examination]:
             findings.closed_loop |= bool(answer.share > _CLOSED)
         for j in outputs:
             share, count = unexplained(chunks, each.column, j, behind - (search.offer.direct and not findings.feedback))
-            excess = max(excess, -count * math.log1p(-share) - INPUT_TERMS)
-            if rows > YOUNG and share > MISFIT + penalty(INPUT_TERMS) / count:
+            excess = max(excess, -count * math.log1p(-share))
+            if rows > YOUNG and share > MISFIT + (penalty(INPUT_TERMS) - INPUT_TERMS) / count:
                 misfit.add(j)
         yield 0.5 * rows * len(outputs)
     for j in outputs if rows > YOUNG and chunks and columns and not findings.feedback else ():
@@ -66,6 +67,7 @@ def examine(search: Search, columns: list[int]) -> Work[Examination]:
 
 def torn(whitened: Fit, plain: Fit) -> tuple[list[int], np.ndarray]:
     """The places in θ where these fits differ beyond chance, and the variances with which error bars cover both."""
-    chance = sum(np.maximum(fit.jackknife(), np.diag(fit.covariance)) for fit in (whitened, plain))
+    chance = np.maximum(whitened.jackknife(), np.diag(whitened.covariance))
+    chance += np.maximum(plain.slow_jackknife(), np.diag(plain.covariance))
     apart = (plain.hypothesis.theta - whitened.hypothesis.theta) ** 2
     return np.flatnonzero(apart > APART * chance).tolist(), apart / 4

@@ -55,6 +55,10 @@ class Fit(NamedTuple):
         result[free] = (count - 1) * np.einsum("bik,bk->bi", rest, pulls).var(axis=0)
         return result
 
+    def slow_jackknife(self) -> np.ndarray:
+        """For a free run, whose errors outlast a stretch."""
+        return np.maximum(self.jackknife(), self.jackknife(STRETCHES // 3))
+
 
 def inverse(matrix: np.ndarray) -> np.ndarray:
     """Of positive matrices whose rows have any units."""

@@ -94,9 +94,9 @@ def as_trace(signals: np.ndarray) -> np.ndarray:
     return trace
 
 
-def past_products(signals: np.ndarray) -> tuple[np.ndarray, float]:
-    """For the first column, the products of [its value, the means of each column's past], and their count."""
+def past_products(signals: np.ndarray, stretches: int = 1) -> tuple[np.ndarray, float]:
+    """For the first column, each stretch's products of [its value, the means of each column's past], and the count."""
     count = signals.shape[1]
     nothing, memory = np.zeros((count, count * SPANS)), np.zeros((count * SPANS, LANES))
-    sums = sum_trace(as_trace(signals), nothing, np.full(count, np.inf), memory)
-    return sums.products[0, 0], sums.counts[0]
+    sums = sum_trace(as_trace(signals), nothing, np.full(count, np.inf), memory, stretches)
+    return sums.products[:, 0], sums.counts[0]

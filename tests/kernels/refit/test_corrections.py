@@ -157,7 +157,7 @@ def test_the_sums_go_on_from_a_memory_and_forget_it_at_an_opening():
 
 def test_a_signal_is_summed_with_the_past_of_all():
     _, rows, measured, _, _ = random_trace(8, 2, 0)
-    products, count = past_products(np.where(measured, rows[..., 0], np.nan))
+    products, count = past_products(np.where(measured, rows[..., 0], np.nan), 3)
     z = np.c_[rows[:, 0], whitening.past_means(rows, measured)[:-1, :, 0]][measured[:, 0]]
-    np.testing.assert_allclose(products, z.T @ z, atol=1e-9)
+    np.testing.assert_allclose(products.sum(axis=0), z.T @ z, atol=1e-9)
     assert count == len(z)
