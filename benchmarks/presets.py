@@ -91,6 +91,18 @@ def cells() -> Iterator[Row]:
         yield Row(f"{work}: free run", ours, f"offline {1e3 * offline:.1f} mV", "lower", best < offline)
 
 
+def raw_cells() -> Iterator[Row]:
+    streamed, fitted = zip(*map(jobs.raw_cell_estimates, jobs.CELL_RECORDS), strict=True)
+    for way, estimates in (("streamed", streamed), ("fitted", fitted)):
+        for record, found in zip(jobs.CELL_RECORDS, estimates, strict=True):
+            pair = found["series_resistance"], found["capacity"]
+            ours = "; ".join(f"{each.value:.3g} ± {each.std:.2g}, {each.status}" for each in pair)
+            met = all(each.status == "trusted" for each in pair) and 2.6 < pair[1].value < 3.05
+            yield Row(f"{record}, one RC pair, {way}: R0 and capacity", ours, "", "trusted, 2.6–3.05 Ah", met)
+        apart = jobs.disagreement(estimates)
+        yield Row(f"Trusted values of different records, {way}", f"{apart:.1f} std apart", "", "3 std", apart < 3)
+
+
 def measure() -> Iterator[Row]:
-    for job in (mass, real_mass, steering, cells):
+    for job in (mass, real_mass, steering, cells, raw_cells):
         yield from job()

@@ -1,5 +1,6 @@
 """The presets at work, on simulated and on real logs. The tests run a few cases of each, and the benchmarks many."""
 
+import itertools
 import tomllib
 
 import numpy as np
@@ -8,7 +9,7 @@ import polars
 from tests.datasets import dataset_path
 from tests.simulators import Log
 from thetahat.clients.reading.tailoring import with_settings
-from thetahat.kernels import Estimator
+from thetahat.kernels import Estimator, passes
 from thetahat.kernels.presets import preset_text
 
 RAV4_MASS, CELL_CAPACITY = 1790, 2.995
@@ -98,6 +99,23 @@ def plain_cell(record, guesses=(0.02, 0.02, 20, 2.5)):
     }
     log = real_log(f"cells/{record}.csv.gz", current="current", voltage="voltage")
     return {"inputs": ["current"], "outputs": ["voltage"], "model": model}, log
+
+
+def raw_cell_estimates(record):
+    """What a stream and a fit of the whole log make of a raw record."""
+    spec, log = plain_cell(record)
+    rows = np.column_stack([*log.signals.values(), log.t, np.ones_like(log.t)])
+    return [each.estimate().parameters for each in (stream(spec, log)[0], passes.fit(spec, [rows]))]
+
+
+def disagreement(estimates):
+    """The largest distance between two trusted values of a parameter, in combined stds."""
+    return max(
+        abs(first[name].value - second[name].value) / np.hypot(first[name].std, second[name].std)
+        for first, second in itertools.combinations(estimates, 2)
+        for name in first
+        if first[name].status == second[name].status == "trusted"
+    )
 
 
 def cell_free_run(estimator, log, shift=0.0):

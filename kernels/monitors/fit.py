@@ -20,7 +20,7 @@ from thetahat.kernels.screening.history import lagged
 from thetahat.kernels.state import State
 from thetahat.kernels.state.monitors import CROSS_ROWS, INPUT_LAGS, RESIDUAL_LAGS
 
-_FADE = 15 / 16
+_FADE, _FULL_WINDOW = 15 / 16, 32  # for a window of so many readings
 # After the first samples, correlations are taken from a burst of each cycle, which is enough and costs a third.
 _FIRST, _CYCLE, _BURST = 1024, 128, 40
 # A fit turns poor, and good again, where the free run's squared error is this share of that of holding a value.
@@ -174,7 +174,9 @@ def age_fit(s: State) -> None:
             fit.swings[j] = min(fit.swings[j] + 1.0, 1024.0)
             fit.swing[j] += (fit.free_hold[j] / fit.free_count[j] - fit.swing[j]) / fit.swings[j]
     # Young windows fade faster, so that the errors of the first guesses are soon gone.
-    _fade(s, min(_FADE, s.review.windows / (s.review.windows + 4.0)))
+    factor = min(_FADE, s.review.windows / (s.review.windows + 4.0))
+    # Empty samples must not make the memory shorter.
+    _fade(s, factor ** min(fit.fresh / min(s.review.samples, _FULL_WINDOW), 1.0))
 
 
 @kernel

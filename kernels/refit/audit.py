@@ -12,6 +12,7 @@ import numpy as np
 from thetahat.kernels.engine.assembly import assembly_for
 from thetahat.kernels.models.corrected import SENSOR_LAG, CorrectedModel, Correction, Term
 from thetahat.kernels.models.regression import RegressionModel
+from thetahat.kernels.monitors.verdicts import TRUSTED
 from thetahat.kernels.readout.flaws import Findings
 from thetahat.kernels.refit.evidence import last_rows_differ, penalty
 from thetahat.kernels.refit.examination import MISFIT, YOUNG, examine, torn
@@ -179,7 +180,7 @@ class Auditor:
             compared = coloured and (self.former.plain or (has_free_run and (findings.misfit or exam.is_significant)))
             if compared and (fits := (yield from search.free_runs(start.theta, self.size))):
                 findings.torn, apart = torn(*fits)
-                if findings.torn or stays_plain:
+                if findings.torn or stays_plain or (not findings.feedback and self._is_restless(*fits)):
                     findings.misfit = findings.misfit or [0]
                     return self._outcome(search, findings, coloured, agrees, apart, start.theta, fits[1])
         if coloured and search.is_strained():
@@ -187,6 +188,12 @@ class Auditor:
         if coloured:
             yield from search.restate(cautious=True, rounds=2)
         return self._outcome(search, findings, coloured, agrees, doubt, before)
+
+    def _is_restless(self, whitened: Fit, plain: Fit) -> bool:
+        """Whether the whitened filter has not come to rest, and the free run lies beyond a trusted error bar from it."""
+        ours, other = (fit.hypothesis.theta[: self.size] for fit in (whitened, plain))
+        unsettled = (self.brief.drifts or not self.brief.proven) and len(self.likelihood.rows) >= YOUNG
+        return unsettled and not np.allclose(ours, other, rtol=TRUSTED[0], atol=0.0)
 
     def _beside_the_stream(self, search: Search, start: Hypothesis) -> Work[Outcome | None]:
         """The best free run is the stream's, which has seen all the rows. These give the whitened fit to compare."""

@@ -103,7 +103,8 @@ def unexplained(chunks: list[Chunk], column: int, j: int, behind: int) -> tuple[
     Only what one stretch foretells of another counts, which chance and lone accidents do not. The input's last so many
     samples before each row are not its past yet.
     """
-    stretches, count = [], 0.0
+    stretches: list[np.ndarray] = []
+    count = 0.0
     for chunk in chunks:
         u = chunk.rows[:, column] - chunk.rows[:, column].mean()
         u = np.concatenate([np.zeros(behind), u / (u.std() + 1e-200)])[: len(u)]

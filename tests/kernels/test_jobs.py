@@ -82,6 +82,14 @@ def test_a_real_cells_charge_follows_the_coulomb_count_from_a_wrong_start(record
     assert (np.abs(errors) < np.minimum(0.07, 3 * stds)).all()
 
 
+def test_a_plain_model_of_one_rc_pair_agrees_with_itself_on_four_raw_records():
+    estimates = [jobs.stream(*jobs.plain_cell(record))[1][-1].parameters for record in jobs.CELL_RECORDS]
+    for found in estimates:
+        assert found["series_resistance"].status == found["capacity"].status == "trusted"
+        assert 2.6 < found["capacity"].value < 3.05
+    assert jobs.disagreement(estimates) < 3
+
+
 def test_one_command_takes_a_loggers_file_to_the_mass(tmp_path):
     log = drive(0, seconds=300)
     signals = log.signals
