@@ -140,7 +140,7 @@ def _single_calls(spec: dict, u: list, y: list, regressors: list) -> Row:
         our_time / len(u),
         "padasip",
         peer_time / len(u),
-        3,
+        6,
         _regression_operations(4),
     )
 

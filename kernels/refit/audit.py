@@ -190,7 +190,7 @@ class Auditor:
         return self._outcome(search, findings, coloured, agrees, doubt, before)
 
     def _is_restless(self, whitened: Fit, plain: Fit) -> bool:
-        """Whether the whitened filter has not come to rest, and the free run lies beyond a trusted error bar from it."""
+        """The whitened filter has not come to rest, and the free run lies beyond a trusted error bar from it."""
         ours, other = (fit.hypothesis.theta[: self.size] for fit in (whitened, plain))
         unsettled = (self.brief.drifts or not self.brief.proven) and len(self.likelihood.rows) >= YOUNG
         return unsettled and not np.allclose(ours, other, rtol=TRUSTED[0], atol=0.0)

@@ -185,12 +185,16 @@ def test_a_singular_operating_point_loses_nothing_that_was_learned():
     assert "guard" in [event.kind for event in estimator.events()]
 
 
-def positioning_stage(rows, factor):
-    truth = {"M": 95.1, "Fv": 204.7, "Fc": 20.3, "offset": -3.17}
+OFFLINE_STAGE = {"M": 95.1, "Fv": 204.7, "Fc": 20.3, "offset": -3.17}
+
+
+def positioning_stage(rows, factor, every=1):
+    """Only every so many rows are logged."""
+    guesses = {name: factor * value for name, value in OFFLINE_STAGE.items()}
     states = {"q": "v", "v": "(35.15065*u - Fv*v - Fc*sign(v) - offset)/M"}
-    model = {"kind": "equations", "states": states, "parameters": {name: factor * x for name, x in truth.items()}}
-    estimator = Estimator({"inputs": ["u"], "outputs": ["q"], "dt": 0.001, "model": model})
-    estimator.update(rows["motor_cmd_V"], rows["position_m"])
+    model = {"kind": "equations", "states": states, "parameters": guesses}
+    estimator = Estimator({"inputs": ["u"], "outputs": ["q"], "dt": 0.001 * every, "model": model})
+    estimator.update(rows["motor_cmd_V"][::every], rows["position_m"][::every])
     return estimator
 
 
@@ -202,15 +206,29 @@ def test_a_real_stages_mass_is_found_and_its_halves_agree(factor):
     assert np.all(np.abs(first.theta - second.theta) < 1.96 * (first.std + second.std))
 
 
-def race_car_error():
-    rows = read_columns("vehicles/indy_racecar_putnam.csv")
-    u, y, split = np.c_[rows["steer_rad"], rows["vx_mps"]], rows["yaw_rate_radps"], 2 * len(rows) // 3
-    model = {
+@pytest.mark.parametrize("every", [1, 5], ids=["1 kHz", "200 Hz"])
+@pytest.mark.parametrize("factor", [0.6, 1.4])
+def test_a_real_stages_error_bars_hold_the_offline_values(factor, every):
+    stage = positioning_stage(read_columns("benchmarks/emps_train.csv"), factor, every)
+    assert np.all(np.abs(stage.theta - [*OFFLINE_STAGE.values()]) < 3 * stage.std)
+
+
+RACE_CAR_SPEC = {
+    "inputs": ["steer", "vx"],
+    "outputs": ["yaw"],
+    "dt": 0.04,
+    "model": {
         "kind": "equations",
         "states": {"yaw": "(vx*(steer - offset)/(wheelbase + understeer*vx**2) - yaw)/lag"},
         "parameters": {"wheelbase": 2.5, "understeer": 0.001, "offset": {"std": 0.01}, "lag": 0.2},
-    }
-    estimator = Estimator({"inputs": ["steer", "vx"], "outputs": ["yaw"], "dt": 0.04, "model": model})
+    },
+}
+
+
+def race_car_error():
+    rows = read_columns("vehicles/indy_racecar_putnam.csv")
+    u, y, split = np.c_[rows["steer_rad"], rows["vx_mps"]], rows["yaw_rate_radps"], 2 * len(rows) // 3
+    estimator = Estimator(RACE_CAR_SPEC)
     estimator.update(u[:split], y[:split])
     errors = estimator.simulate(u[split:], y[split:][:10])[10:, 0] - y[split:][10:]
     return np.sqrt(np.mean(errors**2))
