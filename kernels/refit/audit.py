@@ -177,10 +177,13 @@ class Auditor:
             doubt = doubt + search.best.widening(search.prior(search.best.hypothesis), exam.inflation)
             # A static model that only lacks dynamics is after the prompt effect, which the whitened fit gives.
             has_free_run = exam.open_loop and (exam.bent or self.plain.model.state_names)
-            compared = coloured and (self.former.plain or (has_free_run and (findings.misfit or exam.is_significant)))
+            astray = self.former.coloured and not agrees and self._is_unsettled()
+            suspected = findings.misfit or exam.is_significant or astray
+            compared = coloured and (self.former.plain or (has_free_run and suspected))
             if compared and (fits := (yield from search.free_runs(start.theta, self.size))):
                 findings.torn, apart = torn(*fits)
-                if findings.torn or stays_plain or (not findings.feedback and self._is_restless(*fits)):
+                whitened = start.theta if astray else fits[0].hypothesis.theta
+                if findings.torn or stays_plain or (not findings.feedback and self._is_restless(whitened, fits[1])):
                     findings.misfit = findings.misfit or [0]
                     return self._outcome(search, findings, coloured, agrees, apart, start.theta, fits[1])
         if coloured and search.is_strained():
@@ -189,11 +192,13 @@ class Auditor:
             yield from search.restate(cautious=True, rounds=2)
         return self._outcome(search, findings, coloured, agrees, doubt, before)
 
-    def _is_restless(self, whitened: Fit, plain: Fit) -> bool:
+    def _is_unsettled(self) -> bool:
+        return (self.brief.drifts or not self.brief.proven) and len(self.likelihood.rows) >= YOUNG
+
+    def _is_restless(self, whitened: np.ndarray, plain: Fit) -> bool:
         """The whitened filter has not come to rest, and the free run lies beyond a trusted error bar from it."""
-        ours, other = (fit.hypothesis.theta[: self.size] for fit in (whitened, plain))
-        unsettled = (self.brief.drifts or not self.brief.proven) and len(self.likelihood.rows) >= YOUNG
-        return unsettled and not np.allclose(ours, other, rtol=TRUSTED[0], atol=0.0)
+        ours, other = whitened[: self.size], plain.hypothesis.theta[: self.size]
+        return self._is_unsettled() and not np.allclose(ours, other, rtol=TRUSTED[0], atol=0.0)
 
     def _beside_the_stream(self, search: Search, start: Hypothesis) -> Work[Outcome | None]:
         """The best free run is the stream's, which has seen all the rows. These give the whitened fit to compare."""
