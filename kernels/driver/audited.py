@@ -45,7 +45,7 @@ from thetahat.kernels.state.screening import SEGMENTS
 _FEWEST_ROWS = 48
 _FOUND_WITHIN = 128  # samples between a change and its alarm
 # By which the samples multiply between audits.
-_WATCHFUL, _YOUNG, _AT_EASE = 2, 4, 8
+_WATCHFUL, _UNSURE, _AT_EASE = 2, 4, 8
 _LEEWAY = 4.0  # by which the archive's rows may say less of a parameter than the stream's, by chance
 _RECORD, _ROWS = "audit.record", "audit.rows"
 
@@ -219,7 +219,9 @@ class Audited(Recursion):
         )
         if s.audit.misfit and s.drift.active:
             drop_drift(s.drift)
-        self._end(_WATCHFUL if outcome.suspicious or self.assembly.correction else _YOUNG if young else _AT_EASE)
+        # Only another audit lifts a doubt, which would soon be most of an error bar that shrinks.
+        ease = _UNSURE if young or doubt.any() else _AT_EASE
+        self._end(_WATCHFUL if outcome.suspicious or self.assembly.correction else ease)
 
     def _doubt(self, outcome: Outcome, replaced: bool, whole: bool) -> np.ndarray:
         """The variance that an audit adds to each of the model's parameters."""
