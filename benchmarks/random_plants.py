@@ -14,7 +14,7 @@ from tests.random_plants import FAMILIES, LINEAR, START, changing_plant, random_
 from thetahat.kernels import Estimator
 from thetahat.kernels.reports import Derived
 
-SEEDS, CHANGING_SEEDS = range(91_000, 91_150), range(92_000, 92_060)
+SEEDS, CHANGING_SEEDS = range(93_000, 93_150), range(94_000, 94_060)
 _READ_EVERY = 250
 
 

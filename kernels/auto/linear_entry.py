@@ -11,6 +11,7 @@ import numpy as np
 from thetahat.kernels.auto import pace, roster
 from thetahat.kernels.auto.candidates import MAX_DELAY, Kind, Kinds, state_space
 from thetahat.kernels.auto.ledger import Entry, Ledger
+from thetahat.kernels.auto.rating import packed_copy
 from thetahat.kernels.linear.change import evidence_of_change
 from thetahat.kernels.linear.findings import Findings, findings_of
 from thetahat.kernels.linear.free_run import choose
@@ -244,7 +245,14 @@ def _enter(ledger: Ledger, kinds: Mapping[str, Kind], fit: Installation, job: Jo
     delay = [min(lag + 1 - direct, MAX_DELAY) for lag, direct in zip(fit.lags, found.direct, strict=True)]
     ledger.builds += 1
     entry = Entry(kind.name, ledger.builds, delay, built_at=live.archive.count, position=job.stop, searched=True)
-    entry.state, entry.experience, entry.freedom = kind.blank(), found.readings, found.freedom
+    entry.state, entry.experience, entry.freedom, entry.favour = (
+        kind.blank(),
+        found.readings,
+        found.freedom,
+        found.favour,
+    )
+    # So that a first rating far worse than its forerunner's is made again from a gentler start.
+    entry.error = min((runner.error for runner in ledger.runners if runner.searched), default=math.inf)
     rows = archived_rows(live.archive, 0, job.stop)[-_REPLAYED:]
     start_filter(kind.assembly, entry.state, live, fit, rows, job.period)
     entry.packed, cost, leader = (
@@ -258,5 +266,6 @@ def _enter(ledger: Ledger, kinds: Mapping[str, Kind], fit: Installation, job: Jo
         ledger.runners = [entry, *others]
     else:
         ledger.runners = [*others, entry]
-    ledger.champions = [champion for champion in ledger.champions if not champion.searched]
+    # As it was fitted, since the filter's first steps may spoil a model that the data leave wide open.
+    ledger.champions = [*(champion for champion in ledger.champions if not champion.searched), packed_copy(entry)]
     return cost

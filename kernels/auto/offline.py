@@ -41,7 +41,7 @@ _EVENNESS = 500.0
 
 class _Refinement:
     def __init__(self, race: Race, rows: np.ndarray, passes: int) -> None:
-        self.race, self.rows, self.test = race, rows, rating.trial(race.state, rows)
+        self.race, self.rows, self.test = race, rows, rating.trial(race.ledger, rows)
         self.budget = self.allowance = passes * max(len(rows), _FEWEST_ROWS) * _PASS_COST
         self.stops = find_stops(self.test.y).tolist()
         # Building is noted in the ledger, and the race's own must stay as it is unless the result is kept.
@@ -154,7 +154,7 @@ def _install(race: Race, champions: list[Entry]) -> None:
 
 def refine(race: Race, rows: np.ndarray, passes: int) -> None:
     """`rows` are all that the race has learned from, as its archive took them in."""
-    if not race.state.built or len(rating.trial(race.state, rows).scored) < _SHORTEST:
+    if not race.state.built or len(rating.trial(race.ledger, rows).scored) < _SHORTEST:
         return
     if race.ledger.runners[0].searched:
         linear_entry.search_at_once(race.ledger, race.kinds, rows[-_SEARCHED_ROWS:], _SEARCH_WORK)

@@ -156,7 +156,7 @@ class Race(Recursion):
         ledger, live = self.ledger, self.state
         if not ledger.champions or (ledger.reviewed == live.archive.count and ledger.champions[0].weight):
             return ledger.champions
-        test = rating.trial(live, archived_rows(live.archive))
+        test = rating.trial(self.ledger, archived_rows(live.archive))
         champions = ledger.champions
         entries = [rating.packed_copy(entry) for entry in champions + ledger.runners]
         rating.mark_outdated(entries)
@@ -214,7 +214,7 @@ class Race(Recursion):
         champions, live = self.finalists() if self.kinds else [], self.state
         if not champions or not len(u):
             return super().simulate(u, y_start)
-        rows = rating.trial(live, archived_rows(live.archive)).rows
+        rows = rating.trial(self.ledger, archived_rows(live.archive)).rows
         runs = np.array([self._simulate_one(champion, rows, u, y_start) for champion in champions])
         # A run that is held at its bound is there only to rounding.
         bounds = np.array([self._bounds(champion, y_start, 0.999) for champion in champions])

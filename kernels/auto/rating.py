@@ -7,12 +7,11 @@ import msgspec
 import numpy as np
 
 from thetahat.kernels.auto.candidates import FOLLOWER, Kind
-from thetahat.kernels.auto.ledger import Entry
+from thetahat.kernels.auto.ledger import Entry, Ledger
 from thetahat.kernels.models.stops import set_stops
 from thetahat.kernels.refit.descent import persistence
 from thetahat.kernels.refit.replay import FreeRuns, replay
 from thetahat.kernels.rows import LEARN, STEP
-from thetahat.kernels.state import State
 
 CHAMPIONS = 6
 # A squared error this many times the lowest is out of the race.
@@ -30,8 +29,10 @@ BLOCK = 256
 _LEAD_PRICE = 1.1
 
 
-def trial(s: State, rows: np.ndarray) -> FreeRuns:
-    return FreeRuns(s, rows, min(max(len(rows) // 32, 4), 48))
+def trial(ledger: Ledger, rows: np.ndarray) -> FreeRuns:
+    """Each run is first given enough readings to outlast the linear model's dead time, and to set its states."""
+    needed = math.ceil(max(ledger.linear.dead_time, default=0)) + 2 * ledger.linear.order
+    return FreeRuns(ledger.live, rows, max(min(len(rows) // 32, 48), needed, 4))
 
 
 def freeze(entry: Entry, kind: Kind, stops: list[list[float]]) -> None:
@@ -80,7 +81,7 @@ def rate(entry: Entry, kind: Kind, test: FreeRuns, usual_persistence: float) -> 
     errors = test.errors(s)
     entry.error = test.mean_square(errors) if s.counts.guards == guards else math.inf
     # A stretch's first readings can throw hidden states so far that they never return. That must not cost a good model.
-    for doubt in _GENTLE_STARTS if kind.head_start else ():
+    for doubt in _GENTLE_STARTS if kind.head_start or entry.searched else ():
         if entry.error > _SETBACK * former:
             again = _errors_from_rest(entry, kind, test, doubt)
             if test.mean_square(again) < _SETBACK * former:

@@ -90,7 +90,7 @@ class Round:
 
     @cached_property
     def test(self) -> FreeRuns:
-        return rating.trial(self.ledger.live, self.rows)
+        return rating.trial(self.ledger, self.rows)
 
     def _next(self, *steps: tuple[Step, int]) -> None:
         self.ledger.agenda[:0] = steps
@@ -132,6 +132,8 @@ class Round:
         cost = linear_entry.advance(self.ledger, self.kinds) if self.ledger.job else 0.0
         if self.ledger.job:
             self._next(("search", 0))
+        # Its lead-in depends on what is found.
+        vars(self).pop("test", None)
         return cost
 
     def review(self, _: int) -> float:

@@ -26,7 +26,7 @@ _NOISE_STD, _LEEWAY = 0.1, 0.05
 
 
 def whitening(fit: Fit) -> tuple[np.ndarray, np.ndarray]:
-    """T such that T x has unit covariance, with the plant's and the noise's states apart; and x's mean."""
+    """T such that T x has unit covariance, with the plant's and the noise's states apart; and the plant's mean."""
     system = fit.system
     states = np.concatenate([trace[fit.skipped :, : system.order] for trace in fit.traces]).clip(-1e50, 1e50)
     mean, transform = states.mean(axis=0), np.zeros((system.order,) * 2)
@@ -34,7 +34,7 @@ def whitening(fit: Fit) -> tuple[np.ndarray, np.ndarray]:
     for own in (slice(system.split), slice(system.split, None)):
         block = covariance[own, own]
         transform[own, own] = np.linalg.inv(np.linalg.cholesky(block + np.diag(1e-6 * block.diagonal() + 1e-16)))
-    return transform, mean
+    return transform, mean * (np.arange(system.order) < system.split)
 
 
 def transformed(matrix: np.ndarray, transform: np.ndarray) -> np.ndarray:
@@ -43,6 +43,13 @@ def transformed(matrix: np.ndarray, transform: np.ndarray) -> np.ndarray:
     matrix[..., :n, :] = transform @ matrix[..., :n, :]
     matrix[..., :n] = matrix[..., :n] @ np.linalg.inv(transform)
     return matrix
+
+
+def centred(system: System, mean: np.ndarray) -> System:
+    """For the states x − mean. A step in A would otherwise shift the output by far more than it moves the poles."""
+    system, n = replace(system, matrix=system.matrix.copy()), system.order
+    system.matrix[:, n + len(system.lags)] += (system.matrix[:, :n] - np.eye(len(system.matrix), n)) @ mean
+    return system
 
 
 def inverse(curvature: np.ndarray, rank: int) -> np.ndarray:
@@ -64,10 +71,10 @@ def _with_remembered_errors(fit: Fit) -> System:
 def installation(fit: Fit, simulates: bool) -> Installation:
     """Of a `LinearModel`. The filter would spoil a fit that `simulates`, and so moves only its noise."""
     record, (transform, mean) = fit.record, whitening(fit)
-    system = replace(fit.system, matrix=transformed(fit.system.matrix, transform))
-    fit, m, p = Fit(record, system, fit.starts @ transform.T, fit.variances), record.inputs, record.outputs
+    system = replace(fit.system, matrix=transformed(centred(fit.system, mean).matrix, transform))
+    fit, m, p = Fit(record, system, (fit.starts - mean) @ transform.T, fit.variances), record.inputs, record.outputs
     rank = replace(system, curves={}).freedom(record.moving) + KNOTS * len(system.curves)
-    known, start, fitted = inverse(fit.marginal(), rank), transform @ mean, fit.free
+    known, start, fitted = inverse(fit.marginal(), rank), np.zeros(system.order), fit.free
     # A curve's slope can be traded for the plant's gain, which only the prior prevents. That valley is bent, and a
     # filter that moved along its tangent would spoil the model. So what the prior alone fixes is all but held.
     by_prior = known[:, int(fitted.sum()) :] / WEIGHT_STD

@@ -178,3 +178,19 @@ def test_a_gain_that_ramps_is_followed_or_not_trusted(kind):
             run = estimator.simulate(u[:500], ramp[k - 1] * lag(0, 2000, noise=0.0)[1][:5])
             misses.append(run[5:].std() / lag(0, 2000, noise=0.0)[1][5:500].std() / ramp[k - 1] - 1)
     assert np.abs(misses).max(initial=0) < 0.1
+
+
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(50_112, id="a dead time of a twelfth of the record"),
+        pytest.param(50_256, id="as many states as first readings"),
+        pytest.param(50_107, id="a mode that only fits the start"),
+        pytest.param(91_069, id="a state that stands in for the offset"),
+    ],
+)
+def test_auto_does_not_lose_a_good_fit_of_a_short_record(seed):
+    plant = random_plant(seed)
+    estimator = Estimator(plant.spec())
+    estimator.update(plant.u, plant.y)
+    assert plant.errors(estimator.simulate(plant.test_u, plant.test_y[:START]))[1] < 0.1
