@@ -82,7 +82,7 @@ def test_the_descents_gradient_matches_finite_differences():
     champion = race.ledger.champions[0]
     model, test = (
         race.kinds[champion.kind].unpack(champion.packed),
-        trial(race.state, archived_rows(race.state.archive)),
+        trial(race.ledger, archived_rows(race.state.archive)),
     )
     direction = np.random.default_rng(0).standard_normal(model.parameters)
 
