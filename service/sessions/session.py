@@ -341,9 +341,13 @@ class Session:
             listing.alert_states = {name: dict(state) for name, state in self.estimator.alert_states().items()}
             listing.tags = self.estimator.spec.tags
         listing.replay = None if self.source is None else self.source.progress(self.learned)
+        listing.from_file = from_file
+        self.describe_feed(listing)
+
+    def describe_feed(self, listing: Listing) -> None:
+        """The part of `describe` that can be had while a thread has the estimator."""
         listing.samples, listing.last_seen = self.learned, self.last_seen
         listing.connected, listing.paused = self.feed is not None, self.paused
-        listing.from_file = from_file
 
     def _ends_with_a_file(self) -> bool:
         """Whether the last samples came with the cursor that `thetahat feed` keeps of files, and not of a live bus."""

@@ -78,6 +78,7 @@ class Lists:
                 break
             # A longer page shows what the shard's round last noted, which is a second or so old.
             if min(limit, total) <= FRESH_LISTINGS and (loaded := self._catalog.loaded.get(listing.id)):
+                loaded.describe_feed(listing)
                 when_at_rest(loaded, partial(self._scheduler.guard, loaded, partial(loaded.describe, listing)))
             lines.append(encode(listing))
             most_bytes -= len(lines[-1])

@@ -111,8 +111,10 @@ def test_others_are_served_created_and_deleted_while_a_large_model_is_saved(clie
     client.checkpoint("saved")
     monkeypatch.setattr(Estimator, "to_bytes", slow)
     with ThreadPoolExecutor(1) as pool:
+        client.post_samples("saved", LARGE_U[:10], LARGE_Y[:10])
         saving = pool.submit(client.checkpoint, "saved")
         assert begun.wait(60)
+        assert [one["samples"] for one in client.sessions(prefix="saved")["sessions"]] == [10]
         assert client.post_samples(car, *drive(2000))["acked"] == 2000
         client.checkpoint(car)
         client.upload("another", client.download(car))
