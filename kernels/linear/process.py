@@ -13,13 +13,13 @@ from itertools import product
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import block_diag, expm
+from scipy.linalg import block_diag
 
 from thetahat.kernels.linear.handover import inverse, transformed
 from thetahat.kernels.linear.prediction_error import Fit, System, Work
 from thetahat.kernels.linear.record import Record
 from thetahat.kernels.linear.validation import control_laws, foretold_inputs
-from thetahat.kernels.models.batch import accumulate, filled
+from thetahat.kernels.models.batch import accumulate, exponential, filled
 from thetahat.kernels.models.state_space import LONGEST_DEAD_TIME, Installation, ProcessModel
 from thetahat.kernels.refit.descent import persistence
 
@@ -59,7 +59,7 @@ def _sampled(lag: tuple[float, ...], period: float, samples: float, integrates: 
     rates[order - 1, 0], rates[order - 1, -1], rates[order, 0] = -rate, rate, integrates
     if order == 2:
         rates[0, 1], rates[1, 1] = rate, -2 * lag[1] * rate
-    return expm(rates * samples)[:-1]
+    return exponential(rates * samples)[:-1]
 
 
 class ProcessFit:

@@ -85,6 +85,17 @@ def ridge(regressors: np.ndarray, targets: np.ndarray, weight: float) -> np.ndar
     return np.linalg.solve(sums[:count, :count] + weight * np.eye(count), sums[:count, count:]).T
 
 
+def exponential(matrix: np.ndarray) -> np.ndarray:
+    """SciPy's `expm` waits for BLAS's threads however small the matrix, which on a busy machine takes milliseconds."""
+    halvings = max(math.frexp(np.abs(matrix).sum(axis=1).max())[1] + 3, 0)
+    small = growth = matrix / 2**halvings
+    for k in range(10, 1, -1):
+        growth = small + small @ growth / k
+    for _ in range(halvings):
+        growth = 2 * growth + growth @ growth
+    return np.eye(len(matrix)) + growth
+
+
 def filled(columns: np.ndarray) -> np.ndarray:
     """With straight lines across what is missing, and 0 for a column that has no value at all."""
     result, places = columns.copy(), np.arange(len(columns))

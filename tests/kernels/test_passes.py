@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
+from scipy.linalg import expm
 
 from tests.kernels.auto.test_auto import SPEC, free_run_error, plant
 from tests.plants import lag, lag_spec, valve, valve_spec
 from thetahat.kernels import Estimator
 from thetahat.kernels.auto.rating import trial
-from thetahat.kernels.models.batch import accumulate, products, solve_positive
+from thetahat.kernels.models.batch import accumulate, exponential, products, solve_positive
 from thetahat.kernels.passes import fit
 from thetahat.kernels.refit.descent import _linearise
 from thetahat.kernels.screening.archive import archived_rows
@@ -93,6 +94,12 @@ def test_the_descents_gradient_matches_finite_differences():
 
     slope = (half_squares(1e-6) - half_squares(-1e-6)) / 2e-6
     assert _linearise(model.copy(), test)[1][0] @ direction == pytest.approx(slope, rel=0.05)
+
+
+@pytest.mark.parametrize("size", [0, 1e-6, 0.1, 1, 30, 1e4])
+def test_the_exponential_matches_scipy(size):
+    rates = size * np.array([[0, 1, 0, 0], [-1, -0.3, 0, 1], [1, 0, 0, 0], [0, 0, 0, 0]])
+    np.testing.assert_allclose(exponential(rates), expm(rates), rtol=1e-11, atol=1e-12)
 
 
 def test_batch_kernels_match_numpy():
