@@ -6,6 +6,9 @@ BIN := $(VENV)/bin
 FILES := $(shell find kernels service clients -type f ! -name '*.pyc' | sort | cat - pyproject.toml constraints.txt | cksum | cut -d' ' -f1)
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --config-settings editable_mode=strict --editable
 
+# The tests start hundreds of processes, and without bytecode each compiles the whole package.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-checked test-lowest benchmark docs pictures install
 
 demo: install

@@ -7,10 +7,9 @@ import pytest
 from scipy.signal import lfilter
 
 from tests.plants import CAR_TRUTH, Car, car_spec, pi_loop, valve, valve_spec
+from tests.seeds import SEEDS
 from thetahat.kernels import Estimator
 from thetahat.kernels.presets import preset_text
-
-SEEDS = range(20)
 
 
 def fed(spec, *samples, **options):

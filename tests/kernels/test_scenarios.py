@@ -8,9 +8,9 @@ import pytest
 from scipy.signal import cont2discrete, lfilter
 
 from tests.plants import CAR_TRUTH, Car, car_spec, lag, lag_at, lag_spec, valve, valve_spec
+from tests.seeds import SEEDS
 from thetahat.kernels import Estimator
 
-SEEDS = range(20)
 TRUE_CAR = np.array(list(CAR_TRUTH.values()))
 
 
