@@ -218,7 +218,7 @@ def export(assembly: Assembly, s: State) -> Export:
         samples=s.counts.samples,
         parameter_names=model.names,
         theta=s.theta[places].tolist(),
-        covariance=None if covariance is None else covariance.tolist(),
+        covariance=None if covariance is None else [row.tolist() for row in covariance],  # other threads get turns
         state_names=model.state_names,
         state=s.x.tolist(),
         state_covariance=s.observer.covariance[: s.states].tolist(),
