@@ -34,6 +34,7 @@ class Feed(ABC):
         self.name = opening.writer
         self.waiting: deque[Any] = deque()
         self._held = self._sends_much = False
+        self._added_while_held_up = 0  # bytes. A feed that sends little is not the cause, and may go on
         self._peer_gone = False
         self.ended = False
         shard.conversations.add(self)
@@ -89,21 +90,25 @@ class Feed(ABC):
         journal = self.shard.journal
         return (
             (journal.crowded if self._sends_much else journal.overfull)
+            or (journal.held_up and self._added_while_held_up > MUCH_BYTES)
             or self.is_ahead()
             or self.outlet.unsent > limits.UNSENT_BYTES
         )
 
     def _pump(self) -> None:
+        journal = self.shard.journal
         started = now = time.time()
         while self.waiting and not self._held:
             if self._must_wait() or now - started > TURN_SECONDS:
                 self.outlet.pause()
                 self.hold(self._room())
                 return
-            added = self.shard.journal.added_bytes
+            before = journal.added_bytes
             try:
                 self.step(now)
-                self._sends_much = self.shard.journal.added_bytes - added > MUCH_BYTES
+                added = journal.added_bytes - before
+                self._sends_much = added > MUCH_BYTES
+                self._added_while_held_up = self._added_while_held_up + added if journal.held_up else 0
             except ServiceError as error:
                 if any(session.jobs is not None for session in self.learning()):
                     self.hold(self._refuse_in_turn(error))

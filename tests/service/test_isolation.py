@@ -24,6 +24,7 @@ from thetahat.service.node import Node
 from thetahat.service.server import running
 from thetahat.service.sessions.checkpoints import Checkpoints
 from thetahat.service.settings import Settings
+from thetahat.service.shards.journal import Journal
 
 LARGE_SPEC, (LARGE_U, LARGE_Y) = heavy.wide_spec(150, 1), heavy.wide_samples(300, 150, 1)
 
@@ -121,6 +122,22 @@ def test_others_are_served_created_and_deleted_while_a_large_model_is_saved(clie
         client.delete("another")
         assert (client.ready(), saving.done()) == (True, False)
         may_end.set()
+
+
+def test_a_backlog_of_samples_to_keep_slows_a_feed_only_once_it_has_sent_much():
+    u, y = drive(3000)
+    with serving() as (client, shard):
+        client.create("small", QUICK_SPEC)
+        with open_stream(client.url, "small", "?estimate_every=0") as socket, pytest.MonkeyPatch.context() as patch:
+            patch.setattr(Journal, "held_up", property(lambda _: True, lambda *_: None), raising=False)
+            for k in range(len(u)):
+                socket.send(u=u[k].tolist(), y=y[k].tolist())
+                if k < 100:
+                    socket.expect("predictions")
+            wait_until(lambda: any(feed._held and feed._must_wait() for feed in shard.conversations))
+            assert client.session("small")["next_seq"] < len(u)
+            patch.undo()
+            socket.wait_for_ack(len(u))
 
 
 def test_a_large_model_stays_rolled_back_after_a_crash(tmp_path):
