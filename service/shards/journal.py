@@ -65,17 +65,19 @@ class Journal:
     def overfull(self) -> bool:
         return self.added_bytes - self.committed_bytes > limits.UNCOMMITTED_BYTES
 
+    @property
+    def lacks_room(self) -> bool:
+        return self.overfull or self.held_up
+
     async def room(self) -> None:
-        """Returns when it is neither overfull nor held up."""
-        while self.overfull or self.held_up:
+        while self.lacks_room:
             await self.flushed()
             await asyncio.sleep(0.01 if self.held_up else 0)
 
     @property
     def crowded(self) -> bool:
         """Whether those who send much should wait, lest the next commit be a long one for everybody."""
-        long = self.problem is None and self.added_bytes - self.committed_bytes > CROWDED_BYTES
-        return long or self.overfull or self.held_up
+        return self.lacks_room or (self.problem is None and self.added_bytes - self.committed_bytes > CROWDED_BYTES)
 
     def check(self) -> None:
         if self.problem is not None:

@@ -129,7 +129,7 @@ class Operations:
     async def samples(self, session: str, body: bytes) -> bytes:
         message = await by_turns(read_in_slices(body))
         loaded = await self._catalog.get(session)
-        while is_behind(loaded) or self._journal.overfull or self._journal.held_up:
+        while is_behind(loaded) or self._journal.lacks_room:
             await self._scheduler.caught_up(loaded)
             await self._journal.room()
             loaded = await self._catalog.get(session)
